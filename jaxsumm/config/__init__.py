@@ -1,0 +1,30 @@
+"""Settings: typed in `schema`, read from presets, files and overrides in `loading`, judged in `checks`."""
+
+from jaxsumm.config.loading import flatten, from_dict, load_config, override, read_yaml, to_dict
+from jaxsumm.config.schema import (
+    PHASES,
+    Config,
+    DataConfig,
+    DecodeConfig,
+    DiscriminatorConfig,
+    ModelConfig,
+    PhaseConfig,
+    RLConfig,
+)
+
+__all__ = [
+    "PHASES",
+    "Config",
+    "DataConfig",
+    "DecodeConfig",
+    "DiscriminatorConfig",
+    "ModelConfig",
+    "PhaseConfig",
+    "RLConfig",
+    "flatten",
+    "from_dict",
+    "load_config",
+    "override",
+    "read_yaml",
+    "to_dict",
+]

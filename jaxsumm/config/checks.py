@@ -1,0 +1,122 @@
+"""Refuse wrong values, and mixes that make no sense, by key."""
+
+import math
+import operator
+import re
+from collections.abc import Callable
+from typing import Any
+
+from jaxsumm.config.schema import BUILT_IN_REWARDS, PHASES, TAG_STREAMS, Config
+from jaxsumm.errors import UserError
+
+Rule = tuple[Callable[[Any], bool], str]
+
+_POSITIVE: Rule = (lambda value: 0 < value < math.inf, "above 0")
+_NOT_NEGATIVE: Rule = (lambda value: 0 <= value < math.inf, "0 or more")
+_SHARE: Rule = (lambda value: 0 <= value < 1, "at least 0 and below 1")
+_USER_REWARD = re.compile(r"[\w.]+:\w+")
+
+
+def _between(low: int, high: int) -> Rule:
+    return lambda value: low <= value <= high, f"from {low:,} to {high:,}"
+
+
+def _one_of(*choices: str) -> Rule:
+    return lambda value: value in choices, "one of " + ", ".join(choices)
+
+
+def _is_text_encoding(name: str) -> bool:
+    try:
+        "text".encode(name)
+    except (LookupError, ValueError):
+        return False
+    return True
+
+
+_SIZE = _between(1, 16_384)
+_PHASE_RULES: dict[str, Rule] = {
+    "steps": _between(0, 2**31 - 1),
+    "epochs": _between(0, 100_000),
+    "learning_rate": _POSITIVE,
+    "warmup": _SHARE,
+    "decay": _one_of("none", "cosine"),
+    "weight_decay": _NOT_NEGATIVE,
+    "clip_norm": _POSITIVE,
+    "validate_every_examples": _POSITIVE,
+    "patience": _POSITIVE,
+}
+_RULES: dict[str, Rule] = {
+    "seed": _between(0, 2**32 - 1),
+    "batch_size": _between(1, 2**20),
+    "micro_batches": _POSITIVE,
+    "length_buckets": _between(1, 64),
+    "precision": _one_of("float32", "bfloat16"),
+    "data.encoding": (_is_text_encoding, "a text encoding, such as utf-8, utf-16 or cp1252"),
+    "data.valid_size": _POSITIVE,
+    "data.test_size": _NOT_NEGATIVE,
+    "data.split_seed": _between(0, 2**32 - 1),
+    "data.ldc_source": _one_of("sentence", "article"),
+    "data.max_source_tokens": _between(1, 10_000),
+    "data.max_target_tokens": _between(1, 1_000),
+    "data.vocab_size": _between(1, 10_000_000),
+    "data.min_count": _POSITIVE,
+    "model.embedding_size": _SIZE,
+    "model.encoder_size": _SIZE,
+    "model.decoder_size": _SIZE,
+    "model.attention": _one_of("bilinear", "additive"),
+    "model.output": _one_of("tied", "linear"),
+    "model.tags": (lambda tags: len(set(tags) & set(TAG_STREAMS)) == len(tags), "[], [pos], [dep] or [pos, dep]"),
+    "model.tag_embedding_size": _SIZE,
+    "model.tag_size": _SIZE,
+    "loss.average": _one_of("token", "headline"),
+    "loss.coverage_weight": _NOT_NEGATIVE,
+    **{f"{phase}.{key}": rule for phase in PHASES for key, rule in _PHASE_RULES.items()},
+    "ml.dropout": _SHARE,
+    "ml.word_dropout": _SHARE,
+    "ml.label_smoothing": _SHARE,
+    "discriminator.embedding_size": _SIZE,
+    "discriminator.filters": _SIZE,
+    "discriminator.filter_widths": (
+        lambda widths: widths and all(isinstance(width, int) and 1 <= width <= 99 for width in widths),
+        "a list of widths from 1 to 99",
+    ),
+    "rl.reward": (
+        lambda name: name in BUILT_IN_REWARDS or bool(_USER_REWARD.fullmatch(name)),
+        f"one of {', '.join(BUILT_IN_REWARDS)}, or package.module:function",
+    ),
+    "rl.beta": _POSITIVE,
+    "rl.baseline": _one_of("greedy", "learned", "leave-one-out"),
+    "rl.baseline_learning_rate": _POSITIVE,
+    "rl.samples": _between(1, 256),
+    "rl.alpha": _between(0, 1),
+    "rl.alpha_ramp_examples": _NOT_NEGATIVE,
+    "decode.beam_size": _between(1, 256),
+    "decode.samples": _between(0, 256),
+    "decode.temperature": _POSITIVE,
+    "decode.min_length": _NOT_NEGATIVE,
+    "decode.max_length": _between(1, 1_000),
+    "decode.length_penalty": _between(0, 10),
+    "decode.block_ngrams": _between(0, 100),
+    "decode.batch_size": _between(1, 2**16),
+    "validation.metric": _one_of("rouge1", "rouge2", "rougeL"),
+    "validation.examples": _POSITIVE,
+    "log.every": _POSITIVE,
+    "checkpoint.every_steps": _POSITIVE,
+    "checkpoint.every_seconds": _POSITIVE,
+}
+
+
+def check(config: Config) -> None:
+    for key, (holds, expected) in _RULES.items():
+        value = operator.attrgetter(key)(config)
+        if value is not None and not holds(value):
+            raise UserError(f"{key} must be {expected}, not {list(value) if isinstance(value, tuple) else value!r}")
+    rl, decode = config.rl, config.decode
+    if decode.min_length > decode.max_length:
+        raise UserError(f"decode.min_length ({decode.min_length}) is above decode.max_length ({decode.max_length})")
+    if config.micro_batches > config.batch_size:
+        raise UserError(f"micro_batches ({config.micro_batches}) is above batch_size ({config.batch_size})")
+    if rl.baseline == "leave-one-out" and rl.sample_count < 2:
+        raise UserError("rl.baseline=leave-one-out compares samples with each other: rl.samples must be 2 or more")
+    if config.adversarial and not config.runs("discriminator"):
+        raise UserError(f"rl.reward={rl.reward} needs a pretrained discriminator: discriminator.steps must be above 0")

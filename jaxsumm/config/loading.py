@@ -1,0 +1,174 @@
+"""Presets, YAML files and `key=value` overrides, merged into a checked `Config`."""
+
+import dataclasses
+import difflib
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, get_origin
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from jaxsumm.config.checks import check
+from jaxsumm.config.schema import Config
+from jaxsumm.errors import UserError
+
+MAX_YAML_BYTES = 100_000
+MAX_YAML_DEPTH = 16
+MAX_YAML_VALUES = 10_000
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel holds the presets inside the package; a checkout holds them beside it.
+PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+Overrides = Iterable[str] | Mapping[str, Any]
+
+
+def load_config(source: str | Path | Config, overrides: Overrides = ()) -> Config:
+    """Resolve a preset's name, a YAML file or a `Config`, and apply `key=value` strings or a mapping on top."""
+    settings = flatten(to_dict(source)) if isinstance(source, Config) else _read_with_bases(str(source), Path())
+    return from_dict(settings | parse_overrides(overrides))
+
+
+def override(config: Config, overrides: Overrides, only: tuple[str, ...]) -> Config:
+    """Apply overrides to a trained run's settings, where only keys that start with one of `only` can still matter."""
+    changes = parse_overrides(overrides)
+    changed = load_config(config, changes)
+    for key in changes:
+        if not key.startswith(only):
+            allowed = ", ".join(f"{prefix}*" if prefix.endswith(".") else prefix for prefix in only)
+            raise UserError(f"{key} was fixed when the run was trained; here you can set {allowed}")
+    return changed
+
+
+def preset_names() -> list[str]:
+    paths = (path.relative_to(PRESETS) for path in PRESETS.rglob("*.yaml"))
+    return sorted(path.with_suffix("").as_posix() for path in paths if path.parts[0] != "suites")
+
+
+def to_dict(config: Config) -> dict[str, Any]:
+    """Nested dictionaries and lists, as JSON and YAML would give them back."""
+    return json.loads(json.dumps(dataclasses.asdict(config)))
+
+
+def flatten(settings: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    """Turn nested sections into dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat
+
+
+def from_dict(settings: Mapping[str, Any]) -> Config:
+    """Build a checked `Config` from nested or dotted keys. Values are data: nothing is interpolated."""
+    defaults = flatten(dataclasses.asdict(Config()))
+    typed = OmegaConf.structured(Config)
+    OmegaConf.set_readonly(typed, False)
+    for section in filter(OmegaConf.is_dict, typed.values()):
+        OmegaConf.set_readonly(section, False)
+    for key, value in flatten(settings).items():
+        if key not in defaults:
+            raise UserError(_unknown_key_message(key, list(defaults)))
+        if "${" in str(value) or "???" in str(value):
+            raise UserError(f"{key}: {value!r} is not a value; settings are never interpolated")
+        if isinstance(defaults[key], tuple) and not isinstance(value, list | tuple):
+            value = [] if value is None else [part.strip() for part in str(value).split(",")]
+        try:
+            OmegaConf.update(typed, key, value, merge=False)
+        except OmegaConfBaseException as error:
+            raise UserError(f"{key}: {str(error).splitlines()[0]}") from None
+    config = _build(Config, OmegaConf.to_container(typed, resolve=False))
+    check(config)
+    return config
+
+
+def parse_overrides(overrides: Overrides) -> dict[str, Any]:
+    if isinstance(overrides, Mapping):
+        return flatten(overrides)
+    settings = {}
+    for item in overrides:
+        key, equals, value = item.partition("=")
+        if not equals:
+            raise UserError(f"{item!r} is not a setting; write key=value, such as ml.steps=1000")
+        settings[key.strip()] = _parse_yaml(value, key)
+    return flatten(settings)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """Read a YAML mapping as plain data."""
+    with path.open("rb") as file:
+        content = file.read(MAX_YAML_BYTES + 1)
+    if len(content) > MAX_YAML_BYTES:
+        raise UserError(f"{path} is larger than {MAX_YAML_BYTES:,} bytes, the limit for a settings file")
+    settings = _parse_yaml(content, str(path)) or {}
+    if not isinstance(settings, dict):
+        raise UserError(f"{path} must hold `key: value` lines")
+    return settings
+
+
+class _UniqueKeyLoader(yaml.SafeLoader):
+    """PyYAML lets a second `ml:` section silently replace the first."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def _parse_yaml(content: str | bytes, origin: str) -> Any:
+    try:
+        _refuse_endless_yaml(content, origin)
+        return yaml.load(content, _UniqueKeyLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UserError(f"{origin}{line}: not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise UserError(f"{origin}: not valid YAML: {str(error).splitlines()[0]}") from None
+
+
+def _refuse_endless_yaml(content: str | bytes, origin: str) -> None:
+    """Count values as if aliases were written out, before anything is built."""
+    count, anchor_sizes = 0, dict[str | None, int]()
+    open_collections: list[tuple[str | None, int]] = []
+    for event in yaml.parse(content, yaml.SafeLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_collections.append((event.anchor, count))
+            anchor_sizes[event.anchor] = MAX_YAML_VALUES  # An alias inside its own anchor never ends.
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, count_at_start = open_collections.pop()
+            anchor_sizes[anchor] = count - count_at_start
+        count += anchor_sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(open_collections) > MAX_YAML_DEPTH or count > MAX_YAML_VALUES:
+            raise UserError(f"{origin} goes past {MAX_YAML_DEPTH} levels or {MAX_YAML_VALUES:,} values of YAML")
+
+
+def _read_with_bases(name: str, folder: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
+    path = PRESETS / f"{name}.yaml" if name in preset_names() else folder / name
+    if not path.is_file():
+        raise UserError(f"{name} is neither a YAML file nor a preset. The presets are: {', '.join(preset_names())}")
+    if path.resolve() in children:
+        raise UserError(f"{path} is its own base")
+    settings = flatten(read_yaml(path))
+    base = settings.pop("base", None)
+    return (
+        settings if base is None else _read_with_bases(str(base), path.parent, (*children, path.resolve())) | settings
+    )
+
+
+def _unknown_key_message(key: str, known: list[str]) -> str:
+    in_section = [name for name in known if name.startswith(f"{key}.")]
+    if in_section:
+        return f"{key} is a section, not a setting; set one of its keys, such as {in_section[0]}"
+    similar = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(key, known, n=1)
+    return f"unknown key {key}" + (f"; did you mean {' or '.join(similar)}?" if similar else "")
+
+
+def _build(cls: Any, values: Any) -> Any:
+    if dataclasses.is_dataclass(cls) and isinstance(cls, type):
+        return cls(**{field.name: _build(field.type, values[field.name]) for field in dataclasses.fields(cls)})
+    return tuple(values) if get_origin(cls) is tuple else values

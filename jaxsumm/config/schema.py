@@ -1,0 +1,168 @@
+"""Every setting, with its type and default. The defaults are Le's baseline; `docs/settings.md` explains each key."""
+
+from dataclasses import dataclass, field
+
+PHASES = ("ml", "discriminator", "rl")
+ADVERSARIAL_REWARD = "rouge-rp-adv"
+BUILT_IN_REWARDS = ("rouge-1", "rouge-2", "rouge-l", "rouge-rp", ADVERSARIAL_REWARD)
+TAG_STREAMS = ("pos", "dep")
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    source_column: str | None = None
+    target_column: str | None = None
+    encoding: str = "utf-8"
+    valid_size: int | None = None
+    test_size: int | None = None
+    split_seed: int = 0
+    ldc_source: str = "sentence"
+    ldc_agencies: tuple[str, ...] = ()
+    ldc_filter: bool = True
+    mask_digits: bool = False
+    tokenized: bool | None = None
+    max_source_tokens: int = 100
+    max_target_tokens: int = 30
+    vocab_size: int = 30_000
+    min_count: int = 1
+    spacy_model: str = "en_core_web_sm"
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    embedding_size: int = 128
+    encoder: str = "bilstm"
+    encoder_size: int = 256
+    decoder_size: int = 256
+    attention: str = "bilinear"
+    coverage: bool = False
+    input_feeding: bool = True
+    output: str = "tied"
+    tags: tuple[str, ...] = ()
+    tag_embedding_size: int = 30
+    tag_size: int = 64
+
+
+@dataclass(frozen=True)
+class LossConfig:
+    average: str = "token"
+    coverage_weight: float = 1.0
+
+
+@dataclass(frozen=True)
+class PhaseConfig:
+    """What every phase has. `steps` wins over `epochs` when both are given."""
+
+    steps: int | None = None
+    epochs: float | None = None
+    learning_rate: float = 0.001
+    warmup: float = 0.0
+    decay: str = "none"
+    weight_decay: float = 0.0
+    clip_norm: float = 2.0
+    validate_every_examples: int | None = None
+    patience: int | None = 5
+
+
+@dataclass(frozen=True)
+class MLConfig(PhaseConfig):
+    epochs: float | None = 10.0
+    dropout: float = 0.0
+    word_dropout: float = 0.0
+    label_smoothing: float = 0.0
+
+
+@dataclass(frozen=True)
+class DiscriminatorConfig(PhaseConfig):
+    embedding_size: int = 100
+    filters: int = 512
+    filter_widths: tuple[int, ...] = (1, 3, 5)
+    frozen: bool = False
+
+
+@dataclass(frozen=True)
+class RLConfig(PhaseConfig):
+    reward: str = "rouge-l"
+    beta: float = 2000.0
+    baseline: str = "greedy"
+    baseline_learning_rate: float = 0.001
+    samples: int | None = None
+    alpha: float = 1.0
+    alpha_ramp_examples: int = 0
+
+    @property
+    def sample_count(self) -> int:
+        return self.samples or (4 if self.baseline == "leave-one-out" else 1)
+
+
+@dataclass(frozen=True)
+class DecodeConfig:
+    beam_size: int | None = None
+    samples: int = 0
+    temperature: float = 0.7
+    min_length: int = 0
+    max_length: int = 30
+    length_penalty: float = 0.0
+    block_ngrams: int = 0
+    batch_size: int = 32
+
+
+@dataclass(frozen=True)
+class ValidationConfig:
+    metric: str = "rougeL"
+    examples: int = 2000
+    greedy: bool = False
+    start_is_candidate: bool = False
+
+
+@dataclass(frozen=True)
+class LogConfig:
+    every: int = 20
+    tensorboard: bool = False
+
+
+@dataclass(frozen=True)
+class CheckpointConfig:
+    every_steps: int | None = None
+    every_seconds: float = 300.0
+
+
+@dataclass(frozen=True)
+class Config:
+    seed: int = 0
+    batch_size: int = 32
+    micro_batches: int = 1
+    length_buckets: int = 4
+    precision: str = "float32"
+    data: DataConfig = field(default_factory=DataConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    loss: LossConfig = field(default_factory=LossConfig)
+    ml: MLConfig = field(default_factory=MLConfig)
+    discriminator: DiscriminatorConfig = field(default_factory=DiscriminatorConfig)
+    rl: RLConfig = field(default_factory=RLConfig)
+    decode: DecodeConfig = field(default_factory=DecodeConfig)
+    validation: ValidationConfig = field(default_factory=ValidationConfig)
+    log: LogConfig = field(default_factory=LogConfig)
+    checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
+
+    def phase(self, name: str) -> PhaseConfig:
+        return getattr(self, name)
+
+    def epochs(self, phase: str) -> float:
+        """A phase's length when it has no `steps`. The adversarial reward brings one epoch of pretraining with it."""
+        epochs = self.phase(phase).epochs
+        if epochs is not None:
+            return epochs
+        return 1.0 if phase == "discriminator" and self.adversarial else 0.0
+
+    def runs(self, phase: str) -> bool:
+        steps = self.phase(phase).steps
+        return (self.epochs(phase) if steps is None else steps) > 0
+
+    @property
+    def phases(self) -> tuple[str, ...]:
+        return tuple(phase for phase in PHASES if self.runs(phase))
+
+    @property
+    def adversarial(self) -> bool:
+        return self.rl.reward == ADVERSARIAL_REWARD and self.runs("rl")

@@ -1,0 +1,1 @@
+"""Text files to batches of ids. Runs on the host and never imports JAX."""

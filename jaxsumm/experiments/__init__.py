@@ -1,0 +1,1 @@
+"""Studies built on runs: ablations, statistics, reports, ratings and benchmarks."""

@@ -1,0 +1,65 @@
+"""Messages and progress, all on standard error."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+_CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_SECONDS_BETWEEN_LOGGED_LINES = 30
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a user's text cannot drive the terminal."""
+    return _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress(label: str, total: int | None, done: int = 0) -> Iterator[Callable[..., None]]:
+    """Yield `advance(count=1, note="")`. A terminal gets a bar; a log file gets a line now and then."""
+    show = _bar if sys.stderr.isatty() else _lines
+    with show(printable(label), total, done) as advance:
+        yield advance
+
+
+@contextmanager
+def _bar(label: str, total: int | None, done: int) -> Iterator[Callable[..., None]]:
+    from rich import progress as bars
+    from rich.console import Console
+
+    columns = (
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeRemainingColumn(),
+        bars.TextColumn("{task.fields[note]}", markup=False),
+    )
+    with bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=total, completed=done, note="")
+        yield lambda count=1, note="": bar.update(task, advance=count, note=note)
+
+
+@contextmanager
+def _lines(label: str, total: int | None, done: int) -> Iterator[Callable[..., None]]:
+    reported_at, reported_done = time.monotonic(), done
+
+    def advance(count: int = 1, note: str = "") -> None:
+        nonlocal done, reported_at, reported_done
+        done += count
+        elapsed = time.monotonic() - reported_at
+        if elapsed < _SECONDS_BETWEEN_LOGGED_LINES or done == reported_done:
+            return
+        status = f"{done:,}"
+        if total is not None:
+            left = timedelta(seconds=round(elapsed * (total - done) / (done - reported_done)))
+            status += f"/{total:,}, {left} left"
+        say(f"{label}: {status}  {note}".rstrip())
+        reported_at, reported_done = time.monotonic(), done
+
+    yield advance
