@@ -85,8 +85,8 @@ def _examples(outputs: Sequence[str], references: References) -> list[tuple[str,
 
 
 def _pooled_recall(output: str, targets: Sequence[str], limit: int) -> dict[str, float]:
-    """Matches in all the references over the size of them all, as in `ROUGE-1.5.5.pl -b LIMIT -f A`."""
-    output = _cut(output, limit)
+    """Matches in all the references over their total size. As in `ROUGE-1.5.5.pl -b LIMIT -f A`, they are cut too."""
+    output, targets = _cut(output, limit), [_cut(target, limit) for target in targets]
     recalls = [_scorer().score(target, output) for target in targets]
     unigrams = np.array([len(words(target)) for target in targets])
     sizes = {"rouge1": unigrams, "rouge2": np.maximum(unigrams - 1, 0), "rougeL": unigrams}

@@ -1,0 +1,136 @@
+import sys
+
+import numpy as np
+import pytest
+
+from jaxsumm.config.schema import RLConfig
+from jaxsumm.data.vocabulary import EOS
+from jaxsumm.errors import UserError
+from jaxsumm.rewards import Reward, RewardBatch
+
+NAME = "lab.mine:brevity"
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    """Write modules of the package `lab`, in the current folder, which is not on the import path."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [folder for folder in sys.path if folder])
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (tmp_path / "lab").mkdir()
+
+    def forget():
+        for name in ("lab", "lab.mine", "lab.helper"):
+            sys.modules.pop(name, None)
+
+    def write(code, module="mine"):
+        forget()
+        (tmp_path / "lab" / f"{module}.py").write_text(code)
+
+    yield write
+    forget()
+
+
+def texts():
+    columns = [["S one"] * 2 + ["S two"] * 2, ["a", "a a", "b c", ""], ["R one"] * 2 + ["R two"] * 2]
+    return RewardBatch(*columns, *([text.lower().split() for text in column] for column in columns))
+
+
+def load(name=NAME):
+    return Reward(RLConfig(reward=name))
+
+
+def call(reward, real=(True, False, True)):
+    outputs = np.array([[[4, EOS, 0], [4, 4, EOS]], [[7, 7, 7], [7, 7, 7]], [[5, 6, EOS], [EOS, 0, 0]]])
+    return reward(outputs, outputs[:, 0], np.array(real), None, texts)
+
+
+def refusal(action):
+    with pytest.raises(UserError) as caught:
+        action()
+    assert NAME in str(caught.value)
+    return str(caught.value)
+
+
+def test_a_function_in_the_current_folder_scores_the_real_rows_in_order(write):
+    write("def brevity(batch):\n    return [10 - len(tokens) for tokens in batch.output_tokens]")
+    assert {key: values.tolist() for key, values in call(load()).items()} == {
+        "reward": [[9, 8], [0, 0], [8, 10]],
+        "length": [[1, 2], [0, 0], [2, 0]],
+        "repetition": [[0, 0.5], [0, 0], [0, 0]],
+    }
+
+
+@pytest.mark.parametrize("result", ["(1, 0, 0.0, 1.0)", "[True, False, False, True]", "np.float16([1, 0, 0, 1])"])
+def test_any_sequence_of_numbers_will_do(write, result):
+    write(f"import numpy as np\ndef brevity(batch): return {result}")
+    assert call(load())["reward"].tolist() == [[1, 0], [0, 0], [0, 1]]
+
+
+def test_the_function_never_gets_an_empty_batch(write):
+    write("def brevity(batch): raise AssertionError")
+    assert not call(load(), real=[False] * 3)["reward"].any()
+
+
+@pytest.mark.parametrize(
+    ("result", "complaint"),
+    [
+        ("[1, 2, 3]", "each of the 4 outputs, but returned shape (3,)"),
+        ("[[1], [2], [3], [4]]", "shape (4, 1)"),
+        ("0.5", "shape ()"),
+        ("[0, float('nan'), 0, 0]", "nan for the output 'a a'"),
+        ("[0, 0, -float('inf'), 0]", "-inf for the output 'b c'"),
+        ("[1e39, 0, 0, 0]", "finite float32"),
+        ("None", "numbers, but returned None"),
+        ("[1, None, 2, 3]", "numbers, but returned [1, None, 2, 3]"),
+        ("['1', '2', '3', '4']", "numbers, but returned ['1'"),
+        ("[1j, 0, 0, 0]", "numbers"),
+        ("[1, [2, 3], 4, 5]", "numbers"),
+        ("(1 for _ in batch.outputs)", "a list or array of numbers"),
+    ],
+)
+def test_a_bad_result_stops_the_run_with_the_functions_name(write, result, complaint):
+    write(f"def brevity(batch): return {result}")
+    assert complaint in refusal(lambda: call(load()))
+
+
+def test_an_exception_names_the_users_line_and_not_a_librarys(write, tmp_path):
+    write("import json\ndef parse(text):\n    return json.loads(text)", module="helper")
+    write("from lab.helper import parse\ndef brevity(batch): return parse('{')")
+    message = refusal(lambda: call(load()))
+    assert "JSONDecodeError" in message
+    assert f"{tmp_path / 'lab' / 'helper.py'}, line 3" in message
+
+
+@pytest.mark.parametrize(
+    ("code", "complaints"),
+    [
+        ("def other(batch): pass", ["mine.py has no function 'brevity'"]),
+        ("brevity = 3", ["has no function 'brevity'"]),
+        ("\nimport absent_library", ["No module named 'absent_library'", "mine.py, line 2"]),
+        ("\n\ndef brevity(batch:", ["SyntaxError", "mine.py, line 3"]),
+        ("1 / 0", ["ZeroDivisionError", "mine.py, line 1"]),
+    ],
+)
+def test_a_module_that_cannot_serve_is_refused_before_training(write, code, complaints):
+    write(code)
+    message = refusal(load)
+    assert all(complaint in message for complaint in complaints), message
+
+
+def test_a_missing_module_is_named(write):
+    assert refusal(load).endswith("No module named 'lab.mine'")
+
+
+def test_the_current_folder_hides_no_library_afterwards(write, tmp_path):
+    write("brevity = len")
+    load()
+    assert sys.path.index(str(tmp_path)) == len(sys.path) - 1
+
+
+def test_the_version_follows_the_modules_content(write):
+    versions = []
+    for code in ("brevity = len", "brevity = abs", "brevity = len"):
+        write(code)
+        versions.append(load().version)
+    assert versions[0] == versions[2] != versions[1]
