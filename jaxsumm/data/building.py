@@ -1,0 +1,132 @@
+"""Stream a corpus into the files of a store. Memory grows with the lexicon, and by 8 bytes a pair."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from hashlib import blake2b
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+
+from jaxsumm.config import DataConfig
+from jaxsumm.data.corpus import Corpus, Pair
+from jaxsumm.data.lexicon import EncodedPairs, Lexicon, Texts, count_forms, encode_pairs, numbering, rank_words
+from jaxsumm.data.store import FORMAT_VERSION, MANIFEST, write_lexicon
+from jaxsumm.data.tokens import mostly_tokenized
+from jaxsumm.data.workers import map_on_cores
+from jaxsumm.errors import UserError
+from jaxsumm.terminal import progress
+
+CHUNK_CHARACTERS = 4_000_000
+FEW_CHUNKS = 10
+# One process reads and writes, and cannot keep more than this many busy.
+_MAX_WORKERS = 8
+_VOTERS = 1000
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    """Consecutive pairs of one split, whose ids stand for the chunk's own `forms`."""
+
+    split: str
+    pairs: EncodedPairs
+    forms: list[str]
+    counts: Int[np.ndarray, "forms 3"]
+    digests: Int[np.ndarray, " pairs"]
+    cut_sources: int
+    cut_targets: int
+
+
+def build_store(folder: Path, corpus: Corpus, location: str, config: DataConfig, identity: dict[str, Any]) -> None:
+    """Fill `folder`. `identity` goes into the manifest."""
+    pairs = _with_text(corpus)
+    voters = list(islice(pairs, _VOTERS))
+    tokenized = mostly_tokenized(pair.source for _, pair in voters) if config.tokenized is None else config.tokenized
+    encode = partial(_encode, tokenized=tokenized, config=config)
+
+    forms = numbering()
+    counts = np.zeros((0, 3), np.int64)
+    digests = defaultdict(list)
+    cut_sources = cut_targets = 0
+    with progress("Preparing pairs", None) as advance:
+        for chunk in map_on_cores(encode, _chunks(chain(voters, pairs)), FEW_CHUNKS, _MAX_WORKERS):
+            form_ids = np.fromiter(map(forms.__getitem__, chunk.forms), np.int32)
+            chunk.pairs.renumbered(form_ids).append_to(folder / chunk.split)
+            if len(counts) < len(forms):
+                counts = np.pad(counts, ((0, len(forms)), (0, 0)))
+            if chunk.split == "train":
+                counts[form_ids] += chunk.counts
+            digests[chunk.split].append(chunk.digests)
+            cut_sources += chunk.cut_sources
+            cut_targets += chunk.cut_targets
+            advance(len(chunk.digests))
+
+    notes = [f"Skipped {count:,}: {reason}." for reason, count in corpus.skipped.most_common() if count]
+    for split in corpus.splits:
+        if split not in digests:
+            raise UserError(" ".join([f"{location} has no pairs in its {split} split.", *notes]))
+    if cut_sources:
+        notes.append(f"Sources cut to data.max_source_tokens={config.max_source_tokens}: {cut_sources:,}.")
+    if cut_targets:
+        notes.append(f"Targets cut to data.max_target_tokens={config.max_target_tokens}: {cut_targets:,}.")
+    split_digests = {split: np.concatenate(digests[split]) for split in corpus.splits}
+    notes += [f"Pairs of {split} that are also in train: {count:,}." for split, count in _leaks(split_digests).items()]
+
+    lexicon = Lexicon.from_forms(list(forms))
+    write_lexicon(folder, lexicon, rank_words(lexicon, counts[: len(forms)]))
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        **identity,
+        "tokenized": tokenized,
+        "recall_bytes": corpus.recall_bytes,
+        "sizes": {split: len(values) for split, values in split_digests.items()},
+        "notes": notes,
+    }
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=2))
+
+
+def _chunks(pairs: Iterable[tuple[str, Pair]]) -> Iterator[tuple[str, list[Texts]]]:
+    pending: defaultdict[str, list[Texts]] = defaultdict(list)
+    characters: Counter[str] = Counter()
+    for split, (source, references) in pairs:
+        pending[split].append((source, *references))
+        characters[split] += len(source) + len(references[0])
+        if characters[split] >= CHUNK_CHARACTERS:
+            yield split, pending.pop(split)
+            del characters[split]
+    yield from pending.items()
+
+
+def _encode(task: tuple[str, list[Texts]], tokenized: bool, config: DataConfig) -> _Chunk:
+    split, texts = task
+    pairs, forms, cut_sources = encode_pairs(texts, tokenized, config.max_source_tokens, config.max_target_tokens)
+    digests = b"".join(blake2b(f"{pair[0]}\n{pair[1]}".lower().encode(), digest_size=8).digest() for pair in texts)
+    cut_targets = int((pairs.targets.lengths > config.max_target_tokens).sum())
+    counts = count_forms(pairs, forms)
+    return _Chunk(split, pairs, forms, counts, np.frombuffer(digests, np.int64), cut_sources, cut_targets)
+
+
+def _leaks(digests: dict[str, Int[np.ndarray, " _pairs"]]) -> dict[str, int]:
+    """How many pairs of each held-out split are in train too, letter case aside. Splits with none are left out."""
+    if "train" not in digests:
+        return {}
+    train = np.sort(digests["train"])
+    shared = {
+        split: int((train.take(np.searchsorted(train, held_out), mode="clip") == held_out).sum())
+        for split, held_out in digests.items()
+        if split != "train"
+    }
+    return {split: count for split, count in shared.items() if count}
+
+
+def _with_text(corpus: Corpus) -> Iterator[tuple[str, Pair]]:
+    for split, pair in corpus.pairs():
+        if pair.source.strip() and pair.references[0].strip():
+            yield split, pair
+        else:
+            corpus.skipped["empty source or target"] += 1

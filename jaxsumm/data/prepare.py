@@ -1,0 +1,135 @@
+"""From whatever `--data` names to a store: open it, fetch it, find it in the cache, or build it."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from etils import epath
+
+from jaxsumm.cache import cache_folder
+from jaxsumm.config import Config, DataConfig
+from jaxsumm.data.building import build_store
+from jaxsumm.data.corpus import Corpus, open_corpus, open_test_set
+from jaxsumm.data.store import FORMAT_VERSION, MANIFEST, Store, parse_manifest
+from jaxsumm.data.tagging import add_tags
+from jaxsumm.data.tags import require_tagger
+from jaxsumm.errors import UserError
+from jaxsumm.publish import has_content, publish
+from jaxsumm.terminal import say
+
+_APPLIED_ON_OPENING = ("vocab_size", "min_count", "spacy_model")
+_LENGTH_LIMITS = ("max_source_tokens", "max_target_tokens")
+
+
+def prepare(location: str, config: Config, out: Path | None = None) -> Store:
+    """The store for a corpus, in `out` or else in the cache, with tags if the model reads them."""
+    return _prepare(location, config, out, partial(open_corpus, location, config.data))
+
+
+def prepare_test_set(location: str, config: Config, split: str = "test") -> Store:
+    """Like `prepare`, for data that need have only `split`."""
+    store = _prepare(location, config, None, partial(open_test_set, location, config.data, split))
+    if split not in store.splits:
+        raise UserError(f"{location} has no {split} split, only {', '.join(store.splits)}.")
+    return store
+
+
+def _prepare(location: str, config: Config, out: Path | None, open_: Callable[[], Corpus]) -> Store:
+    if out and has_content(out) and not (out / MANIFEST).is_file():
+        raise UserError(f"{out} holds something other than a prepared store. Name a new or empty folder.")
+    try:
+        if _is_store(location):
+            store = _open(location, config.data, out)
+        else:
+            store = _find_or_build(open_(), location, config, out)
+        sizes = ", ".join(f"{size:,} {split}" for split, size in store.sizes.items())
+        say("\n".join([f"Pairs: {sizes} ({'already tokenised' if store.tokenized else 'raw text'}).", *store.notes]))
+        if config.model.tags:
+            add_tags(store, config.data.spacy_model)
+    except OSError as error:
+        raise UserError(f"Cannot prepare {location}: {error}") from error
+    return store
+
+
+def _is_store(location: str) -> bool:
+    return ("://" in location or Path(location).is_dir()) and (epath.Path(location) / MANIFEST).exists()
+
+
+def _open(location: str, config: DataConfig, out: Path | None) -> Store:
+    """Open a store where it lies, unless it is in a bucket or wanted in `out`."""
+    manifest = parse_manifest((epath.Path(location) / MANIFEST).read_bytes(), location)
+    _refuse_conflicts(manifest["settings"] | {"tokenized": manifest["tokenized"]}, config, location)
+    if out is None and "://" not in location:
+        return Store(Path(location))
+    origin, fingerprint = epath.Path(location), manifest["fingerprint"]
+    store = _publish_store(out or _cached(fingerprint), fingerprint, partial(_copy, origin))
+    for tags in (origin / "tags").iterdir() if (origin / "tags").exists() else ():
+        if (tags / "tags.json").exists() and not tags.name.startswith("."):
+            with publish(store.path / "tags" / tags.name) as draft:
+                if draft:
+                    _copy(tags, draft)
+    return store
+
+
+def _find_or_build(corpus: Corpus, location: str, config: Config, out: Path | None) -> Store:
+    settings = _settings(config.data)
+    content = json.dumps([FORMAT_VERSION, corpus.fingerprint(), corpus.splits, settings], sort_keys=True)
+    fingerprint = hashlib.sha256(content.encode()).hexdigest()
+    folder = out or _cached(fingerprint)
+    if config.model.tags and not has_content(folder):
+        require_tagger(config.data.spacy_model)
+    identity = {"fingerprint": fingerprint, "settings": settings}
+    return _publish_store(folder, fingerprint, lambda new: build_store(new, corpus, location, config.data, identity))
+
+
+def _publish_store(folder: Path, fingerprint: str, fill: Callable[[Path], None]) -> Store:
+    folder = folder.resolve()
+    with publish(folder) as draft:
+        if draft:
+            fill(draft)
+    store = Store(folder)
+    if store.fingerprint != fingerprint:
+        raise UserError(f"{folder} holds a store of other data or other data settings. Name a new or empty folder.")
+    return store
+
+
+def _cached(fingerprint: str) -> Path:
+    # A stranger's manifest may say anything, so its fingerprint is hashed before it becomes part of a path.
+    return cache_folder("stores") / hashlib.sha256(fingerprint.encode()).hexdigest()[:24]
+
+
+def _settings(config: DataConfig) -> dict[str, Any]:
+    """The settings that shape a store, as JSON gives them back."""
+    return {
+        key: value for key, value in json.loads(json.dumps(asdict(config))).items() if key not in _APPLIED_ON_OPENING
+    }
+
+
+def _refuse_conflicts(stored: dict[str, Any], config: DataConfig, location: str) -> None:
+    """A setting for reading files may stay at its default, since they have been read. The lengths must agree."""
+    defaults = _settings(DataConfig())
+    for key, value in _settings(config).items():
+        prepared_with = stored.get(key, defaults[key])
+        if value != prepared_with and (key in _LENGTH_LIMITS or value != defaults[key]):
+            raise UserError(
+                f"data.{key} is {json.dumps(value)}, but {location} was prepared with {json.dumps(prepared_with)}. "
+                "Change the key, or prepare the corpus again."
+            )
+
+
+def _copy(origin: epath.Path, folder: Path) -> None:
+    """Copy all but the tags, which are published one tagger at a time."""
+    for path in origin.iterdir():
+        if path.name == "tags":
+            continue
+        if path.is_dir():
+            (folder / path.name).mkdir()
+            _copy(path, folder / path.name)
+        else:
+            with path.open("rb") as content, (folder / path.name).open("wb") as copy:
+                shutil.copyfileobj(content, copy, 1 << 24)

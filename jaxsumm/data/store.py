@@ -1,0 +1,132 @@
+"""A prepared corpus on disk.
+
+store.json             format version, fingerprint, settings, sizes, and what was skipped or cut
+forms.json             every form, then `words.json` and `form_words.bin`: the rest of the lexicon
+ranking.json           the training split's words by frequency, with counts and usual spellings
+train/, valid/, test/  form ids and original texts, to be memory-mapped
+tags/TAGGER/           a tag for each source token in both streams, added when a run first needs them
+"""
+
+import json
+from bisect import bisect_right
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+import numpy as np
+
+from jaxsumm.config import Config
+from jaxsumm.data.batches import Examples, TagColumn
+from jaxsumm.data.lexicon import EncodedPairs, Lexicon
+from jaxsumm.data.ragged import map_array
+from jaxsumm.data.tags import require_tagger
+from jaxsumm.data.vocabulary import Vocabulary, tag_set
+from jaxsumm.errors import UserError
+
+FORMAT_VERSION = 1
+MANIFEST = "store.json"
+TAG_DTYPE = np.uint16
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self.path = Path(path)
+        manifest = parse_manifest(_read(self.path / MANIFEST), str(path))
+        self.fingerprint: str = manifest["fingerprint"]
+        self.settings: dict[str, Any] = manifest["settings"]
+        self.tokenized: bool = manifest["tokenized"]
+        self.recall_bytes: int | None = manifest["recall_bytes"]
+        self.sizes: dict[str, int] = manifest["sizes"]
+        self.notes: list[str] = manifest["notes"]
+        self.splits = tuple(self.sizes)
+
+    @cached_property
+    def lexicon(self) -> Lexicon:
+        forms, words = _read_json(self.path / "forms.json"), _read_json(self.path / "words.json")
+        return Lexicon(forms, words, map_array(self.path / "form_words.bin", np.int32, len(forms)))
+
+    def pairs(self, split: str) -> EncodedPairs:
+        if split not in self.splits:
+            raise UserError(f"The corpus has no {split} split, only {', '.join(self.splits)}.")
+        return EncodedPairs.open(self.path / split)
+
+    def vocabulary(self, config: Config, base: Vocabulary | None = None) -> Vocabulary:
+        """The commonest words of the training split and its tags, or those of `base`, which ids must go on meaning."""
+        if base is None:
+            base = self._commonest_words(config.data.vocab_size, config.data.min_count)
+        if not config.model.tags:
+            return Vocabulary(base.words, base.spellings, base.tokenized)
+        tagger = self.tagger_for(config.data.spacy_model)
+        seen = self._tag_index(tagger)["seen_in_training"]
+        tags = {stream: base.tags.get(stream) or tag_set(seen[stream]) for stream in config.model.tags}
+        return Vocabulary(base.words, base.spellings, base.tokenized, tags, tagger)
+
+    def examples(self, split: str, vocabulary: Vocabulary) -> Examples:
+        pairs, tags = self.pairs(split), {}
+        for stream in vocabulary.tags:
+            tagger = str(vocabulary.tagger)
+            names = self._tag_index(tagger)["names"][stream]
+            values = map_array(self.tag_folder(tagger) / f"{split}.{stream}", TAG_DTYPE, len(pairs.sources.values))
+            tags[stream] = TagColumn(names, values)
+        return Examples(pairs, self.lexicon, vocabulary, tags, self.tokenized, self.settings["max_target_tokens"])
+
+    def tag_folder(self, tagger: str) -> Path:
+        return self.path / "tags" / quote(tagger, safe="")
+
+    def tagger_for(self, spacy_model: str) -> str:
+        """The installed version of `spacy_model` or, where there is none, the version that tagged this store."""
+        try:
+            return require_tagger(spacy_model)
+        except UserError:
+            stored = sorted(unquote(folder.name) for folder in self.path.glob("tags/[!.]*"))
+            for tagger in reversed(stored):
+                if Path(spacy_model).name in (tagger, tagger.partition("-")[0]):
+                    return tagger
+            raise
+
+    def _tag_index(self, tagger: str) -> dict[str, dict[str, list[str]]]:
+        if not self.tag_folder(tagger).is_dir():
+            raise UserError(f"{self.path} has no tags from {tagger}. Prepare it with that data.spacy_model.")
+        return _read_json(self.tag_folder(tagger) / "tags.json")
+
+    def _commonest_words(self, size: int, min_count: int) -> Vocabulary:
+        ranking = _read_json(self.path / "ranking.json")
+        frequent = bisect_right(ranking["counts"], -min_count, key=lambda count: -count)
+        if not frequent:
+            raise UserError(f"data.min_count: no word occurs {min_count:,} times in the training split.")
+        words = tuple(ranking["words"][: min(size, frequent)])
+        usual = zip(words, ranking["spellings"], strict=False)
+        return Vocabulary(words, {word: spelling for word, spelling in usual if spelling != word}, self.tokenized)
+
+
+def write_lexicon(folder: Path, lexicon: Lexicon, ranking: list[tuple[str, int, str]]) -> None:
+    columns = {name: [entry[i] for entry in ranking] for i, name in enumerate(("words", "counts", "spellings"))}
+    for name, content in {"forms": lexicon.forms, "words": lexicon.words, "ranking": columns}.items():
+        (folder / f"{name}.json").write_text(json.dumps(content))
+    (folder / "form_words.bin").write_bytes(lexicon.form_words.tobytes())
+
+
+def parse_manifest(content: bytes, store: str) -> dict[str, Any]:
+    try:
+        manifest = json.loads(content)
+        version = manifest["format_version"]
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise UserError(f"{store}/{MANIFEST} does not describe a prepared store.") from error
+    if version != FORMAT_VERSION:
+        raise UserError(f"{store} has format {version}, but this jaxsumm reads {FORMAT_VERSION}. Prepare it again.")
+    return manifest
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        return json.loads(_read(path))
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is damaged. Delete its store and prepare it again.") from error

@@ -1,0 +1,115 @@
+"""Text to forms. A form is a token's spelling, after one space unless it is glued to the token before."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from itertools import chain, islice, pairwise
+from typing import Any
+
+from jaxsumm.config import DataConfig
+from jaxsumm.data.vocabulary import Vocabulary
+
+# spaCy takes quadratic time over a run of punctuation, so longer pieces stay whole.
+LONGEST_SPLIT_PIECE = 100
+NEGATIONS = frozenset({"n't", "n’t"})
+# What may stand just before a capital that only starts a sentence.
+SENTENCE_OPENERS = frozenset({".", "!", "?", ":", "...", "…", '"', "“", "”", "``", "''"})
+PENN_ESCAPES = {"-lrb-": "(", "-rrb-": ")", "-lsb-": "[", "-rsb-": "]", "-lcb-": "{", "-rcb-": "}"}
+
+_INSPECTED_CHARACTERS = 5000
+_RAW_SIGN = re.compile(
+    r"""
+      [\w.)][,;](\s|$)                  # rose, then
+    | \w\w[.!?]["”’')]*\s*$             # a last word with its full stop
+    | \w['’]s\b | \wn['’]t\b            # bank's, don't
+    | (^|\s)["“(]\w
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_TOKENIZED_SIGN = re.compile(r"(?<![.\s])\s(,|\.(?!\s\.)|'s|n't|-lrb-|-rrb-|<unk>)(\s|$)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A text as the model reads it. `tags` has one tag a form for each stream."""
+
+    forms: Sequence[str]
+    tokenized: bool
+    tags: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+
+def tokenize(text: str, tokenized: bool, limit: int) -> list[str]:
+    """The first `limit` forms of `text`."""
+    pieces = text.split(None, limit)[:limit]
+    if tokenized:
+        return [" " + piece for piece in pieces]
+    return list(islice(chain.from_iterable(map(_split_piece, pieces)), limit))
+
+
+def tokenize_source(text: str, config: DataConfig, vocabulary: Vocabulary) -> Source:
+    tokenized = config.tokenized
+    if tokenized is None:
+        tokenized = looks_tokenized(text)
+    if tokenized is None:
+        tokenized = vocabulary.tokenized and (vocabulary.cased or not has_capitals(text))
+    return Source(tuple(tokenize(text, tokenized, config.max_source_tokens)), tokenized)
+
+
+def looks_tokenized(text: str) -> bool | None:
+    """None if the text gives no sign. One sign of raw text outweighs any number of the other kind."""
+    if len(text) > 2 * _INSPECTED_CHARACTERS:
+        text = text[:_INSPECTED_CHARACTERS] + text[-_INSPECTED_CHARACTERS:]
+    if _RAW_SIGN.search(text):
+        return False
+    return True if _TOKENIZED_SIGN.search(text) else None
+
+
+def mostly_tokenized(texts: Iterable[str]) -> bool:
+    """A vote, in which ten texts without a sign count as one raw text."""
+    votes = Counter(map(looks_tokenized, texts))
+    return votes[True] > votes[False] + votes[None] / 10
+
+
+def has_capitals(text: str) -> bool:
+    """Gigaword's `UNK` does not count."""
+    text = text.replace("UNK", "")
+    return text != text.lower()
+
+
+def _split_piece(piece: str) -> tuple[str, ...]:
+    if piece.isalnum() or len(piece) == 1 or len(piece) > LONGEST_SPLIT_PIECE:
+        return (" " + piece,)
+    return _split_with_spacy(piece)
+
+
+@lru_cache(maxsize=1 << 17)
+def _split_with_spacy(piece: str) -> tuple[str, ...]:
+    shown = piece.replace("#", "0")  # masked digits stay together as digits do
+    tokenizer = _spacy_tokenizer()
+    with tokenizer.vocab.memory_zone():  # or spaCy would keep every string that it ever saw
+        # spaCy also cuts between the letters of "wed" and "100M", which no rule of spacing could undo.
+        cuts = [
+            token.idx
+            for token in tokenizer(shown)[1:]
+            if not shown[token.idx - 1 : token.idx + 1].isalnum() or token.text.lower() in NEGATIONS
+        ]
+    first, *rest = (piece[start:stop] for start, stop in pairwise([0, *cuts, len(piece)]))
+    return " " + first, *rest
+
+
+@cache
+def _spacy_tokenizer() -> Any:
+    import spacy
+    from spacy.symbols import ORTH
+
+    tokenizer = spacy.blank("en").tokenizer
+    # A headline in capitals must split as its source does: "WON'T" as "won't", and "INC." as "Inc.".
+    capitals = {
+        text.upper(): [{ORTH: token[ORTH].upper()} for token in tokens]
+        for text, tokens in tokenizer.rules.items()
+        if len(text) > 2 and text[0].isalpha() and not text.isalpha()
+    }
+    tokenizer.rules = {**capitals, **tokenizer.rules, "<unk>": [{ORTH: "<unk>"}]}
+    return tokenizer

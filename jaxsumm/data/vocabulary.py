@@ -1,0 +1,104 @@
+"""The words and tags that a model knows, and their ids."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+
+from jaxsumm.errors import UserError
+
+# The special tokens are indices with no spelling, so no text can be read as one.
+PAD, UNK, BOS, EOS = 0, 1, 2, 3
+SPECIAL_COUNT = 4
+NO_TAG = ""
+HYPHEN = "\N{HYPHEN}"
+FORMAT_VERSION = 1
+
+_DIGIT = re.compile("[0-9]")
+
+
+def word_of(form: str) -> str:
+    """Fold a form's case and spacing away. The glued hyphen of "three-day" stays apart from a free-standing "-"."""
+    if form == "-":
+        return HYPHEN
+    word = form.lstrip(" ").casefold()
+    return "unk" if word == "<unk>" else word
+
+
+def tag_set(tags: Iterable[str]) -> tuple[str, ...]:
+    """Entry 0 stands for padding and for any tag outside the set."""
+    return (NO_TAG, *sorted(set(tags) - {NO_TAG}))
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """`words[i]` has id `SPECIAL_COUNT + i`. `spellings` has the words that are usually spelled another way."""
+
+    words: tuple[str, ...] = field(repr=False)
+    spellings: dict[str, str] = field(default_factory=dict, repr=False)
+    tokenized: bool = True
+    tags: dict[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
+    tagger: str | None = None
+
+    @classmethod
+    def from_words(
+        cls, words: Iterable[str], tags: Mapping[str, Iterable[str]] | None = None, tokenized: bool = True
+    ) -> "Vocabulary":
+        """Number `words` in order, each spelled as given. `tags` lists each stream's tags."""
+        spellings: dict[str, str] = {}
+        for spelling in words:
+            spellings.setdefault(word_of(" " + spelling), spelling)
+        return cls(
+            tuple(spellings),
+            {word: spelling for word, spelling in spellings.items() if spelling != word},
+            tokenized,
+            {stream: tag_set(names) for stream, names in (tags or {}).items()},
+        )
+
+    def __len__(self) -> int:
+        return SPECIAL_COUNT + len(self.words)
+
+    def id_of(self, word: str) -> int:
+        """A word's id, or UNK. If the corpus had `#` for every digit, "2020" is read as "####"."""
+        return self._ids.get(_DIGIT.sub("#", word) if self._digits_masked else word, UNK)
+
+    def word(self, word_id: int) -> str:
+        return self.words[word_id - SPECIAL_COUNT]
+
+    def spelling(self, word_id: int) -> str:
+        word = self.word(word_id)
+        return self.spellings.get(word, word)
+
+    def tag_ids(self, stream: str, tags: Sequence[str]) -> list[int]:
+        ids = {tag: index for index, tag in enumerate(self.tags[stream])}
+        return [ids.get(tag, PAD) for tag in tags]
+
+    @cached_property
+    def cased(self) -> bool:
+        return any(spelling != spelling.lower() for word, spelling in self.spellings.items() if word != "unk")
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {word: index for index, word in enumerate(self.words, SPECIAL_COUNT)}
+
+    @cached_property
+    def _digits_masked(self) -> bool:
+        words = " ".join(self.words)
+        return "##" in words and not _DIGIT.search(words)
+
+    def to_json(self) -> str:
+        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})
+
+    @classmethod
+    def from_json(cls, text: str) -> "Vocabulary":
+        try:
+            saved = json.loads(text)
+            if saved["format_version"] != FORMAT_VERSION:
+                raise UserError(
+                    f"The vocabulary has format {saved['format_version']}, but this jaxsumm reads {FORMAT_VERSION}."
+                )
+            tags = {stream: tuple(names) for stream, names in saved["tags"].items()}
+            return cls(tuple(saved["words"]), saved["spellings"], saved["tokenized"], tags, saved["tagger"])
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise UserError(f"The vocabulary is damaged: {error!r}") from error
