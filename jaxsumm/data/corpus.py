@@ -1,64 +1,109 @@
 """A user's corpus, whatever its format, as one stream of pairs."""
 
 import hashlib
-import json
-import zlib
 from collections import Counter
-from collections.abc import Iterator
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from jaxsumm.config.schema import DataConfig
-from jaxsumm.data.formats.lines import read_lines
+from jaxsumm.data.formats.layout import find_parts
+from jaxsumm.data.formats.parts import SPLITS, Pair, Part
+from jaxsumm.data.formats.splitting import hold_out
 from jaxsumm.errors import UserError
+from jaxsumm.terminal import say
 
-SPLITS = ("train", "valid", "test")
+__all__ = ["SPLITS", "Corpus", "Pair", "open_corpus", "open_test_set"]
 
-
-class Pair(NamedTuple):
-    source: str
-    references: tuple[str, ...]
+_MASKED_DIGITS = str.maketrans("0123456789", "#" * 10)
 
 
 class Corpus:
-    def __init__(self, files: dict[str, list[Path]], splits: tuple[str, ...], config: DataConfig) -> None:
-        self._files, self._config = files, config
-        self.splits = splits
+    """The `splits` of some parts. Those in `held_out` are carved from train, at their given or default size."""
+
+    def __init__(
+        self, parts: Sequence[Part], splits: Sequence[str], held_out: dict[str, int | None], config: DataConfig
+    ) -> None:
+        self._parts, self._held_out, self._config = parts, held_out, config
+        self.splits = tuple(splits)
         self.skipped: Counter[str] = Counter()
-        self.recall_bytes: int | None = None
+        self.recall_bytes = next((part.recall_bytes for part in parts if part.split == self.splits[-1]), None)
 
     def pairs(self) -> Iterator[tuple[str, Pair]]:
-        carved = [split for split in self.splits if split not in self._files]
-        for split, paths in self._files.items():
-            for pair in self._read(paths):
-                slot = zlib.crc32(pair.source.encode()) % 20 if split == "train" else len(carved)
-                yield (carved[slot] if slot < len(carved) else split), pair
-
-    def _read(self, paths: list[Path]) -> Iterator[Pair]:
-        columns = [read_lines(str(path), self._config.encoding) for path in paths]
-        if len(columns) > 1:
-            return (Pair(source, (target,)) for source, target in zip(*columns, strict=True))
-        return (Pair(row["source"], (row["target"],)) for row in map(json.loads, filter(None, columns[0])))
+        """Every pair with its split, in a fixed order. `skipped` is complete when this ends."""
+        self.skipped.clear()
+        for split in dict.fromkeys(str(part.split) for part in self._parts):
+            parts = [part for part in self._parts if part.split == split]
+            name = parts[0].name + (f" (with {len(parts) - 1:,} more)" if len(parts) > 1 else "")
+            pairs = self._read(name, split, parts)
+            if self._config.mask_digits:
+                pairs = map(_mask_digits, pairs)
+            if split == "train" and self._held_out:
+                carved = hold_out(name, pairs, self._held_out, self._config.split_seed)
+                yield from (labelled for labelled in carved if labelled[0] in self.splits)
+            else:
+                for pair in pairs:
+                    yield split, pair
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256()
-        for split, paths in self._files.items():
-            for path in paths:
-                with path.open("rb") as stream:
-                    digest.update(split.encode() + hashlib.file_digest(stream, "sha256").digest())
+        """A hash of the files' bytes and roles, and not of where they lie or when they were written."""
+        digest = hashlib.sha256(repr(self.splits).encode())
+        for part in self._parts:
+            content = part.digest()
+            digest.update(f"{part.split} {part.kind} {len(content)} ".encode() + content)
         return digest.hexdigest()
+
+    def _read(self, name: str, split: str, parts: Sequence[Part]) -> Iterator[Pair]:
+        skipped_before, empty = self.skipped.copy(), True
+        for part in parts:
+            for pair in part.read(self.skipped):
+                empty = False
+                yield pair
+        if empty:
+            reasons = "".join(f"; {count:,} skipped: {why}" for why, count in (self.skipped - skipped_before).items())
+            raise UserError(f"The {split} split is empty: {name} holds no pairs{reasons}.")
 
 
 def open_corpus(location: str, config: DataConfig) -> Corpus:
-    path = Path(location)
-    if path.is_file():
-        return Corpus({"train": [path]}, SPLITS, config)
-    files = {split: paths for split in SPLITS if (paths := sorted(path.glob(f"{split}.*")))}
-    if "train" not in files:
-        raise UserError(f"{location} holds no training split.")
-    return Corpus(files, SPLITS if "test" in files else SPLITS[:2], config)
+    """A corpus to train on: a folder, one file, or `nltk:reuters`."""
+    parts = find_parts(location, config)
+    given = {part.split for part in parts}
+    if not given & {"train", None}:
+        raise UserError(f"{location} has no train split, only {_named(parts)}.")
+    for split, size in (("valid", config.valid_size), ("test", config.test_size)):
+        if split in given and size is not None:
+            say(f"data.{split}_size is not used: {location} has a {split} split of its own.")
+    held_out = _held_out(given, config)
+    splits = [split for split in SPLITS if split == "train" or split in given or split in held_out]
+    return Corpus([replace(part, split=part.split or "train") for part in parts], splits, held_out, config)
 
 
 def open_test_set(location: str, config: DataConfig, split: str = "test") -> Corpus:
-    path = Path(location)
-    return Corpus({split: [path] if path.is_file() else sorted(path.glob(f"{split}.*"))}, (split,), config)
+    """One split of a corpus that has splits; or all of a test set that stands alone, under the name `split`."""
+    parts = find_parts(location, config)
+    given = {part.split for part in parts}
+    if given == {None}:
+        return Corpus([replace(part, split=split) for part in parts], [split], {}, config)
+    held_out = _held_out(given, config) if "train" in given else {}
+    if split in held_out or (split == "train" and held_out):
+        return Corpus([part for part in parts if part.split == "train"], [split], held_out, config)
+    if split not in given:
+        raise UserError(f"{location} has no {split} split, only {_named(parts)}. Choose one with --split.")
+    return Corpus([part for part in parts if part.split == split], [split], {}, config)
+
+
+def _held_out(given: set[str | None], config: DataConfig) -> dict[str, int | None]:
+    """Training always needs a valid split. A test split is made for an unsplit corpus, or on request."""
+    sizes = {} if "valid" in given else {"valid": config.valid_size}
+    if "test" not in given and (config.test_size or (config.test_size is None and None in given)):
+        sizes["test"] = config.test_size
+    return sizes
+
+
+def _named(parts: Sequence[Part]) -> str:
+    return " and ".join(f"{split} ({name})" for split, name in {part.split: part.name for part in parts}.items())
+
+
+def _mask_digits(pair: Pair) -> Pair:
+    return Pair(
+        pair.source.translate(_MASKED_DIGITS), tuple(text.translate(_MASKED_DIGITS) for text in pair.references)
+    )

@@ -1,0 +1,32 @@
+"""What every reader gives: pairs, in parts that each belong to one split."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+SPLITS = ("train", "valid", "test")
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("valid", "validation", "validate", "val", "dev", "development"), "valid"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+class Pair(NamedTuple):
+    """Raw text. Either side may be empty."""
+
+    source: str
+    references: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Part:
+    """One table, one LDC file, or one source file with its references."""
+
+    name: str
+    kind: str
+    split: str | None  # None when the user has not split the corpus
+    read: Callable[[Counter[str]], Iterator[Pair]]  # counts what it skips, by reason
+    digest: Callable[[], bytes]
+    recall_bytes: int | None = None

@@ -1,0 +1,29 @@
+"""Hard-wrapped newswire prose: its entities and its first sentence."""
+
+import html
+import re
+
+_ENTITY = re.compile(r"&#?\w{1,8};")
+_FULL_STOP = re.compile(r"""[.!?]["'’”)\]]*+(?= ["'`‘“(]*+([A-Z][a-z]*))""")
+_ABBREVIATION = re.compile(
+    r"""(?<![\w'])(?: [a-z] | mr|mrs|ms|messrs|dr|prof|rev|sen|rep|gov|gen|col|lt|maj|capt|sgt|adm|st|mt|ft|jr|sr|vs
+    | inc|corp|co|cos|ltd|plc|bros|cie|pty|dept|no | jan|feb|aug|sept|oct|nov|dec
+    | ala|ariz|ark|calif|colo|conn|del|fla|ga|ill|ind|kan|ky|la|md|mass|mich|minn|mo|neb|nev|okla|ore|pa|tenn|tex|va|wis
+    )\.\Z""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_SENTENCE_OPENERS = frozenset(("The", "It", "He", "She", "They", "We", "But", "In", "This", "That", "There"))
+
+
+def unwrap(text: str) -> str:
+    """One line, with `&amp;` and its kin spelled out."""
+    return " ".join(_ENTITY.sub(lambda match: html.unescape(match[0]), text).split())
+
+
+def first_sentence(paragraph: str) -> str:
+    """Of an unwrapped paragraph. "Mr." or "U.S." ends a sentence only before a word such as "The"."""
+    for stop in _FULL_STOP.finditer(paragraph):
+        abbreviated = _ABBREVIATION.search(paragraph, max(0, stop.start() - 6), stop.start() + 1)
+        if not abbreviated or stop[1] in _SENTENCE_OPENERS:
+            return paragraph[: stop.end()]
+    return paragraph

@@ -1,0 +1,146 @@
+"""NLTK's copy of Reuters-21578, as pairs of a story's first sentence and its headline."""
+
+import hashlib
+import io
+import re
+import tempfile
+import zipfile
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache, partial
+from pathlib import Path
+
+from etils import epath
+
+from jaxsumm.cache import cache_folder
+from jaxsumm.data.formats.files import MAX_RECORD_CHARACTERS, open_bytes, reading, record_too_large
+from jaxsumm.data.formats.parts import Pair, Part
+from jaxsumm.data.formats.prose import first_sentence, unwrap
+from jaxsumm.errors import UserError
+from jaxsumm.terminal import say
+
+_FOLDERS = {"training": "train", "test": "test"}
+_ENCODING = "iso-8859-2"  # as NLTK reads it
+_STORY = re.compile(r"(?:.*/)?(training|test)/(\d+)")
+_NEXT_PARAGRAPH = re.compile(r"\n {4,}|\n\s*?\n")
+# `<IBM>` is a ticker, but `<Acme Holdings Ltd>` is the name of a company that has none.
+_TICKER = re.compile(r" ?< ?[A-Z0-9][A-Z0-9.\-]*(?: [A-Z]{1,2})?[a-z]?(?:\.[A-Z]+)? ?>")
+_FIGURES = re.compile(r"\bvs\b|^(?:Shr|Oper shr|Qtly|Qtrly)\b")
+
+
+def locate(location: str) -> epath.Path:
+    """An installed copy, or else our own, which is downloaded on first use."""
+    if location.lower() != "nltk:reuters":
+        raise UserError(f"{location}: the only NLTK corpus with headlines is nltk:reuters.")
+    import filelock
+    import nltk
+
+    for folder in nltk.data.path:
+        for name in ("reuters", "reuters.zip"):
+            if is_reuters(installed := epath.Path(folder) / "corpora" / name):
+                return installed
+    archive = cache_folder("nltk") / "reuters.zip"
+    with filelock.FileLock(archive.with_suffix(".lock")):
+        if not archive.exists():
+            _download(archive)
+    return epath.Path(archive)
+
+
+def is_reuters(path: epath.Path) -> bool:
+    if path.name == "reuters.zip":
+        return path.exists()
+    return path.is_dir() and (path / "training").is_dir() and any(map(_is_story, (path / "training").iterdir()))
+
+
+def parts(path: epath.Path) -> list[Part]:
+    stories = cache(partial(_stories, path))
+
+    def read(split: str, skipped: Counter[str]) -> Iterator[Pair]:
+        for own_split, outcome in _without_repeats(stories()):
+            if own_split != split:
+                continue
+            if isinstance(outcome, Pair):
+                yield outcome
+            else:
+                skipped[outcome] += 1
+
+    def digest() -> bytes:
+        return hashlib.sha256(repr(stories()).encode()).digest()
+
+    return [Part(str(path), "reuters", split, partial(read, split), digest) for split in _FOLDERS.values()]
+
+
+def _download(archive: Path) -> None:
+    import nltk
+
+    say(f"Downloading NLTK's Reuters corpus to {archive.parent}. It is free for research purposes only.")
+    with tempfile.TemporaryDirectory(dir=archive.parent) as scratch:
+        try:
+            nltk.download("reuters", scratch, quiet=True, raise_on_error=True, print_error_to=io.StringIO())
+            (Path(scratch) / "corpora" / "reuters.zip").rename(archive)
+        except (ValueError, OSError) as error:
+            raise UserError(
+                f"Cannot download NLTK's Reuters corpus: {error}. Run `python -m nltk.downloader reuters` on a "
+                "machine that is online, copy corpora/reuters.zip here, and name it with --data."
+            ) from None
+
+
+def _is_story(path: epath.Path) -> bool:
+    return path.name.isdecimal() and not path.is_dir()
+
+
+def _stories(path: epath.Path) -> list[tuple[str, str]]:
+    """Each story with its split, train first and oldest first."""
+    with reading(str(path)):
+        found = list(_unpacked_stories(path) if path.is_dir() else _zipped_stories(path))
+    found.sort(key=lambda story: (story[0] != "training", story[1]))
+    for folder, number, content in found:
+        if len(content) > MAX_RECORD_CHARACTERS:
+            raise record_too_large(f"{path}, story {folder}/{number}")
+    return [(_FOLDERS[folder], content.decode(_ENCODING).replace("\r\n", "\n")) for folder, _, content in found]
+
+
+def _unpacked_stories(path: epath.Path) -> Iterator[tuple[str, int, bytes]]:
+    for folder in _FOLDERS:
+        for file in filter(_is_story, (path / folder).iterdir()):
+            with file.open("rb") as story:
+                yield folder, int(file.name), story.read(MAX_RECORD_CHARACTERS + 1)  # type: ignore[misc]
+
+
+def _zipped_stories(path: epath.Path) -> Iterator[tuple[str, int, bytes]]:
+    try:
+        with open_bytes(str(path)) as stream, zipfile.ZipFile(stream) as archive:
+            for name in archive.namelist():
+                if match := _STORY.fullmatch(name):
+                    with archive.open(name) as story:
+                        yield match[1], int(match[2]), story.read(MAX_RECORD_CHARACTERS + 1)
+    except zipfile.BadZipFile as error:
+        raise UserError(f"{path} is not a whole zip file ({error}). Delete it and fetch it again.") from None
+
+
+def _without_repeats(stories: list[tuple[str, str]]) -> Iterator[tuple[str, Pair | str]]:
+    """The wire ran some stories twice. The first telling stays, so none of train's recurs in test."""
+    seen: set[str] = set()
+    for split, story in stories:
+        outcome = _pair_or_reason(story)
+        if isinstance(outcome, Pair):
+            sides = {outcome.source.lower(), outcome.references[0].lower()}
+            if sides & seen:
+                outcome = "the same first sentence or headline as an earlier story"
+            seen |= sides
+        yield split, outcome
+
+
+def _pair_or_reason(story: str) -> Pair | str:
+    title, _, body = story.partition("\n")
+    headline = _clean(title)
+    sentence = first_sentence(_clean(_NEXT_PARAGRAPH.split(body.strip(), maxsplit=1)[0]))
+    if not headline.isupper() or not sentence or sentence.isupper() or sentence == headline:
+        return "no headline or no text"
+    if _FIGURES.search(sentence) or not sentence.rstrip("\"')").endswith((".", "!", "?")):
+        return "a table of earnings or prices, with no prose"
+    return Pair(sentence, (headline,))
+
+
+def _clean(text: str) -> str:
+    return " ".join(_TICKER.sub("", unwrap(text)).replace("<", "").replace(">", "").split())
