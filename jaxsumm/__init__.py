@@ -1,0 +1,59 @@
+"""Train headline and sentence summarisers with JAX.
+
+summarizer = jaxsumm.train("small", data="corpus/", out="runs/mine")  # or jaxsumm.load("runs/mine")
+summarizer.summarize(["..."])
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from jaxsumm.errors import UserError
+from jaxsumm.version import __version__
+
+if TYPE_CHECKING:
+    from jaxsumm.config import Config, load_config
+    from jaxsumm.data.prepare import prepare
+    from jaxsumm.evaluation import evaluate
+    from jaxsumm.info import describe
+    from jaxsumm.process import tune_process
+    from jaxsumm.rewards import RewardBatch
+    from jaxsumm.scores import score
+    from jaxsumm.summarizer import Summarizer, load
+    from jaxsumm.training.train import train
+
+# Imported on first use, so that `jaxsumm --help` and `jaxsumm score` never wait for JAX.
+_HOMES = {
+    "Config": "config",
+    "RewardBatch": "rewards",
+    "Summarizer": "summarizer",
+    "describe": "info",
+    "evaluate": "evaluation",
+    "load": "summarizer",
+    "load_config": "config",
+    "prepare": "data.prepare",
+    "score": "scores",
+    "train": "training.train",
+    "tune_process": "process",
+}
+
+__all__ = [
+    "Config",
+    "RewardBatch",
+    "Summarizer",
+    "UserError",
+    "__version__",
+    "describe",
+    "evaluate",
+    "load",
+    "load_config",
+    "prepare",
+    "score",
+    "train",
+    "tune_process",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jaxsumm' has no attribute {name!r}")
+    return getattr(import_module(f"jaxsumm.{_HOMES[name]}"), name)

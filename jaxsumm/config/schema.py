@@ -94,6 +94,10 @@ class RLConfig(PhaseConfig):
     def sample_count(self) -> int:
         return self.samples or (4 if self.baseline == "leave-one-out" else 1)
 
+    @property
+    def mixes_likelihood(self) -> bool:
+        return self.alpha < 1 or self.alpha_ramp_examples > 0
+
 
 @dataclass(frozen=True)
 class DecodeConfig:

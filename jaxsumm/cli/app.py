@@ -1,0 +1,62 @@
+"""The Typer application, and the arguments and output that commands share."""
+
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import typer
+
+from jaxsumm.terminal import printable
+from jaxsumm.version import __version__
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+ConfigName = Annotated[
+    str,
+    typer.Argument(metavar="CONFIG", help="A preset (small, default, le2020/rl, xu2019/rouge-rp, ...) or a YAML file."),
+]
+RunFolder = Annotated[str, typer.Argument(metavar="RUN", help="The folder that `train --out` wrote.")]
+Settings = Annotated[
+    list[str] | None, typer.Argument(metavar="[key=value ...]", help="Settings to change; `jaxsumm info` lists them.")
+]
+Data = Annotated[
+    str, typer.Option(metavar="PATH", help="A folder of splits, one file, a prepared store, or nltk:reuters.")
+]
+Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="The text's encoding, if it is not UTF-8.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+_SCORE_NAMES = {"rouge1": "ROUGE-1", "rouge2": "ROUGE-2", "rougeL": "ROUGE-L"}
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"jaxsumm {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Train headline and sentence summarisers with JAX. Start with `jaxsumm demo`."""
+
+
+def with_encoding(settings: list[str] | None, encoding: str | None) -> list[str]:
+    return [*(settings or []), *([f"data.encoding={json.dumps(encoding)}"] if encoding else [])]
+
+
+def print_result(result: Mapping[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(result))
+        return
+    for key, value in result.items():
+        name = " ".join(_SCORE_NAMES.get(word, word) for word in key.split("_"))
+        print(printable(f"{name:<18}{value:.2f}" if isinstance(value, float) else f"{name:<18}{value}"))

@@ -1,0 +1,65 @@
+"""Commands that make and inspect runs."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import jaxsumm
+from jaxsumm.cli.app import AsJson, ConfigName, Data, Encoding, Settings, app, print_result, with_encoding
+from jaxsumm.terminal import printable
+
+
+@app.command()
+def demo(out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write it all.")] = Path("runs/demo")) -> None:
+    """Train a tiny model on a generated corpus, and show its headlines and scores."""
+    jaxsumm.tune_process()
+    from jaxsumm.experiments.demo import run_demo
+
+    evaluation = run_demo(out)
+    for index, headline in enumerate(evaluation.outputs[:5]):
+        source, reference = evaluation.examples.source_text(index), evaluation.examples.references(index)[0]
+        print(f"source     {source}\nreference  {reference}\nheadline   {headline}\n")
+    print("Scores on the generated test set, which is far easier than real news:")
+    print_result(evaluation.scores, as_json=False)
+
+
+@app.command()
+def prepare(
+    config: ConfigName,
+    data: Data,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the store.")],
+    settings: Settings = None,
+    encoding: Encoding = None,
+) -> None:
+    """Tokenise and tag a corpus ahead of time. `train` also does so by itself."""
+    store = jaxsumm.prepare(data, jaxsumm.load_config(config, with_encoding(settings, encoding)), out)
+    print(printable(str(store.path)))
+
+
+@app.command()
+def train(
+    config: ConfigName,
+    data: Data,
+    out: Annotated[str, typer.Option(metavar="RUN", help="A new folder, or a run to resume.")],
+    settings: Settings = None,
+    init: Annotated[str | None, typer.Option(metavar="RUN", help="Start from this run's generator.")] = None,
+    encoding: Encoding = None,
+) -> None:
+    """Train a summariser. The same command resumes it."""
+    jaxsumm.tune_process()
+    jaxsumm.train(config, data, out, with_encoding(settings, encoding), init)
+
+
+@app.command()
+def info(
+    config_or_run: Annotated[str, typer.Argument(metavar="CONFIG|RUN", help="A preset, a YAML file or a run.")],
+    settings: Settings = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print resolved settings and the parameter count."""
+    import yaml
+
+    facts = jaxsumm.describe(config_or_run, settings or [])
+    print(json.dumps(facts) if as_json else yaml.safe_dump(facts, sort_keys=False).rstrip())

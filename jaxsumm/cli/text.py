@@ -1,0 +1,99 @@
+"""Commands that write and score headlines."""
+
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import jaxsumm
+from jaxsumm.cli.app import AsJson, Encoding, RunFolder, Settings, app, print_result, with_encoding
+from jaxsumm.errors import UserError
+from jaxsumm.terminal import printable
+
+_LINES_AT_ONCE = 2048
+_SETTING = re.compile(r"[\w.]+=.*", re.DOTALL)
+
+
+@app.command()
+def summarize(
+    run: RunFolder,
+    file: Annotated[
+        str | None, typer.Argument(metavar="[FILE]", help="A text a line, or a table. Standard input by default.")
+    ] = None,
+    settings: Settings = None,
+    n_best: Annotated[int, typer.Option(min=1, metavar="N", help="Give the N best, apart by tabs or in columns.")] = 1,
+    encoding: Encoding = None,
+) -> None:
+    """Write a headline for each line, or add a column of headlines to a table."""
+    from jaxsumm.data.formats.lines import read_line_chunks
+    from jaxsumm.data.formats.tables import add_columns, is_table
+
+    if file and _SETTING.fullmatch(file) and not Path(file).exists():
+        file, settings = None, [file, *(settings or [])]
+    jaxsumm.tune_process()
+    summarizer = jaxsumm.load(run, with_encoding(settings, encoding))
+
+    def headlines(texts: list[str]) -> list[list[str]]:
+        return summarizer.n_best(texts, n_best) if n_best > 1 else [[best] for best in summarizer.summarize(texts)]
+
+    if file and is_table(file):
+        names = ["headline"] if n_best == 1 else [f"headline_{rank}" for rank in range(1, n_best + 1)]
+        add_columns(file, summarizer.config.data, names, headlines, sys.stdout.buffer)
+        return
+    for lines in read_line_chunks(file, summarizer.config.data.encoding, _LINES_AT_ONCE):
+        print("\n".join(printable("\t".join(best).rstrip()) for best in headlines(lines)), flush=True)
+
+
+@app.command()
+def evaluate(
+    run: RunFolder,
+    settings: Settings = None,
+    split: Annotated[str, typer.Option(metavar="NAME", help="train, valid or test.")] = "test",
+    data: Annotated[str | None, typer.Option(metavar="PATH", help="Another corpus, or a test set alone.")] = None,
+    outputs: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the headlines to this file.")] = None,
+    as_json: AsJson = False,
+    encoding: Encoding = None,
+) -> None:
+    """Score a run's headlines on held-out pairs."""
+    if outputs:
+        _require_safe_to_write(outputs, run, data)
+    jaxsumm.tune_process()
+    evaluation = jaxsumm.evaluate(run, split, data, with_encoding(settings, encoding))
+    facts = {"split": split, "examples": len(evaluation.outputs)}
+    print_result(
+        facts | {"phase": evaluation.summarizer.phase, "step": evaluation.summarizer.step} | evaluation.scores, as_json
+    )
+    if outputs:
+        outputs.write_text("".join(f"{printable(line)}\n" for line in evaluation.outputs), encoding="utf-8")
+
+
+@app.command()
+def score(
+    outputs: Annotated[str, typer.Argument(metavar="OUTPUTS", help="Any system's headlines, one a line.")],
+    references: Annotated[
+        list[str], typer.Argument(metavar="REFERENCES...", help="A file for each set of references.")
+    ],
+    recall_bytes: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Also give recall on the first N bytes (DUC-2004: 75).")
+    ] = None,
+    as_json: AsJson = False,
+    encoding: Encoding = None,
+) -> None:
+    """Score any system's output file against references."""
+    from jaxsumm.score_files import score_files
+
+    print_result(score_files(outputs, references, encoding or "utf-8", recall_bytes), as_json)
+
+
+def _require_safe_to_write(outputs: Path, run: str, data: str | None) -> None:
+    """An earlier file of headlines may be replaced; the corpus and the run's own files may not."""
+    from jaxsumm.run.folder import Run
+
+    if outputs.is_dir() or not outputs.parent.is_dir():
+        raise UserError(f"--outputs must name a file in a folder that exists, not {outputs}")
+    corpora = [Path(place).resolve() for place in (data, Run(run).record.data) if place]
+    in_run = outputs.resolve().is_relative_to(Path(run).resolve()) and outputs.suffix != ".txt"
+    if outputs.exists() and (in_run or any(map(outputs.resolve().is_relative_to, corpora))):
+        raise UserError(f"--outputs would replace {outputs}, which is part of the data or the run")

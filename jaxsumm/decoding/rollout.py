@@ -1,0 +1,115 @@
+"""Greedy and sampled decoding, each one `lax.scan`."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxsumm.config import DecodeConfig
+from jaxsumm.data.vocabulary import BOS, EOS, PAD
+from jaxsumm.decoding.choices import draw, most_likely
+from jaxsumm.decoding.constraints import constrain
+
+# Any pytree whose arrays start with the axes "batch hyp".
+State = Any
+StepFunction = Callable[[State, Int[Array, "batch hyp"]], tuple[State, Float[Array, "batch hyp words"]]]
+# From the next word's distribution, the tokens so far and the position: the words chosen, and their probabilities.
+Chooser = Callable[[Array, Array, Array], tuple[Int[Array, "batch hyp"], Float[Array, "batch hyp"]]]
+
+
+class Hypotheses(NamedTuple):
+    """Tokens up to and including the end token, then padding; and the sum of their log-probabilities."""
+
+    tokens: Int[Array, "batch hyp time"]
+    log_probs: Float[Array, "batch hyp"]
+
+
+class _Rollout(NamedTuple):
+    state: State
+    previous: Int[Array, "batch hyp"]
+    ended: Bool[Array, "batch hyp"]
+    so_far: Hypotheses
+
+
+def greedy(step: StepFunction, state: State, real: Bool[Array, " batch"], config: DecodeConfig) -> Hypotheses:
+    return _constrained(step, state, real, config, lambda probs, _: most_likely(probs))
+
+
+def tempered_samples(
+    step: StepFunction,
+    state: State,
+    real: Bool[Array, " batch"],
+    config: DecodeConfig,
+    uniforms: Float[Array, "batch time hyp 2"],
+) -> Hypotheses:
+    """Candidates for consensus decoding. They are sharpened and constrained, so they are not for training."""
+
+    def pick(probs: Array, position: Array) -> Array:
+        relative = jnp.maximum(probs / probs.max(-1, keepdims=True), 0)
+        return draw(jnp.exp(jnp.log(relative) / config.temperature), uniforms[:, position])
+
+    return _constrained(step, state, real, config, pick)
+
+
+def policy_samples(
+    step: StepFunction, state: State, real: Bool[Array, " batch"], uniforms: Float[Array, "batch time samples 2"]
+) -> Hypotheses:
+    """Sample from the model exactly as it is: nothing is banned, tempered or forced, because the loss would not know.
+
+    Hypotheses of `state` beyond the number of samples are decoded greedily, in the same scan.
+    """
+    _, length, samples, _ = uniforms.shape
+
+    def choose(probs: Array, history: Array, position: Array) -> tuple[Array, Array]:
+        words = draw(probs[:, :samples], uniforms[:, position])
+        if probs.shape[1] > samples:
+            words = jnp.concatenate([words, most_likely(probs[:, samples:])], axis=1)
+        return words, _probability_of(words, probs)
+
+    return _rollout(step, state, real, length, choose)
+
+
+def _constrained(
+    step: StepFunction,
+    state: State,
+    real: Bool[Array, " batch"],
+    config: DecodeConfig,
+    pick: Callable[[Array, Array], Array],
+) -> Hypotheses:
+    def choose(probs: Array, history: Array, position: Array) -> tuple[Array, Array]:
+        probs = constrain(probs, history, position, config)
+        words = jnp.where(position == config.max_length, EOS, pick(probs, position))
+        return words, _probability_of(words, probs)
+
+    return _rollout(step, state, real, config.max_length + 1, choose)
+
+
+def _rollout(step: StepFunction, state: State, real: Bool[Array, " batch"], length: int, choose: Chooser) -> Hypotheses:
+    def advance(now: _Rollout, position: Array) -> _Rollout:
+        state, probs = step(now.state, now.previous)
+        words, word_probs = choose(probs, now.so_far.tokens, position)
+        so_far = Hypotheses(
+            now.so_far.tokens.at[..., position].set(jnp.where(now.ended, PAD, words)),
+            now.so_far.log_probs + jnp.where(now.ended, 0, safe_log(word_probs)),
+        )
+        return _Rollout(state, words, now.ended | (words == EOS), so_far)
+
+    def advance_unless_all_ended(now: _Rollout, position: Array) -> tuple[_Rollout, None]:
+        return jax.lax.cond(now.ended.all(), lambda now, _: now, advance, now, position), None
+
+    shape = jax.tree.leaves(state)[0].shape[:2]
+    nothing = Hypotheses(jnp.full((*shape, length), PAD), jnp.zeros(shape))
+    start = _Rollout(state, jnp.full(shape, BOS), jnp.broadcast_to(~real[:, None], shape), nothing)
+    return jax.lax.scan(advance_unless_all_ended, start, jnp.arange(length))[0].so_far
+
+
+def safe_log(probs: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    return jnp.log(jnp.maximum(probs, jnp.finfo(jnp.float32).tiny))
+
+
+def _probability_of(
+    words: Int[Array, "batch hyp"], probs: Float[Array, "batch hyp words"]
+) -> Float[Array, "batch hyp"]:
+    return jnp.take_along_axis(probs, words[..., None], axis=-1, mode="clip")[..., 0]

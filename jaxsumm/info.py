@@ -1,0 +1,34 @@
+"""What a preset, a settings file or a run amounts to."""
+
+from dataclasses import asdict
+from typing import Any
+
+from jaxsumm.config import load_config, to_dict
+from jaxsumm.config.loading import Overrides
+from jaxsumm.data.vocabulary import SPECIAL_COUNT
+from jaxsumm.errors import UserError
+from jaxsumm.model.generator import build_generator, count_parameters, sized_generator
+from jaxsumm.run.checkpoints import Checkpoints
+from jaxsumm.run.folder import Location, Run
+
+# Real tag sets come from the data. Without data, count as Le does.
+_LE_TAG_COUNTS = {"pos": 40, "dep": 244}
+
+
+def describe(config_or_run: Location, overrides: Overrides = ()) -> dict[str, Any]:
+    """Resolved settings and the generator's parameter count; for a run, also its data, versions and progress."""
+    run = Run(config_or_run)
+    if not run.exists:
+        config = load_config(str(config_or_run), overrides)
+        generator = sized_generator(config, config.data.vocab_size + SPECIAL_COUNT, _LE_TAG_COUNTS)
+        return {"parameters": count_parameters(generator.param_shapes()), "config": to_dict(config)}
+    if overrides:
+        raise UserError(f"{run.path} is a run, whose settings are fixed; leave out the key=value arguments")
+    return {
+        "parameters": count_parameters(build_generator(run.config, run.vocabulary).param_shapes()),
+        "vocabulary": len(run.vocabulary),
+        "data": run.record.data,
+        "progress": asdict(Checkpoints(run).progress())["phases"],
+        "versions": run.record.versions,
+        "config": to_dict(run.config),
+    }

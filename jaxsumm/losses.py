@@ -1,0 +1,67 @@
+"""The papers' losses, token by token. `token_weights` turns any of them into the mean that a paper takes."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+
+def token_weights(mask: Bool[Array, "*rows time"], average: str) -> Float[Array, "*rows time"]:
+    """A loss is Σ weight × token loss / Σ weight.
+
+    Le weighs all tokens alike; Xu (eq. 9, 15, 16) averages within each headline, then over headlines.
+    """
+    weights = mask.astype(jnp.float32)
+    return weights if average == "token" else weights / jnp.maximum(weights.sum(-1, keepdims=True), 1)
+
+
+def likelihood(
+    log_probs: Float[Array, "*tokens"], mean_vocabulary_log_probs: Float[Array, "*tokens"], smoothing: float = 0.0
+) -> Float[Array, "*tokens"]:
+    """-log P(w_t): Le's XENT and the first term of Xu eq. 9.
+
+    Smoothing moves a share of the target onto the vocabulary's softmax alone, so it does not push the copy gate.
+    """
+    if not smoothing:
+        return -log_probs
+    return -(1 - smoothing) * log_probs - smoothing * mean_vocabulary_log_probs
+
+
+def coverage(attention: Float[Array, "*rows time source"]) -> Float[Array, "*rows time"]:
+    """Σ_i min(a_i, c_i), the second term of Xu eq. 9. The coverage c sums the steps before this one (eq. 4)."""
+    total = jnp.cumsum(attention, axis=-2)
+    before = jnp.concatenate([jnp.zeros_like(total[..., :1, :]), total[..., :-1, :]], axis=-2)
+    return jnp.minimum(attention, before).sum(-1)
+
+
+def policy_gradient(
+    log_probs: Float[Array, "*rows time"], advantages: Float[Array, "*rows #time"]
+) -> Float[Array, "*rows time"]:
+    """-(R - b) log P(w_t): Le eq. 3 and 4, Xu eq. 16. No gradient flows through the advantage."""
+    return -jax.lax.stop_gradient(advantages) * log_probs
+
+
+def leave_one_out(rewards: Float[Array, "batch samples"]) -> Float[Array, "batch samples"]:
+    """Each sample's baseline is the mean reward of the example's other samples."""
+    return (rewards.sum(-1, keepdims=True) - rewards) / (rewards.shape[-1] - 1)
+
+
+def learned_baseline(weights: dict[str, Array], outputs: Float[Array, "*tokens output"]) -> Float[Array, " *tokens"]:
+    """Xu eq. 14: W_r o_t + b_r. It reads the generator's output vector, and does not train it."""
+    return jax.lax.stop_gradient(outputs) @ weights["kernel"] + weights["bias"]
+
+
+def baseline_error(
+    predicted: Float[Array, "*rows time"], rewards: Float[Array, " *rows"]
+) -> Float[Array, "*rows time"]:
+    """Xu eq. 15: (R - R̂_t)²."""
+    return (rewards[..., None] - predicted) ** 2
+
+
+def mixed(ml_loss: Float[Array, ""], rl_loss: Float[Array, ""], alpha: Float[Array, ""]) -> Float[Array, ""]:
+    """Le eq. 7: (1 - α) XENT + α RL."""
+    return (1 - alpha) * ml_loss + alpha * rl_loss
+
+
+def discriminator(real_logits: Float[Array, " batch"], sample_logits: Float[Array, " batch"]) -> Float[Array, " batch"]:
+    """Xu eq. 10: -log D(A, reference) - log(1 - D(A, sample))."""
+    return -jax.nn.log_sigmoid(real_logits) - jax.nn.log_sigmoid(-sample_logits)

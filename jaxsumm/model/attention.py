@@ -1,0 +1,69 @@
+"""Attention over the source: bilinear (Le) or additive (Xu), either with or without coverage.
+
+All hypotheses of an example (beams, samples, the reference) read one copy of its memory.
+"""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float
+
+from jaxsumm.config import ModelConfig
+
+
+class Memory(NamedTuple):
+    keys: Float[Array, "batch source key"]
+    values: Float[Array, "batch source value"]
+    mask: Bool[Array, "batch source"]
+
+
+class Attention(nn.Module):
+    config: ModelConfig
+    dtype: DTypeLike
+
+    def setup(self) -> None:
+        size, self.additive = self.config.decoder_size, self.config.attention == "additive"
+        self.key = nn.Dense(size, use_bias=False, dtype=self.dtype)
+        self.query = nn.Dense(size, use_bias=self.additive, dtype=self.dtype)
+        if self.additive:
+            self.score = self.param("score", nn.initializers.normal(size**-0.5), (size,))
+        if self.config.coverage:
+            self.coverage = self.param("coverage", nn.initializers.zeros, (size if self.additive else 1,))
+
+    def remember(self, states: Float[Array, "batch source states"], mask: Bool[Array, "batch source"]) -> Memory:
+        """Le's projected states serve as keys and values; Xu's values are the encoder's states themselves."""
+        keys = self.key(states)
+        return Memory(keys, states.astype(self.dtype) if self.additive else keys, mask)
+
+    def __call__(
+        self, memory: Memory, hidden: Float[Array, "batch hyp size"], coverage: Float[Array, "batch hyp source"]
+    ) -> tuple[Float[Array, "batch hyp source"], Float[Array, "batch hyp value"]]:
+        """The attention weights (Xu eq. 2) and the context vector (Xu eq. 3)."""
+        score = self.additive_scores if self.additive else self.bilinear_scores
+        scores = score(memory.keys, self.query(hidden), coverage)
+        weights = jax.nn.softmax(jnp.where(memory.mask[:, None], scores, -1e30))
+        return weights, jnp.einsum("bhs,bsv->bhv", weights.astype(self.dtype), memory.values).astype(jnp.float32)
+
+    def bilinear_scores(
+        self,
+        keys: Float[Array, "batch source key"],
+        query: Float[Array, "batch hyp key"],
+        coverage: Float[Array, "batch hyp source"],
+    ) -> Float[Array, "batch hyp source"]:
+        scores = jnp.einsum("bsk,bhk->bhs", keys, query, preferred_element_type=jnp.float32)
+        return scores + self.coverage[0] * coverage if self.config.coverage else scores
+
+    def additive_scores(
+        self,
+        keys: Float[Array, "batch source key"],
+        query: Float[Array, "batch hyp key"],
+        coverage: Float[Array, "batch hyp source"],
+    ) -> Float[Array, "batch hyp source"]:
+        """Xu eq. 1: e = v · tanh(W_h h + W_s s + w_c c + b)."""
+        features = keys[:, None].astype(jnp.float32) + query[:, :, None]
+        if self.config.coverage:
+            features += coverage[..., None] * self.coverage[None, None, None]
+        return (jnp.tanh(features) * self.score[None, None, None]).sum(-1)

@@ -1,0 +1,96 @@
+"""The pointer-generator: embedding, tag encoders, word encoder, decoder and output layer."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from jaxsumm.config import Config, ModelConfig
+from jaxsumm.data.vocabulary import PAD, UNK, Vocabulary
+from jaxsumm.errors import UserError
+from jaxsumm.model.attention import Memory
+from jaxsumm.model.decoder import Decoder, DecoderState, Prediction
+from jaxsumm.model.draws import NO_NOISE, Noise, key_for
+from jaxsumm.model.encoders import ENCODERS
+from jaxsumm.model.softmax import OutputLayer
+from jaxsumm.model.syntax import TagEncoder
+
+Params = dict[str, Any]
+
+
+class Generator(nn.Module):
+    config: ModelConfig
+    vocabulary_size: int
+    tag_counts: tuple[tuple[str, int], ...] = ()
+    dtype: DTypeLike = jnp.float32
+
+    def setup(self) -> None:
+        config = self.config
+        self.embedding = self._word_table("embedding", config.embedding_size)
+        self.tags = {stream: TagEncoder(config, count, self.dtype) for stream, count in self.tag_counts}
+        self.encoder = ENCODERS[config.encoder](config, self.dtype)
+        self.decoder = Decoder(config, self.dtype)
+        if config.output == "linear":
+            self.output_table = self._word_table("output_table", config.decoder_size)
+            self.output_bias = self.param("output_bias", nn.initializers.zeros, (self.vocabulary_size,))
+
+    @nn.nowrap
+    def _word_table(self, name: str, width: int) -> Float[Array, "vocabulary width"]:
+        return self.param(name, nn.initializers.normal(width**-0.5), (self.vocabulary_size, width))
+
+    def embed(self, ids: Int[Array, "*positions"]) -> Float[Array, "*positions embedding"]:
+        """A word that can only be copied is read as the unknown token."""
+        return self.embedding[jnp.where(ids < self.vocabulary_size, ids, UNK)]
+
+    def encode(
+        self, source: Int[Array, "batch source"], tags: dict[str, Int[Array, "batch source"]], noise: Noise = NO_NOISE
+    ) -> tuple[Memory, DecoderState]:
+        mask = source != PAD
+        words = noise.dropout(self.embed(noise.drop_words(source, "source words")), "source embedding")
+        syntax = [self.tags[stream](tags[stream], mask) for stream, _ in self.tag_counts]
+        states, summary = self.encoder(jnp.concatenate([words, *syntax], axis=-1), mask)
+        return self.decoder.start(noise.dropout(states, "encoder states"), summary, mask)
+
+    def step(
+        self, memory: Memory, state: DecoderState, previous_word: Float[Array, "batch hyp embedding"]
+    ) -> tuple[DecoderState, Prediction]:
+        return self.decoder(memory, state, previous_word)
+
+    def output_layer(self) -> OutputLayer:
+        if self.config.output == "tied":
+            return OutputLayer(self.embedding.astype(self.dtype), None)
+        return OutputLayer(self.output_table.astype(self.dtype), self.output_bias)
+
+    @nn.nowrap
+    def initial_params(self, seed: ArrayLike) -> Params:
+        def touch_every_weight(model: Generator) -> None:
+            ids = jnp.ones((1, 1), jnp.int32)
+            model.step(*model.encode(ids, {stream: ids for stream, _ in self.tag_counts}), model.embed(ids))
+
+        return self.init(key_for(seed, "generator"), method=touch_every_weight)["params"]
+
+    @nn.nowrap
+    def param_shapes(self) -> Params:
+        return jax.eval_shape(self.initial_params, 0)
+
+
+def build_generator(config: Config, vocabulary: Vocabulary) -> Generator:
+    return sized_generator(config, len(vocabulary), {stream: len(tags) for stream, tags in vocabulary.tags.items()})
+
+
+def sized_generator(config: Config, vocabulary_size: int, tag_counts: dict[str, int]) -> Generator:
+    require_encoder(config.model)
+    streams = tuple((stream, tag_counts[stream]) for stream in sorted(config.model.tags))
+    return Generator(config.model, vocabulary_size, streams, jnp.dtype(config.precision))
+
+
+def require_encoder(config: ModelConfig) -> None:
+    if config.encoder not in ENCODERS:
+        raise UserError(f"model.encoder must be one of {', '.join(ENCODERS)}, not {config.encoder!r}")
+
+
+def count_parameters(params: Params) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(params))

@@ -1,0 +1,90 @@
+"""Two ways to run the decoder over an encoded batch: along given tokens, or one free step at a time."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxsumm.data.batches import Batch
+from jaxsumm.data.vocabulary import BOS, UNK
+from jaxsumm.model.attention import Memory
+from jaxsumm.model.decoder import DecoderState, Prediction
+from jaxsumm.model.draws import NO_NOISE, Noise
+from jaxsumm.model.generator import Generator, Params
+from jaxsumm.model.pointer import extended_distribution, token_log_probs
+from jaxsumm.model.softmax import OutputLayer, mean_logit_gap, word_log_probs
+
+
+class Scored(NamedTuple):
+    log_probs: Float[Array, "batch hyp time"]
+    mean_vocabulary_log_probs: Float[Array, "batch hyp time"]
+    prediction: Prediction
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A batch of sources as the generator has read them."""
+
+    model: Generator
+    params: Params
+    source: Int[Array, "batch source"]
+    memory: Memory
+    first_state: DecoderState
+    noise: Noise
+
+    def start(self, hypotheses: int) -> DecoderState:
+        return jax.tree.map(lambda part: jnp.repeat(part, hypotheses, axis=1), self.first_state)
+
+    def step(
+        self, state: DecoderState, previous: Int[Array, "batch hyp"]
+    ) -> tuple[DecoderState, Float[Array, "batch hyp extended"]]:
+        """The step function that `jaxsumm.decoding` searches and samples with."""
+        state, prediction = self._apply("step", self.memory, state, self._apply("embed", previous))
+        return state, extended_distribution(prediction, self._apply("output_layer"), self.source)
+
+    def score(
+        self, tokens: Int[Array, "batch hyp time"], mask: Bool[Array, "batch hyp time"], capacity: int | None = None
+    ) -> Scored:
+        """Teacher forcing. `capacity` is at least the number of positions in `mask`; only that many are projected."""
+        previous = self.noise.drop_words(tokens[..., :-1], "target words")
+        previous = jnp.pad(previous, ((0, 0), (0, 0), (1, 0)), constant_values=BOS)
+        embedded = self.noise.dropout(self._apply("embed", previous).swapaxes(1, 2), "target embedding")
+        _, steps = jax.lax.scan(
+            lambda state, word: self._apply("step", self.memory, state, word),
+            self.start(tokens.shape[1]),
+            embedded.swapaxes(0, 1),
+        )
+        prediction = jax.tree.map(lambda part: jnp.moveaxis(part, 0, 2), steps)
+        outputs = self.noise.dropout(steps.output.swapaxes(0, 1), "output").swapaxes(1, 2)
+        layer, size = self._apply("output_layer"), self.model.vocabulary_size
+        words = jnp.where(tokens < size, tokens, UNK)
+        generated = _packed_log_probs(layer, outputs, words, mask, capacity or mask.size)
+        return Scored(
+            token_log_probs(prediction, generated, tokens, self.source, size),
+            generated + mean_logit_gap(layer, outputs, words),
+            prediction,
+        )
+
+    def _apply(self, method: str, *arguments: Any) -> Any:
+        return self.model.apply({"params": self.params}, *arguments, method=method)
+
+
+def encode(model: Generator, params: Params, batch: Batch, noise: Noise = NO_NOISE) -> Encoded:
+    source = jnp.asarray(batch.source)
+    encoded: Any = model.apply({"params": params}, source, batch.tags, noise, method="encode")
+    return Encoded(model, params, source, encoded[0], encoded[1], noise)
+
+
+def _packed_log_probs(
+    layer: OutputLayer,
+    outputs: Float[Array, "batch hyp time output"],
+    words: Int[Array, "batch hyp time"],
+    mask: Bool[Array, "batch hyp time"],
+    capacity: int,
+) -> Float[Array, "batch hyp time"]:
+    """Leave padding out of the projection onto the vocabulary."""
+    real_first = jnp.argsort(~mask.ravel(), stable=True)[:capacity]
+    packed = word_log_probs(layer, outputs.reshape(mask.size, -1)[real_first], words.ravel()[real_first])
+    return jnp.zeros(mask.size).at[real_first].set(packed, unique_indices=True).reshape(mask.shape)

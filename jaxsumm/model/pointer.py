@@ -1,0 +1,63 @@
+"""The copy mixture, Xu eq. 8: P(w) = p_gen P_vocab(w) + (1 - p_gen) Σ_{i: w_i = w} a_i.
+
+Ids are extended for each example: a source word outside the vocabulary is `vocabulary size + its first position`.
+"""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxsumm.model.decoder import Prediction
+from jaxsumm.model.softmax import OutputLayer, vocabulary_logits
+
+# Decoding searches a distribution block by block; a width in whole blocks spares it a copy.
+BLOCK = 128
+_SMALLEST_ATTENTION = 1e-30
+_IMPOSSIBLE = -1e30
+
+
+def token_log_probs(
+    prediction: Prediction,
+    generated: Float[Array, "batch hyp time"],
+    tokens: Int[Array, "batch hyp time"],
+    source: Int[Array, "batch source"],
+    vocabulary_size: int,
+) -> Float[Array, "batch hyp time"]:
+    """log P of the given tokens alone, from `generated`, their log P_vocab. Finite however saturated the gate is."""
+    generated = jax.nn.log_sigmoid(prediction.generate_logit) + generated
+    return jnp.logaddexp(
+        jnp.where(tokens < vocabulary_size, generated, _IMPOSSIBLE), _log_copied(prediction, tokens, source)
+    )
+
+
+def copy_shares(
+    prediction: Prediction,
+    log_probs: Float[Array, "batch hyp time"],
+    tokens: Int[Array, "batch hyp time"],
+    source: Int[Array, "batch source"],
+) -> Float[Array, "batch hyp time"]:
+    """The share of each token's probability that came from pointing at the source."""
+    return jnp.exp(_log_copied(prediction, tokens, source) - log_probs)
+
+
+def _log_copied(
+    prediction: Prediction, tokens: Int[Array, "batch hyp time"], source: Int[Array, "batch source"]
+) -> Float[Array, "batch hyp time"]:
+    matches = tokens[..., None] == source[:, None, None]
+    attended = jnp.maximum(jnp.where(matches, prediction.attention, 0).sum(-1), _SMALLEST_ATTENTION)
+    return jnp.where(matches.any(-1), jax.nn.log_sigmoid(-prediction.generate_logit) + jnp.log(attended), _IMPOSSIBLE)
+
+
+def extended_distribution(
+    prediction: Prediction, layer: OutputLayer, source: Int[Array, "batch source"]
+) -> Float[Array, "batch hyp extended"]:
+    """P of every word of the vocabulary and of the example's own source."""
+    batch, hypotheses, source_width = prediction.attention.shape
+    generate_logit = prediction.generate_logit.reshape(-1, 1)
+    logits = vocabulary_logits(layer, prediction.output.reshape(batch * hypotheses, -1))
+    generated = jax.nn.sigmoid(generate_logit) * jax.nn.softmax(logits)
+    copied = jax.nn.sigmoid(-generate_logit) * prediction.attention.reshape(-1, source_width)
+    extension = source_width + -(logits.shape[1] + source_width) % BLOCK
+    rows = jnp.arange(batch * hypotheses)[:, None]
+    mixture = jnp.pad(generated, ((0, 0), (0, extension))).at[rows, jnp.repeat(source, hypotheses, axis=0)].add(copied)
+    return mixture.reshape(batch, hypotheses, -1)

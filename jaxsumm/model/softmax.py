@@ -1,0 +1,33 @@
+"""The softmax over the vocabulary (Xu eq. 6), which is half of a training step's arithmetic."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+
+class OutputLayer(NamedTuple):
+    table: Float[Array, "vocabulary output"]
+    bias: Float[Array, " vocabulary"] | None
+
+
+def vocabulary_logits(layer: OutputLayer, outputs: Float[Array, "tokens output"]) -> Float[Array, "tokens vocabulary"]:
+    logits = (outputs.astype(layer.table.dtype) @ layer.table.T).astype(jnp.float32)
+    return logits if layer.bias is None else logits + layer.bias[None]
+
+
+def word_log_probs(
+    layer: OutputLayer, outputs: Float[Array, "tokens output"], words: Int[Array, " tokens"]
+) -> Float[Array, " tokens"]:
+    """log P_vocab of one word for each output vector."""
+    logits = vocabulary_logits(layer, outputs)
+    return jnp.take_along_axis(logits, words[:, None], axis=1)[:, 0] - jax.nn.logsumexp(logits, axis=1)
+
+
+def mean_logit_gap(
+    layer: OutputLayer, outputs: Float[Array, "*positions output"], words: Int[Array, " *positions"]
+) -> Float[Array, " *positions"]:
+    """The mean of log P_vocab over the vocabulary, less that of `words`. Logits are linear, so no softmax is needed."""
+    gap = outputs @ layer.table.mean(0, dtype=jnp.float32) - (outputs * layer.table[words]).sum(-1)
+    return gap if layer.bias is None else gap + layer.bias.mean() - layer.bias[words]

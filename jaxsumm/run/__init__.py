@@ -1,0 +1,1 @@
+"""A run on disk: its record, its lock, its checkpoints and its log."""

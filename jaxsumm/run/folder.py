@@ -1,0 +1,150 @@
+"""A run's folder and the record of how it was made. `docs/runs.md` describes the format."""
+
+import json
+import platform
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from functools import cache, cached_property
+from importlib import metadata
+from os import PathLike
+from pathlib import Path
+
+import filelock
+from etils import epath
+
+from jaxsumm.config import Config, flatten, from_dict, to_dict
+from jaxsumm.data.vocabulary import Vocabulary
+from jaxsumm.errors import UserError
+from jaxsumm.version import __version__
+
+FORMAT_VERSION = 1
+_RECORD, _VOCABULARY, _LOCK, _UNFINISHED = "run.json", "vocabulary.json", ".lock", ".unfinished"
+# These change how a run is watched or fitted into memory, not what it learns.
+_FREE_KEYS = ("log.", "checkpoint.", "micro_batches", "data.spacy_model")
+
+Location = str | PathLike[str]
+
+
+@dataclass(frozen=True)
+class Record:
+    config: Config
+    data: str  # What `--data` named.
+    store: str  # Where its prepared store was; a shortcut that may be gone.
+    data_fingerprint: str
+    init: str | None  # The checksum of the generator that `--init` gave.
+    versions: dict[str, str | None]
+
+
+class Run:
+    def __init__(self, location: Location) -> None:
+        self.path = epath.Path(location)
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / _RECORD).exists()
+
+    @cached_property
+    def record(self) -> Record:
+        path = self.path / _RECORD
+        if not self.exists:
+            raise UserError(f"{self.path} is not a run: it has no {_RECORD}")
+        try:
+            fields = json.loads(path.read_bytes())
+            version = fields.pop("format")
+            if version != FORMAT_VERSION:
+                raise UserError(f"{path} has format {version}, and this jaxsumm reads {FORMAT_VERSION}: upgrade it")
+            return Record(**fields | {"config": from_dict(fields["config"])})
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise UserError(f"{path} is damaged: {error}") from None
+
+    @property
+    def config(self) -> Config:
+        return self.record.config
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        path = self.path / _VOCABULARY
+        try:
+            return Vocabulary.from_json(path.read_text("utf-8"))
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise UserError(f"{path} is damaged: {error}") from None
+
+    def require_ours_or_empty(self) -> None:
+        if self.path.exists() and not self.exists:
+            ours = self.path.is_dir() and all(entry.name in (_LOCK, _UNFINISHED) for entry in self.path.iterdir())
+            if not ours:
+                raise UserError(f"{self.path} holds something other than a run; choose a new or empty folder for --out")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the only trainer of this run. Readers need no lock."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(str(self.path / _LOCK), blocking=False)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise UserError(f"{self.path} is in use by another `jaxsumm train`") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def require_same_settings(self, config: Config) -> None:
+        """A run resumes with its own settings, except for the free keys and a longer last phase."""
+        old, new = flatten(to_dict(self.config)), flatten(to_dict(config))
+        last = self.config.phases[-1]
+        free = (*_FREE_KEYS, f"{last}.steps", f"{last}.epochs") if config.runs(last) else _FREE_KEYS
+        changes = [
+            f"{key} is {json.dumps(old[key])} there and {json.dumps(new[key])} here"
+            for key in old
+            if old[key] != new[key] and not key.startswith(free)
+        ]
+        if changes:
+            self.refuse("; ".join(changes))
+
+    def require_same_inputs(self, record: Record) -> None:
+        if record.data_fingerprint != self.record.data_fingerprint:
+            self.refuse(f"--data differs from what it was trained on ({self.record.data})")
+        if record.init != self.record.init:
+            self.refuse("--init differs from what it started from")
+        if record.versions["tagger"] != self.record.versions["tagger"]:
+            self.refuse(f"data.spacy_model was {self.record.versions['tagger']}, not {record.versions['tagger']}")
+
+    def refuse(self, difference: str) -> None:
+        raise UserError(f"{self.path} holds another run: {difference}. Repeat its command, or choose another --out")
+
+    def create(self, record: Record, vocabulary: Vocabulary) -> None:
+        self._write_record(record)
+        self._write(_VOCABULARY, vocabulary.to_json())
+        self.vocabulary = vocabulary
+
+    def update(self, record: Record) -> None:
+        """Take a resuming command's settings. The versions stay those that the run began with."""
+        record = replace(record, versions=self.record.versions)
+        if record != self.record:
+            self._write_record(record)
+
+    def _write_record(self, record: Record) -> None:
+        self._write(_RECORD, json.dumps({"format": FORMAT_VERSION, **asdict(record)}, indent=2) + "\n")
+        self.record = record
+
+    def _write(self, name: str, text: str) -> None:
+        unfinished = self.path / _UNFINISHED
+        unfinished.write_text(text, "utf-8")
+        unfinished.replace(self.path / name)
+
+
+def software_versions() -> dict[str, str | None]:
+    libraries = {name: metadata.version(name) for name in ("jax", "flax", "optax", "orbax-checkpoint", "numpy")}
+    return {"jaxsumm": __version__, "code": _code_checksum(), "python": platform.python_version(), **libraries}
+
+
+@cache
+def _code_checksum() -> str:
+    """Tells apart two checkouts that carry one version number."""
+    checksum = 0
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        checksum = zlib.crc32(path.read_bytes(), checksum)
+    return f"{checksum:08x}"

@@ -1,0 +1,53 @@
+"""How far a run has come. Every checkpoint carries this, so that weights, log and early stopping never disagree."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from jaxsumm.config import PHASES
+
+
+@dataclass
+class PhaseProgress:
+    steps_per_epoch: int
+    step: int = 0
+    finished: bool = False
+    best_step: int | None = None
+    best_score: float | None = None
+    validations_since_best: int = 0
+    training_seconds: float = 0.0  # Without compiling, validating and saving.
+
+    def record_validation(self, score: float) -> bool:
+        """Count a validation at the current step, and say whether it is the best so far."""
+        if self.best_score is None or score > self.best_score:
+            self.best_step, self.best_score, self.validations_since_best = self.step, score, 0
+            return True
+        self.validations_since_best += 1
+        return False
+
+    def out_of_patience(self, patience: int | None) -> bool:
+        return patience is not None and self.validations_since_best >= patience
+
+    @property
+    def answering_step(self) -> int:
+        """The best step or, before the first validation, the latest."""
+        return self.step if self.best_step is None else self.best_step
+
+
+@dataclass
+class Progress:
+    phases: dict[str, PhaseProgress] = field(default_factory=dict)
+    log_bytes: int = 0
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Progress":
+        phases = {name: PhaseProgress(**fields["phases"][name]) for name in PHASES if name in fields["phases"]}
+        return cls(phases, fields["log_bytes"])
+
+    @property
+    def phase(self) -> str:
+        return list(self.phases)[-1]
+
+    @property
+    def answering_phase(self) -> str:
+        """The last phase that trained the generator. A run of the discriminator alone holds the one it was given."""
+        return next((name for name in ("rl", "ml") if name in self.phases), self.phase)

@@ -1,0 +1,187 @@
+"""Text in, headlines out. Validation decodes through here too."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxsumm.config import Config, override
+from jaxsumm.config.loading import Overrides
+from jaxsumm.data.batches import Batch, encode_headline, encode_sources
+from jaxsumm.data.render import render
+from jaxsumm.data.tags import Tagger
+from jaxsumm.data.tokens import Source, tokenize_source
+from jaxsumm.data.vocabulary import EOS, PAD, Vocabulary
+from jaxsumm.decoding.search import search, uses_consensus
+from jaxsumm.errors import UserError
+from jaxsumm.model.discriminator import Discriminator, build_discriminator
+from jaxsumm.model.generator import Generator, Params, build_generator
+from jaxsumm.model.passes import encode
+from jaxsumm.model.pointer import copy_shares
+from jaxsumm.rewards.consensus import consensus_scores
+from jaxsumm.run.checkpoints import Checkpoints
+from jaxsumm.run.folder import Location, Run
+
+_NARROWEST = 32
+_KEYS_OF_A_TRAINED_RUN = (
+    "decode.",
+    "precision",
+    "data.encoding",
+    "data.source_column",
+    "data.target_column",
+    "data.tokenized",
+    "data.max_source_tokens",
+    "data.spacy_model",
+)
+
+
+class Explanation(NamedTuple):
+    """A headline, and for each of its tokens where the model looked and how likely it is that it copied the token."""
+
+    headline: str
+    ids: Int[np.ndarray, " time"]
+    attention: Float[np.ndarray, "time source"]
+    copy_probabilities: Float[np.ndarray, " time"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Summarizer:
+    config: Config
+    vocabulary: Vocabulary
+    params: Params
+    discriminator_params: Params | None = None
+    phase: str | None = None
+    step: int | None = None
+
+    def summarize(self, texts: Sequence[str]) -> list[str]:
+        """One headline for each text; a blank text gets a blank."""
+        return self.headlines(self.read(texts))
+
+    def n_best(self, texts: Sequence[str], n: int) -> list[list[str]]:
+        """The n best headlines of a beam search at least n wide, best first."""
+        beam = max(n, self.config.decode.beam_size or 1)
+        searcher = replace(self, config=override(self.config, {"decode.beam_size": beam}, _KEYS_OF_A_TRAINED_RUN))
+        sources = self.read(texts)
+        return [
+            [render(ids, source, self.vocabulary) for ids in candidates]
+            for source, candidates in zip(sources, searcher.decode(sources, n), strict=True)
+        ]
+
+    def discriminate(self, articles: Sequence[str], headlines: Sequence[str]) -> list[float]:
+        """The discriminator's probability that each headline is its article's real one."""
+        if self.discriminator_params is None:
+            raise UserError("this run has no discriminator; train one with discriminator.steps or discriminator.epochs")
+        if len(articles) != len(headlines):
+            raise UserError(f"{len(articles):,} articles came with {len(headlines):,} headlines")
+        model, sources = build_discriminator(self.config, self.vocabulary), self.read(articles)
+        probabilities = np.zeros(len(sources))
+        for places, batch in self._batches(sources):
+            tokens = np.full((len(batch.source), 1, model.headline_limit + 1), PAD, np.int32)
+            for row, place in enumerate(places):
+                ids = encode_headline(headlines[place], sources[place], self.vocabulary, model.headline_limit)
+                tokens[row, 0, : len(ids)] = ids
+            judged = _judge(model, self.discriminator_params, batch.source, tokens)
+            probabilities[places] = np.asarray(judged)[: len(places), 0]
+        return probabilities.tolist()
+
+    def read(self, texts: Sequence[str]) -> list[Source]:
+        """Tokenise and, if the model takes tags, tag."""
+        if isinstance(texts, str):
+            raise UserError("pass a list of texts, not one string")
+        sources = [tokenize_source(text, self.config.data, self.vocabulary) for text in texts]
+        return self._tagger.tag(sources) if self.config.model.tags else sources
+
+    def headlines(self, sources: Sequence[Source]) -> list[str]:
+        decoded = self.decode(sources)[:, 0]
+        return [render(ids, source, self.vocabulary) for ids, source in zip(decoded, sources, strict=True)]
+
+    def decode(self, sources: Sequence[Source], best: int = 1) -> Int[np.ndarray, "sources best time"]:
+        config = self.config.decode
+        decoded = np.full((len(sources), best, config.max_length + 1), PAD, np.int32)
+        # Dispatch is asynchronous: the device searches one batch while the host builds the next.
+        searches = [
+            (places, search(self._model, config, best, self.params, batch)) for places, batch in self._batches(sources)
+        ]
+        for places, result in searches:
+            candidates = np.asarray(result)[: len(places)]
+            if uses_consensus(config):
+                candidates = candidates[np.arange(len(places)), consensus_scores(candidates).argmax(1), None]
+            decoded[places] = candidates
+        return decoded
+
+    def explain(self, sources: Sequence[Source]) -> list[Explanation]:
+        decoded, explanations = self.decode(sources), {}
+        for places, batch in self._batches(sources):
+            tokens = np.pad(decoded[places], ((0, len(batch.source) - len(places)), (0, 0), (0, 0)))
+            attention, copied = jax.device_get(_look_back(self._model, self.params, batch, tokens))
+            for row, place in enumerate(places):
+                source, length = sources[place], int(np.argmax(tokens[row, 0] == EOS))
+                ids, headline = tokens[row, 0, :length], render(tokens[row, 0], source, self.vocabulary)
+                looked_at = attention[row, 0, :length, : len(source.forms)]
+                explanations[place] = Explanation(headline, ids, looked_at, copied[row, 0, :length])
+        return [explanations[place] for place in range(len(sources))]
+
+    def _batches(self, sources: Sequence[Source]) -> Iterator[tuple[list[int], Batch]]:
+        """A source's shape follows from its own length, so not even rounding depends on the rest of its batch."""
+        rows, by_width = self.config.decode.batch_size, defaultdict(list)
+        for place, source in enumerate(sources):
+            by_width[_padded_width(len(source.forms), self.config.data.max_source_tokens)].append(place)
+        for width, places in by_width.items():
+            for start in range(0, len(places), rows):
+                chosen = places[start : start + rows]
+                yield chosen, encode_sources([sources[place] for place in chosen], self.vocabulary, rows, width)
+
+    @cached_property
+    def _model(self) -> Generator:
+        return build_generator(self.config, self.vocabulary)
+
+    @cached_property
+    def _tagger(self) -> Tagger:
+        return Tagger(self.config.data.spacy_model)
+
+
+def load(location: Location, overrides: Overrides = ()) -> Summarizer:
+    """A run's summariser: the best weights of its last generator phase. `overrides` can change how it decodes."""
+    run = Run(location)
+    config = override(run.config, overrides, _KEYS_OF_A_TRAINED_RUN)
+    checkpoints = Checkpoints(run)
+    progress = checkpoints.progress()
+    if not progress.phases:
+        raise UserError(f"{run.path} has no checkpoint yet")
+    phase = progress.answering_phase
+    parts = checkpoints.best(progress, phase, ("generator", "discriminator"))
+    if "discriminator" in progress.phases and "discriminator" not in parts:
+        parts |= checkpoints.best(progress, "discriminator", ("discriminator",))
+    parts = jax.device_put(parts)
+    step = progress.phases[phase].answering_step
+    return Summarizer(config, run.vocabulary, parts["generator"], parts.get("discriminator"), phase, step)
+
+
+def _padded_width(length: int, limit: int) -> int:
+    """32, 48, 64, 96, 128 and so on: few shapes to compile, and a third of padding at most."""
+    power = max(_NARROWEST, 1 << (length - 1).bit_length())
+    width = power * 3 // 4 if _NARROWEST < length <= power * 3 // 4 else power
+    return max(length, min(width, limit))
+
+
+@partial(jax.jit, static_argnames="model")
+def _judge(
+    model: Discriminator, params: Params, articles: Int[Array, "batch source"], headlines: Int[Array, "batch 1 time"]
+) -> Float[Array, "batch 1"]:
+    return jax.nn.sigmoid(model.logits(params, articles, headlines))
+
+
+@partial(jax.jit, static_argnames="model")
+def _look_back(
+    model: Generator, params: Params, batch: Batch, tokens: Int[Array, "batch 1 time"]
+) -> tuple[Float[Array, "batch 1 time source"], Float[Array, "batch 1 time"]]:
+    scored = encode(model, params, batch).score(tokens, tokens != PAD)
+    return scored.prediction.attention, copy_shares(
+        scored.prediction, scored.log_probs, tokens, jnp.asarray(batch.source)
+    )

@@ -1,0 +1,91 @@
+"""Spread a step over all devices. This is the only module that knows about `pmap`.
+
+The global batch is cut into shards: one for each micro-batch of each device. A step sees its own device's shards
+along a leading axis.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Float, Int
+
+_AXIS = "devices"
+
+Metrics = dict[str, Float[Array, ""]]
+
+
+def describe() -> str:
+    kinds = Counter(device.device_kind for device in jax.devices())
+    processes = f" in {jax.process_count()} processes" if jax.process_count() > 1 else ""
+    return ", ".join(f"{count} x {kind}" for kind, count in kinds.items()) + processes
+
+
+def shard_count(micro_batches: int) -> int:
+    return jax.device_count() * micro_batches
+
+
+def local_rows(shard_rows: int, micro_batches: int) -> Int[np.ndarray, "devices micro rows"]:
+    """The global rows that this process loads."""
+    rows = np.arange(shard_count(micro_batches) * shard_rows, dtype=np.int32)
+    return rows.reshape(jax.process_count(), jax.local_device_count(), micro_batches, shard_rows)[jax.process_index()]
+
+
+def parallel_update(step: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile `step(state, moment, shards, capacity) -> state, metrics`. The old state's memory is reused."""
+    return jax.pmap(step, _AXIS, in_axes=(None, None, 0), out_axes=None, static_broadcasted_argnums=3, donate_argnums=0)
+
+
+def parallel_read(step: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile `step(weights, moment, shards) -> results for each shard, results that all devices share`."""
+    return jax.pmap(step, _AXIS, in_axes=(None, None, 0), out_axes=(0, None))
+
+
+def replicate(tree: Any) -> Any:
+    """Place host arrays as a step leaves them, so that the first step and the second are one program."""
+    return jax.device_put(tree, NamedSharding(Mesh(np.array(jax.local_devices()), (_AXIS,)), PartitionSpec()))
+
+
+def on_one_device(tree: Any) -> Any:
+    return jax.tree.map(lambda array: array.addressable_data(0), tree)
+
+
+def total(values: Any) -> Any:
+    """Each array summed over all of its axes and all devices."""
+    return jax.lax.psum(jax.tree.map(jnp.sum, values), _AXIS)
+
+
+def largest(values: Array) -> Array:
+    return jax.lax.pmax(values.max(), _AXIS)
+
+
+def for_each_shard(function: Callable[[Any], Any], shards: Any) -> Any:
+    if _count(shards) == 1:
+        return jax.tree.map(lambda result: result[None], function(_first(shards)))
+    return jax.lax.map(function, shards)
+
+
+def summed_gradients(
+    loss: Callable[[Any, Any], tuple[Array, Metrics]], weights: Any, shards: Any
+) -> tuple[Any, Metrics]:
+    """Add up each shard's share of the gradients and metrics, with one `psum`, outside every scan."""
+    shares = jax.grad(loss, has_aux=True)
+    if _count(shards) == 1:
+        return jax.lax.psum(shares(weights, _first(shards)), _AXIS)
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(shares, weights, _first(shards)))
+    sums, _ = jax.lax.scan(
+        lambda sums, shard: (jax.tree.map(jnp.add, sums, shares(weights, shard)), None), zeros, shards
+    )
+    return jax.lax.psum(sums, _AXIS)
+
+
+def _count(shards: Any) -> int:
+    return len(jax.tree.leaves(shards)[0])
+
+
+def _first(shards: Any) -> Any:
+    return jax.tree.map(lambda array: array[0], shards)
