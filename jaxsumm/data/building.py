@@ -66,7 +66,7 @@ def build_store(folder: Path, corpus: Corpus, location: str, config: DataConfig,
             cut_targets += chunk.cut_targets
             advance(len(chunk.digests))
 
-    notes = [f"Skipped {count:,}: {reason}." for reason, count in corpus.skipped.most_common() if count]
+    notes = [f"Pairs skipped ({reason}): {count:,}." for reason, count in corpus.skipped.most_common() if count]
     for split in corpus.splits:
         if split not in digests:
             raise UserError(" ".join([f"{location} has no pairs in its {split} split.", *notes]))

@@ -46,11 +46,11 @@ class EncodedPairs:
     texts: Ragged
 
     @classmethod
-    def open(cls, folder: Path) -> "EncodedPairs":
+    def open(cls, folder: Path, size: int) -> "EncodedPairs":
         return cls(
-            Ragged.open(folder / "sources", np.int32),
-            Ragged.open(folder / "targets", np.int32),
-            Ragged.open(folder / "texts", np.uint8),
+            Ragged.open(folder / "sources", np.int32, size),
+            Ragged.open(folder / "targets", np.int32, size),
+            Ragged.open(folder / "texts", np.uint8, size),
         )
 
     def append_to(self, folder: Path) -> None:
@@ -125,7 +125,7 @@ def rank_words(lexicon: Lexicon, counts: Int[np.ndarray, "forms 3"]) -> list[tup
     for word, spellings in seen.items():
         (inside, at_start, _), usual = max((places, spelling) for spelling, places in spellings.items())
         if not inside and not at_start and (usual.isupper() or usual.istitle()):
-            usual = usual.lower()
+            usual = usual.title() if "." in usual else usual.lower()  # "S.AFRICA"
         if total := sum(map(sum, spellings.values())):
             ranked.append((lexicon.words[word], total, usual))
     return sorted(ranked, key=lambda entry: (-entry[1], entry[0]))

@@ -28,18 +28,15 @@ _LENGTH_LIMITS = ("max_source_tokens", "max_target_tokens")
 
 def prepare(location: str, config: Config, out: Path | None = None) -> Store:
     """The store for a corpus, in `out` or else in the cache, with tags if the model reads them."""
-    return _prepare(location, config, out, partial(open_corpus, location, config.data))
+    return _prepare(location, config, "train", out, partial(open_corpus, location, config.data))
 
 
 def prepare_test_set(location: str, config: Config, split: str = "test") -> Store:
     """Like `prepare`, for data that need have only `split`."""
-    store = _prepare(location, config, None, partial(open_test_set, location, config.data, split))
-    if split not in store.splits:
-        raise UserError(f"{location} has no {split} split, only {', '.join(store.splits)}.")
-    return store
+    return _prepare(location, config, split, None, partial(open_test_set, location, config.data, split))
 
 
-def _prepare(location: str, config: Config, out: Path | None, open_: Callable[[], Corpus]) -> Store:
+def _prepare(location: str, config: Config, needed_split: str, out: Path | None, open_: Callable[[], Corpus]) -> Store:
     if out and has_content(out) and not (out / MANIFEST).is_file():
         raise UserError(f"{out} holds something other than a prepared store. Name a new or empty folder.")
     try:
@@ -47,11 +44,13 @@ def _prepare(location: str, config: Config, out: Path | None, open_: Callable[[]
             store = _open(location, config.data, out)
         else:
             store = _find_or_build(open_(), location, config, out)
+        if needed_split not in store.splits:
+            raise UserError(f"{location} has no {needed_split} split, only {', '.join(store.splits)}.")
         sizes = ", ".join(f"{size:,} {split}" for split, size in store.sizes.items())
         say("\n".join([f"Pairs: {sizes} ({'already tokenised' if store.tokenized else 'raw text'}).", *store.notes]))
         if config.model.tags:
             add_tags(store, config.data.spacy_model)
-    except OSError as error:
+    except (OSError, ImportError) as error:  # A bucket's driver is imported on first use.
         raise UserError(f"Cannot prepare {location}: {error}") from error
     return store
 

@@ -28,9 +28,9 @@ class Ragged:
         return cls.from_lengths(np.fromiter(chain.from_iterable(rows), np.int32), map(len, rows))
 
     @classmethod
-    def open(cls, path: Path, dtype: DTypeLike) -> "Ragged":
+    def open(cls, path: Path, dtype: DTypeLike, rows: int) -> "Ragged":
         """Map what `append_to(path)` wrote."""
-        offsets = map_array(path.with_suffix(".offsets"), np.int64)
+        offsets = map_array(path.with_suffix(".offsets"), np.int64, rows + 1)
         return cls(map_array(path.with_suffix(".values"), dtype, int(offsets[-1])), offsets)
 
     def append_to(self, path: Path) -> None:
@@ -75,8 +75,8 @@ class Selection:
         return matrix.reshape(len(self.lengths), self.width)
 
 
-def map_array(path: Path, dtype: DTypeLike, length: int | None = None) -> Int[np.ndarray, " length"]:
-    """Map a file of bare numbers, which must hold `length` of them if that is given."""
+def map_array(path: Path, dtype: DTypeLike, length: int) -> Int[np.ndarray, " length"]:
+    """Map a file of `length` bare numbers."""
     try:
         return np.asarray(np.memmap(path, dtype, "r", shape=length))
     except (FileNotFoundError, ValueError) as error:

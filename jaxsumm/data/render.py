@@ -35,7 +35,7 @@ def render(ids: Iterable[int], source: Source, vocabulary: Vocabulary) -> str:
     places = reading.align(tokens)
     spellings = [reading.spell(token, place) for token, place in zip(tokens, places, strict=True)]
     if reading.cased:
-        _capitalize_first_word(spellings)
+        _capitalize_first_words(spellings)
     if source.tokenized:
         return " ".join(spellings)
     spellings = [
@@ -112,12 +112,12 @@ class _Reading:
         return place < len(self.spellings) and self.spellings[place][0].isupper()
 
 
-def _capitalize_first_word(spellings: list[str]) -> None:
+def _capitalize_first_words(spellings: list[str]) -> None:
+    is_first = True
     for index, spelling in enumerate(spellings):
-        if any(map(str.isalnum, spelling)):
-            if spelling.islower():  # "eBay" stays
-                spellings[index] = spelling.capitalize()
-            return
+        if is_first and spelling.islower():  # "eBay" stays
+            spellings[index] = spelling.capitalize()
+        is_first = spelling in ("?", "!") or (is_first and not any(map(str.isalnum, spelling)))
 
 
 def _join(spellings: Sequence[str], words: Sequence[str], places: Sequence[int | None], source: Source) -> str:

@@ -49,7 +49,7 @@ class Store:
     def pairs(self, split: str) -> EncodedPairs:
         if split not in self.splits:
             raise UserError(f"The corpus has no {split} split, only {', '.join(self.splits)}.")
-        return EncodedPairs.open(self.path / split)
+        return EncodedPairs.open(self.path / split, self.sizes[split])
 
     def vocabulary(self, config: Config, base: Vocabulary | None = None) -> Vocabulary:
         """The commonest words of the training split and its tags, or those of `base`, which ids must go on meaning."""

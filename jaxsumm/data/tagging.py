@@ -76,7 +76,7 @@ _load_tagger = lru_cache(maxsize=1)(Tagger)
 def _tag(spacy_model: str, sources: list[Source]) -> dict[str, np.ndarray]:
     """For each stream, its distinct tags and each token's index among them."""
     tagged = _load_tagger(spacy_model).tag(sources)
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for stream in TAG_STREAMS:
         names, indices = np.unique([tag for source in tagged for tag in source.tags[stream]], return_inverse=True)
         arrays |= {f"{stream}_names": names, stream: indices.astype(TAG_DTYPE)}

@@ -19,6 +19,7 @@ SENTENCE_OPENERS = frozenset({".", "!", "?", ":", "...", "…", '"', "“", "”
 PENN_ESCAPES = {"-lrb-": "(", "-rrb-": ")", "-lsb-": "[", "-rsb-": "]", "-lcb-": "{", "-rcb-": "}"}
 
 _INSPECTED_CHARACTERS = 5000
+_INITIALS = re.compile(r"\b([a-z]\.){2,}")
 _RAW_SIGN = re.compile(
     r"""
       [\w.)][,;](\s|$)                  # rose, then
@@ -86,7 +87,8 @@ def _split_piece(piece: str) -> tuple[str, ...]:
 
 @lru_cache(maxsize=1 << 17)
 def _split_with_spacy(piece: str) -> tuple[str, ...]:
-    shown = piece.replace("#", "0")  # masked digits stay together as digits do
+    # Masked digits stay together as digits do, and "u.s." as "U.S." does.
+    shown = _INITIALS.sub(lambda initials: initials[0].upper(), piece.replace("#", "0"))
     tokenizer = _spacy_tokenizer()
     with tokenizer.vocab.memory_zone():  # or spaCy would keep every string that it ever saw
         # spaCy also cuts between the letters of "wed" and "100M", which no rule of spacing could undo.
@@ -104,12 +106,14 @@ def _spacy_tokenizer() -> Any:
     import spacy
     from spacy.symbols import ORTH
 
-    tokenizer = spacy.blank("en").tokenizer
+    tokenizer: Any = spacy.blank("en").tokenizer
+    # Emoticons would swallow the "):" after a bracketed name.
+    rules = {text: tokens for text, tokens in tokenizer.rules.items() if not re.search(r"[()\[\]:;=]", text)}
     # A headline in capitals must split as its source does: "WON'T" as "won't", and "INC." as "Inc.".
     capitals = {
         text.upper(): [{ORTH: token[ORTH].upper()} for token in tokens]
-        for text, tokens in tokenizer.rules.items()
+        for text, tokens in rules.items()
         if len(text) > 2 and text[0].isalpha() and not text.isalpha()
     }
-    tokenizer.rules = {**capitals, **tokenizer.rules, "<unk>": [{ORTH: "<unk>"}]}
+    tokenizer.rules = {**capitals, **rules, "<unk>": [{ORTH: "<unk>"}]}
     return tokenizer

@@ -1,0 +1,58 @@
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from jaxsumm.publish import publish
+
+KILLED_BUILD = """
+import os, pathlib, signal, sys
+from jaxsumm.publish import publish
+with publish(pathlib.Path(sys.argv[1])) as draft:
+    (draft / "half").touch()
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def test_a_folder_appears_whole_and_is_built_once_while_others_wait(tmp_path):
+    folder, seen = tmp_path / "deep" / "out", []
+
+    def wait():
+        with publish(folder) as draft:
+            seen.append((draft, names(folder)))
+
+    with publish(folder) as draft:
+        waiter = threading.Thread(target=wait)
+        waiter.start()
+        (draft / "first").touch()
+        waiter.join(0.2)
+        (draft / "second").touch()
+        assert not folder.exists()
+    waiter.join()
+    assert seen == [(None, ["first", "second"])]
+
+
+def test_an_empty_folder_is_filled(tmp_path):
+    (tmp_path / "out").mkdir()
+    with publish(tmp_path / "out") as draft:
+        (draft / "file").touch()
+    assert names(tmp_path / "out") == ["file"]
+
+
+@pytest.mark.parametrize(("resume", "left"), [(False, []), (True, ["half"])])
+def test_what_a_killed_build_left_is_kept_only_to_resume(tmp_path, resume, left):
+    assert subprocess.run([sys.executable, "-c", KILLED_BUILD, tmp_path / "out"]).returncode == -9
+    assert not (tmp_path / "out").exists()
+    with publish(tmp_path / "out", resume) as draft:
+        assert names(draft) == left
+
+
+def test_a_failed_build_leaves_no_folder(tmp_path):
+    with pytest.raises(ZeroDivisionError), publish(tmp_path / "out") as draft:
+        (draft / "half").write_text(str(1 / 0))
+    assert not [path for path in tmp_path.iterdir() if path.is_dir()]

@@ -1,0 +1,102 @@
+import re
+
+import numpy as np
+import pytest
+
+from jaxsumm.config import Config, DataConfig
+from jaxsumm.data.batches import encode_headline
+from jaxsumm.data.prepare import prepare
+from jaxsumm.data.render import render, words_of
+from jaxsumm.data.tokens import tokenize_source
+from jaxsumm.data.vocabulary import BOS, EOS, HYPHEN, PAD, UNK, Vocabulary
+
+KNOWN = """the of in at to says buys sees rates bank banks general new deal talks three day and or no wo do n't 's
+    shares rise U.S. IBM Oslo eBay 5 , . : ? % $ ( ) / - " '"""
+VOCABULARY = Vocabulary.from_words([*KNOWN.split(), HYPHEN], tokenized=False)
+VOCABULARY.spellings[HYPHEN] = "-"
+
+
+def rendered(source_text, headline, vocabulary=VOCABULARY):
+    source = tokenize_source(source_text, DataConfig(), vocabulary)
+    ids = encode_headline(headline, source, vocabulary)
+    assert UNK not in ids
+    return render(ids, source, vocabulary)
+
+
+@pytest.mark.parametrize(
+    "headline",
+    [
+        "IBM buys Oslo bank, says U.S.",
+        "Bank's shares rise 5%",
+        "Banks' talks: deal or no deal?",
+        "Bank won't rise to $5",
+        "Three-day talks - bank",
+        "Bank (U.S.) and/or IBM",
+        'Bank says "no deal" in "new" talks',
+        "'No deal' says bank",
+        "Banks' deal 'new' to IBM",
+        "Deal? No",
+        "eBay buys bank",
+    ],
+)
+def test_words_outside_the_source_get_their_usual_case_and_natural_spacing(headline):
+    assert rendered("Nothing here.", headline.lower()) == headline
+
+
+@pytest.mark.parametrize(
+    ("source", "headline"),
+    [
+        ("Police said McAdoo left Île-de-France.", "Bank sees McAdoo in Île-de-France"),
+        ("Rates fell again.", "Bank sees rates rise"),
+        ("It rained. Rates fell again.", "Bank sees rates rise"),
+        ("Zenith fell again.", "Bank buys Zenith"),
+        ("Prices fell, and prices rose.", "Bank sees prices fell"),
+        ("General Motors fell again.", "Bank buys General Motors"),
+        ("The Panama Canal closed.", "Bank buys the Panama Canal"),
+        ("A bank sued the Bank of Oslo over bank rates.", "New Bank of Oslo sees bank rates rise"),
+        ("It cost US$5 in the 2019/20 year, or 5 % more.", "Deal at US$5 in 2019/20, 5 % more"),
+        ('He said "no" deal at all.', 'Bank says "deal"'),
+        ("BANK RATES RISE IN OSLO TALKS", "Oslo bank rates rise"),
+        ("Bank Rates Rise in Oslo Talks", "Oslo bank rates rise"),
+        ("ibm said rates rose.", "ibm sees oslo rates rise"),
+    ],
+)
+def test_the_source_decides_the_spelling_of_names(source, headline):
+    assert rendered(source, headline.upper()) == headline
+
+
+def test_tokenised_in_tokenised_out():
+    assert rendered("acme 's bank -lrb- UNK -rrb- fell .", "ibm 's bank , -lrb- UNK") == "ibm 's bank , -lrb- UNK"
+    assert rendered("The Acme bank fell .", "bank buys acme , ibm") == "Bank buys Acme , IBM"
+
+
+def test_a_model_of_tokenised_masked_text_prints_raw_text_with_its_digits():
+    vocabulary = Vocabulary.from_words("up ## percent dead -lrb- -rrb- `` ''".split())  # noqa: SIM905
+    source = tokenize_source("Acme was up 12 percent, with 40 dead.", DataConfig(), vocabulary)
+    ids = [vocabulary.id_of(word) for word in ["##", "dead", "-lrb-", "``", "up", "##", "''", "-rrb-"]]
+    assert render(ids, source, vocabulary) == '40 dead ("up 12")'
+
+
+def test_special_tokens_print_nothing_and_the_end_token_ends():
+    source = tokenize_source("See\u2028Zenith\x0cnow.", DataConfig(), VOCABULARY)
+    bank, zenith = VOCABULARY.id_of("bank"), len(VOCABULARY) + 1
+    ids = np.array([BOS, bank, UNK, PAD, zenith, zenith + 1, EOS, bank])
+    assert render(ids, source, VOCABULARY) == "Bank Zenith now"
+    assert words_of(ids, source, VOCABULARY) == ["bank", "zenith", "now"]
+    assert render([UNK, EOS], source, VOCABULARY) == ""
+
+
+@pytest.mark.parametrize("corpus", ["reuters-lead", "acl-titles"])
+def test_real_references_come_back_with_their_rouge_and_nearly_always_their_spacing(real_corpora, corpus):
+    config = Config(data=DataConfig(min_count=2))
+    store = prepare(str(real_corpora / corpus), config)
+    examples = store.examples("valid", store.vocabulary(config))
+    targets = examples.batch(np.arange(len(examples)), 100, 31).target
+    pairs = [
+        (render(ids, examples.source(index), examples.vocabulary).lower(), examples.references(index)[0].lower())
+        for index, ids in enumerate(targets)
+        if UNK not in ids and EOS in ids
+    ]
+    assert len(pairs) > 500
+    assert all(re.findall(r"[^\W_]+", ours) == re.findall(r"[^\W_]+", theirs) for ours, theirs in pairs)
+    assert np.mean([ours == theirs for ours, theirs in pairs]) > 0.98

@@ -1,0 +1,164 @@
+import json
+import random
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from etils import epath
+
+from jaxsumm.config import Config, DataConfig
+from jaxsumm.data import building
+from jaxsumm.data import prepare as preparing
+from jaxsumm.data.prepare import prepare, prepare_test_set
+from jaxsumm.data.store import Store
+from jaxsumm.data.vocabulary import EOS, UNK, Vocabulary
+from jaxsumm.errors import UserError
+
+
+def config(**data):
+    return Config(data=DataConfig(**data))
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_vocabulary_is_the_training_split_by_frequency_then_alphabet(write_corpus):
+    store = prepare(write_corpus(), config())
+    assert store.vocabulary(config(vocab_size=5)).words == ("bank", "rates", ".", "said", "the")
+    assert store.vocabulary(config(min_count=4)).words == ("bank", "rates")
+    assert store.vocabulary(config()).id_of("quito") == UNK
+    with pytest.raises(UserError, match=r"data\.min_count"):
+        store.vocabulary(config(min_count=99))
+
+
+def test_usual_spellings_come_from_inside_the_sentences_of_sources(write_corpus):
+    vocabulary = prepare(write_corpus(), config()).vocabulary(config())
+    assert vocabulary.spellings == {"oslo": "Oslo", "ibm": "IBM", "zenith": "Zenith"}
+    assert not vocabulary.tokenized
+
+
+def test_a_store_gives_back_forms_and_uncut_texts(write_corpus):
+    settings = config(max_source_tokens=4, max_target_tokens=2)
+    examples = prepare(write_corpus(), settings).examples("valid", Vocabulary.from_words(["rates", "the"]))
+    assert examples.source(0).forms == (" The", " bank", " in", " Quito")
+    assert examples.target_forms(0) == (" QUITO", " RATES", " FALL")
+    assert examples.source_text(0).split() == ["The", "bank", "in", "Quito", "said", "rates", "fell."]
+    assert examples.references(0) == ("QUITO RATES FALL SHARPLY",)
+    batch = examples.batch(np.array([0]), 4, 4)
+    assert (batch.source.tolist(), batch.target.tolist()) == ([[5, 7, 8, 9]], [[9, 4, UNK, 0]])
+
+
+def test_skipped_cut_and_leaked_pairs_are_reported_each_time(write_corpus, capsys):
+    train = [("a b c d .", "a b"), ("a b .", "a b c"), ("a .", " ")]
+    corpus = write_corpus(train=train, valid=[("c .", "c")], test=[("A b .", "a b c"), ("a b .", "b")])
+    for _ in range(2):
+        prepare(corpus, config(max_source_tokens=3, max_target_tokens=2))
+        first, skipped, *rest = capsys.readouterr().err.splitlines()
+        assert first == "Pairs: 2 train, 1 valid, 2 test (already tokenised)."
+        assert skipped.startswith("Pairs skipped (")
+        assert skipped.endswith("): 1.")
+        assert rest == [
+            "Sources cut to data.max_source_tokens=3: 1.",
+            "Targets cut to data.max_target_tokens=2: 2.",
+            "Pairs of test that are also in train: 1.",
+        ]
+
+
+def test_the_cache_is_keyed_by_content_and_the_settings_that_matter(write_corpus):
+    path = prepare(write_corpus(), config()).path
+    assert prepare(write_corpus("moved"), config(vocab_size=3, min_count=2, spacy_model="other")).path == path
+    assert prepare(write_corpus(), config(max_source_tokens=5)).path != path
+    assert prepare(write_corpus(test=[("Other text.", "OTHER")]), config()).path != path
+
+
+def test_a_moved_store_has_the_fingerprint_of_its_corpus(write_corpus, tmp_path):
+    prepare(write_corpus(), config(), tmp_path / "out").path.rename(tmp_path / "moved")
+    assert prepare(str(tmp_path / "moved"), config()).fingerprint == prepare(write_corpus(), config()).fingerprint
+
+
+def test_a_store_refuses_conflicting_settings_by_key(write_corpus):
+    store = str(prepare(write_corpus(), config(max_source_tokens=7, mask_digits=True)).path)
+    assert prepare(store, config(max_source_tokens=7, tokenized=False, vocab_size=2)).sizes["train"] == 3
+    with pytest.raises(UserError, match=r"data\.max_source_tokens is 100.* with 7"):
+        prepare(store, config())
+    with pytest.raises(UserError, match=r"data\.tokenized"):
+        prepare(store, config(max_source_tokens=7, tokenized=True))
+
+
+def test_a_folder_that_holds_something_else_is_refused_untouched(write_corpus, tmp_path):
+    corpus = write_corpus()
+    prepare(corpus, config(max_source_tokens=5), tmp_path / "store")
+    (tmp_path / "file").write_text("mine")
+    before = contents(tmp_path)
+    for name in ("corpus", "store", "file"):
+        with pytest.raises(UserError, match=f"{name} holds"):
+            prepare(corpus, config(), tmp_path / name)
+    assert contents(tmp_path) == before
+
+
+def test_an_empty_split_is_refused_and_leaves_no_store(write_corpus, tmp_path):
+    with pytest.raises(UserError, match="valid"):
+        prepare(write_corpus(valid=[(" ", "x")]), config(), tmp_path / "out")
+    assert not [path for path in tmp_path.glob("*out*") if path.is_dir()]
+
+
+def test_a_test_set_keeps_all_its_references_and_takes_a_given_vocabulary(tmp_path):
+    folder = tmp_path / "duc"
+    folder.mkdir()
+    for name, line in {"input": "a b .", "task1_ref0": "b", "task1_ref1": "é a"}.items():
+        (folder / f"{name}.txt").write_text(line + "\n", encoding="utf-8")
+    store = prepare_test_set(str(folder), config(), "test")
+    examples = store.examples("test", store.vocabulary(config(), base=Vocabulary.from_words(["b"])))
+    assert examples.references(0) == ("b", "é a")
+    assert examples.batch(np.array([0]), 3, 2).target.tolist() == [[4, EOS]]
+    with pytest.raises(UserError, match="no train split"):
+        prepare(str(store.path), config())
+
+
+def test_workers_and_small_chunks_give_the_same_examples(write_corpus, tmp_path, monkeypatch):
+    rng = random.Random(0)
+    words = [f"{letter}{number}" for letter in "wW" for number in range(200)]
+    train = [tuple(" ".join(rng.choices(words, k=length)) + " ." for length in (9, 3)) for _ in range(300)]
+    corpus = write_corpus(train=train)
+    alone = prepare(corpus, config(), tmp_path / "alone")
+    monkeypatch.setattr(building, "CHUNK_CHARACTERS", 500)
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "2")
+    together = prepare(corpus, config(), tmp_path / "together")
+
+    vocabulary = alone.vocabulary(config(vocab_size=100))
+    assert together.vocabulary(config(vocab_size=100)) == vocabulary
+    ours, theirs = (store.examples("train", vocabulary) for store in (alone, together))
+    np.testing.assert_equal(ours.batch(np.arange(300), 10, 5), theirs.batch(np.arange(300), 10, 5))
+    assert [(theirs.source_text(i), *theirs.references(i)) for i in range(300)] == train
+
+
+def test_a_store_in_a_bucket_is_copied_to_the_cache(write_corpus, tmp_path, monkeypatch):
+    origin = prepare(write_corpus(), config(), tmp_path / "bucket").path
+    for tagger in ("finished-1.0", ".unfinished-1.0.draft"):
+        (origin / "tags" / tagger).mkdir(parents=True)
+        (origin / "tags" / tagger / "tags.json").write_text("{}")
+    monkeypatch.setattr(preparing, "epath", SimpleNamespace(Path=lambda _: epath.Path(origin)))
+    copy = prepare("mock://bucket", config()).path
+    assert copy.is_relative_to(tmp_path / "cache")
+    shutil.rmtree(origin / "tags" / ".unfinished-1.0.draft")
+    assert {name: data for name, data in contents(copy).items() if name.suffix != ".lock"} == contents(origin)
+
+
+def test_another_format_version_is_refused(write_corpus):
+    path = prepare(write_corpus(), config()).path
+    (path / "store.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(UserError, match="format 99"):
+        Store(path)
+
+
+def test_any_file_cut_short_is_named(write_corpus):
+    store = prepare(write_corpus(), config())
+    for path in [*store.path.glob("*.*"), *store.path.glob("train/*")]:
+        whole = path.read_bytes()
+        for length in (len(whole) // 2, len(whole) - 8):
+            path.write_bytes(whole[:length])
+            with pytest.raises(UserError, match=path.name):
+                (damaged := Store(store.path)).examples("train", damaged.vocabulary(config()))
+        path.write_bytes(whole)

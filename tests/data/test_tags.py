@@ -1,0 +1,131 @@
+import json
+import sys
+
+import numpy as np
+import pytest
+
+from jaxsumm.config import Config, DataConfig, ModelConfig
+from jaxsumm.data import tagging, tags
+from jaxsumm.data.batches import encode_sources
+from jaxsumm.data.prepare import prepare, prepare_test_set
+from jaxsumm.data.tags import Tagger, require_tagger
+from jaxsumm.data.tokens import Source, tokenize
+from jaxsumm.errors import UserError
+
+
+def config(spacy_model, streams=("pos", "dep")):
+    return Config(data=DataConfig(spacy_model=str(spacy_model)), model=ModelConfig(tags=streams))
+
+
+@pytest.fixture(scope="module")
+def tagger(spacy_model):
+    return Tagger(spacy_model)
+
+
+@pytest.fixture
+def fake_model(tmp_path, monkeypatch):
+    """A model whose tags are each token's spelling and length, with the list of shards that it has tagged."""
+    folder = tmp_path / "en_fake"
+    folder.mkdir()
+    meta = {"lang": "en", "name": "fake", "version": "1.0", "pipeline": ["tagger", "parser"]}
+    (folder / "meta.json").write_text(json.dumps(meta))
+
+    class Fake:
+        path, shards, stop_after = folder, [], None
+
+        def tag(self, sources):
+            if len(self.shards) == self.stop_after:
+                raise KeyboardInterrupt
+            self.shards.append(sources)
+            return [Source(s.forms, False, {"pos": s.forms, "dep": [str(len(f)) for f in s.forms]}) for s in sources]
+
+    fake = Fake()
+    monkeypatch.setattr(tagging, "_load_tagger", tagging.lru_cache(lambda _: fake))
+    monkeypatch.setattr(tagging, "SHARD_TOKENS", 5)
+    monkeypatch.setattr(tagging, "FEW_SHARDS", 100)
+    return fake
+
+
+def test_each_token_gets_its_own_tag_whatever_spacy_would_split(tagger):
+    text = "the u.s.  bank did n't buy <unk> -lrb- ##.# percent -rrb- three-day cannot bonds ."
+    whole, cut, blank = tagger.tag([Source(tokenize(text, True, limit), True) for limit in (100, 6, 0)])
+    assert [len(source.tags[stream]) for source in (whole, cut, blank) for stream in ("pos", "dep")] == [
+        *(15, 15, 6, 6, 0, 0)
+    ]
+    pos = dict(zip(text.split(), whole.tags["pos"], strict=True))
+    expected = {"the": "DT", "n't": "RB", "-lrb-": "-LRB-", "##.#": "CD", "-rrb-": "-RRB-", "bonds": "NNS", ".": "."}
+    assert {word: pos[word] for word in expected} == expected
+    assert whole.tags["dep"][:5:2] == ("det", "nsubj", "neg")
+
+
+def test_workers_store_the_tags_that_summarising_would_give(write_corpus, spacy_model, tagger, monkeypatch):
+    monkeypatch.setattr(tagging, "FEW_SHARDS", 1)
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    store = prepare(write_corpus(), config(spacy_model))
+    vocabulary = store.vocabulary(config(spacy_model))
+    assert vocabulary.tagger == require_tagger(spacy_model) == tagger.name
+    for split in store.splits:
+        examples = store.examples(split, vocabulary)
+        fresh = tagger.tag([Source(examples.source(i).forms, False) for i in range(len(examples))])
+        expected = encode_sources(fresh, vocabulary, len(fresh), 12).tags
+        np.testing.assert_equal(examples.batch(np.arange(len(fresh)), 12, 1).tags, expected)
+        assert expected["pos"].any()
+
+
+def test_interrupted_tagging_goes_on_where_it_stopped(write_corpus, fake_model):
+    settings = config(fake_model.path)
+    fake_model.stop_after = 2
+    with pytest.raises(KeyboardInterrupt):
+        prepare(write_corpus(), settings)
+    fake_model.stop_after = None
+    store = prepare(write_corpus(), settings)
+    prepare(write_corpus(), config(fake_model.path, ("dep",)))
+
+    tagged = [source.forms for shard in fake_model.shards for source in shard]
+    assert len(tagged) == len(set(tagged)) == 5
+    for split in store.splits:
+        examples = store.examples(split, store.vocabulary(settings))
+        for source in map(examples.source, range(len(examples))):
+            assert source.tags == {"pos": source.forms, "dep": tuple(str(len(form)) for form in source.forms)}
+
+
+def test_tag_sets_come_from_training_or_from_the_base(write_corpus, fake_model):
+    settings = config(fake_model.path, ("pos",))
+    base = prepare(write_corpus(), settings).vocabulary(settings)
+    assert list(base.tags) == ["pos"]
+    assert " Oslo" in base.tags["pos"]
+    assert " Lima" not in base.tags["pos"]
+    other = prepare_test_set(write_corpus("other", test=[("Peru said", "PERU")]), settings, "test")
+    assert other.vocabulary(settings, base) == base
+    batch = other.examples("test", base).batch(np.array([0]), 2, 1)
+    assert batch.tags["pos"].tolist() == [[0, base.tags["pos"].index(" said")]]
+
+
+def test_a_tagged_store_opens_without_spacy_or_its_model(write_corpus, fake_model, monkeypatch):
+    path = prepare(write_corpus(), config(fake_model.path)).path
+    monkeypatch.setitem(sys.modules, "spacy", None)
+    monkeypatch.setattr(tags, "find_spec", lambda _: None)
+    for location in (str(path), write_corpus()):
+        store = prepare(location, config("en_fake"))
+        assert store.examples("test", store.vocabulary(config("en_fake"))).source(0).tags["pos"][0] == " Rates"
+    with pytest.raises(UserError, match="pip install spacy"):
+        prepare(str(path), config("en_other"))
+
+
+def test_a_missing_model_gets_the_install_command_before_any_work(write_corpus, tmp_path):
+    with pytest.raises(UserError, match="python -m spacy download en_absent_sm"):
+        prepare(write_corpus(), config("en_absent_sm"), tmp_path / "out")
+    assert not list(tmp_path.glob("*out*"))
+
+
+def test_a_named_package_is_never_imported(tmp_path, monkeypatch):
+    (tmp_path / "en_packaged").mkdir()
+    (tmp_path / "en_packaged" / "__init__.py").write_text("raise SystemExit")
+    meta = {"lang": "en", "name": "packaged", "version": "2.1", "pipeline": ["tagger", "parser"]}
+    (tmp_path / "en_packaged" / "meta.json").write_text(json.dumps(meta))
+    monkeypatch.syspath_prepend(tmp_path)
+    assert require_tagger("en_packaged") == "en_packaged-2.1"
+    with pytest.raises(UserError, match="spacy download"):
+        require_tagger("en_packaged.inner")
+    with pytest.raises(UserError, match="cannot load"):
+        Tagger("en_packaged")

@@ -1,0 +1,124 @@
+import random
+
+import pytest
+
+from jaxsumm.config import DataConfig
+from jaxsumm.data.tokens import looks_tokenized, mostly_tokenized, tokenize, tokenize_source
+from jaxsumm.data.vocabulary import SPECIAL_COUNT, UNK, Vocabulary, word_of
+from jaxsumm.errors import UserError
+
+
+def raw(text, limit=100):
+    return tokenize(text, False, limit)
+
+
+def words(text):
+    return [word_of(form) for form in raw(text)]
+
+
+def test_a_form_keeps_its_case_and_the_space_before_it():
+    assert raw("The  Bank's\tU.S. arm (BoE): $5.") == [
+        *(" The", " Bank", "'s", " U.S.", " arm"),
+        *(" (", "BoE", ")", ":", " $", "5", "."),
+    ]
+
+
+def test_forms_add_up_to_the_text_with_single_spaces():
+    rng = random.Random(0)
+    parts = [*"aB1#.,'\"-/()$:é中", " ", "  ", "\n", "\u2028", "\x0c", "n't", "<unk>", "U.S.", "\0"]
+    for _ in range(300):
+        text = "".join(rng.choices(parts, k=rng.randrange(15)))
+        forms = raw(text)
+        assert "".join(forms) == "".join(" " + piece for piece in text.split())
+        assert all(form.strip() for form in forms)
+
+
+@pytest.mark.parametrize("text", ["Acme Inc. won't sell", "Mr. Li doesn't know", "Bank's three-day strike, 100m"])
+def test_a_headline_in_capitals_has_the_words_of_its_source(text):
+    assert words(text.upper()) == words(text)
+
+
+def test_no_cut_falls_between_letters_but_before_a_negation():
+    assert raw("wed, cannot, 10km, don't") == [" wed", ",", " cannot", ",", " 10km", ",", " do", "n't"]
+
+
+def test_masked_digits_split_as_digits_do():
+    assert raw("up ##.# pct ($#,###).") == [" up", " ##.#", " pct", " (", "$", "#,###", ")", "."]
+
+
+def test_the_unknown_word_of_a_corpus_is_one_ordinary_word():
+    assert words("a <unk>, (<unk>) UNK") == ["a", "unk", ",", "(", "unk", ")", "unk"]
+    assert Vocabulary.from_words(["<unk>"]).id_of(word_of(" UNK")) == SPECIAL_COUNT
+
+
+def test_a_dash_is_another_word_than_a_hyphen():
+    _, hyphen, _, dash, _ = words("three-day - talks")
+    assert hyphen != dash
+
+
+def test_a_long_line_is_cut_and_a_long_run_of_punctuation_stays_whole():
+    assert raw("a, b " * 1_000_000, limit=4) == [" a", ",", " b", " a"]
+    assert raw("(" * 1_000_000) == [" " + "(" * 1_000_000]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("the u.s. bank 's shares fell ##.# percent , dealers said .", True),
+        ("Mr. Li did n't go to Calif. on Monday .", True),
+        ("police -lrb- pdp -rrb- held <unk>", True),
+        ("Shares fell, dealers said.", False),
+        ("Shares fell , dealers said.", False),
+        ("The bank's shares fell , dealers say", False),
+        ('He said "no" , then left', False),
+        ("Rates rose . . . and fell", None),
+        ("Shares of Acme fall - report", None),
+        ("Is that so ?", None),
+        ("a .22 rifle", None),
+        ("", None),
+    ],
+)
+def test_signs_of_tokenised_text(text, expected):
+    assert looks_tokenized(text) is expected
+
+
+def test_a_corpus_is_judged_by_vote():
+    assert mostly_tokenized(["a b ."] * 3 + ["a, b"] + ["a b"] * 3)
+    assert not mostly_tokenized(["a b ."] + ["a, b"] * 2)
+    assert not mostly_tokenized(["a b ."] + ["a b"] * 50)
+
+
+def test_a_line_without_signs_is_taken_as_its_corpus_came():
+    def tokenized(text, corpus, setting=None):
+        vocabulary = Vocabulary.from_words(["a"], tokenized=corpus)
+        return tokenize_source(text, DataConfig(tokenized=setting), vocabulary).tokenized
+
+    assert tokenized("UNK talks end", corpus=True)
+    assert not tokenized("talks end", corpus=False)
+    assert not tokenized("Talks end in Oslo", corpus=True)
+    assert not tokenized("talks end, he said.", corpus=True)
+    assert tokenized("talks end , he said .", corpus=False)
+    assert tokenized("talks end, he said.", corpus=False, setting=True)
+
+
+def test_a_source_is_cut_and_a_blank_has_no_forms():
+    config, vocabulary = DataConfig(max_source_tokens=2), Vocabulary.from_words([])
+    assert tokenize_source("One, two", config, vocabulary).forms == (" One", ",")
+    assert tokenize_source(" \t\u2028", config, vocabulary).forms == ()
+
+
+def test_digits_are_read_as_masked_only_by_a_vocabulary_without_digits():
+    assert Vocabulary.from_words(["##.#"]).id_of("12.5") == SPECIAL_COUNT
+    assert Vocabulary.from_words(["##.#", "7"]).id_of("12.5") == UNK
+
+
+def test_a_vocabulary_survives_json():
+    vocabulary = Vocabulary.from_words(["IBM", "été", "</s>"], {"pos": ["NN", "DT"]}, tokenized=False)
+    assert Vocabulary.from_json(vocabulary.to_json()) == vocabulary
+    assert (len(vocabulary), len(vocabulary.tags["pos"])) == (7, 3)
+
+
+@pytest.mark.parametrize(("text", "message"), [("{", "damaged"), ("[]", "damaged"), ('{"format_version": 9}', "9")])
+def test_a_bad_vocabulary_is_refused(text, message):
+    with pytest.raises(UserError, match=message):
+        Vocabulary.from_json(text)
