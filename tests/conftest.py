@@ -1,9 +1,25 @@
 import os
+import tempfile
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+# Tests spend their time compiling, not running. Set through the environment, this reaches the commands they start too.
+QUICK_COMPILING = "--xla_backend_optimization_level=0"
+if metadata.version("jaxlib").startswith("0.10."):
+    QUICK_COMPILING += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", QUICK_COMPILING)
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.02")
+
+
+def pytest_configure(config):
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = tempfile.TemporaryDirectory(prefix="jaxsumm-compiled-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
 
 
 def skip_unless_ci(reason):
@@ -35,3 +51,13 @@ def spacy_model():
     if not (spacy.util.is_package(model) or Path(model).is_dir()):
         skip_unless_ci("en_core_web_sm is not installed")
     return model
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    """A few hundred generated pairs, as a folder of splits."""
+    from jaxsumm.experiments.demo_corpus import write_demo_corpus
+
+    folder = tmp_path_factory.mktemp("corpus")
+    write_demo_corpus(folder, pairs=400)
+    return folder

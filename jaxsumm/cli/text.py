@@ -31,7 +31,8 @@ def summarize(
     from jaxsumm.data.formats.tables import add_columns, is_table
 
     if file and _SETTING.fullmatch(file) and not Path(file).exists():
-        file, settings = None, [file, *(settings or [])]
+        settings = [file, *(settings or [])]
+        file = None
     jaxsumm.tune_process()
     summarizer = jaxsumm.load(run, with_encoding(settings, encoding))
 
