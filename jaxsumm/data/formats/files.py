@@ -36,13 +36,16 @@ def reading(name: str) -> Iterator[None]:
         yield
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(f"{name} is not a whole gzip file: {error}.") from None
-    except (OSError, ImportError) as error:  # A bucket's driver is imported on first use.
-        raise UserError(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}.") from None
     except UnicodeError as error:
         raise UserError(
             f"{name} cannot be decoded as {getattr(error, 'encoding', 'text')} ({getattr(error, 'reason', error)}). "
             "Name its encoding with --encoding, for example cp1252 or utf-16."
         ) from None
+    except Exception as error:
+        from_bucket = "://" in name and not isinstance(error, UserError)  # Each driver has errors of its own.
+        if not (isinstance(error, OSError) or from_bucket):
+            raise
+        raise UserError(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}.") from None
 
 
 @contextmanager

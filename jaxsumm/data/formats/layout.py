@@ -93,8 +93,8 @@ def _files_by_split(files: list[str], subfolders: list[epath.Path]) -> dict[str 
             labelled += [(names.split_of_file(file) or split, file) for file in _listing(folder)[0]]
     grouped = defaultdict(list)
     for split, file in labelled:
-        is_metadata = plain_name(file).suffix == ".json" and not names.split_of_file(file)
-        if not (is_metadata and not names.shard_numbers(file)) and _kind(file):
+        is_metadata = plain_name(file).suffix == ".json" and not split and not names.shard_numbers(file)
+        if not is_metadata and _kind(file):
             grouped[split].append(file)
     if any(split in grouped for split in SPLITS):
         return {split: grouped[split] for split in SPLITS if split in grouped}

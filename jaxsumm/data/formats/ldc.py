@@ -16,7 +16,7 @@ _MONTH_FILE = re.compile(r"([a-z]{3})(?:_[a-z]{3}_)?\d{6}(?:\.xml|\.sgml?)?")
 _OPENING = re.compile(rb"(\xef\xbb\xbf)?\s*(<[?!][^>]*>\s*|<FILE[^>]*>\s*)*<DOC[\s>]")
 _TAG = re.compile(r"<(/?(?:DOC|HEADLINE|TEXT|P))(\s[^<>]*)?>")
 _AGENCY = re.compile(r"""\bid=["']?([A-Za-z]+)""")
-_PARSE = re.compile(r"\s*\(\s*(?:[A-Z][^\s()]*\s*)?\(")
+_BRACKET = re.compile(r"\([^\s()]*|\)")
 _LEAF = re.compile(r"\([^\s()]+ ([^\s()]+)\)")
 _TOKEN = re.compile(r"(?:[A-Za-z]\.){2,}|\w+(?:[-.,&/]\w+)*|'s\b|``|''|--|\S")
 
@@ -47,8 +47,10 @@ def read_ldc_pairs(path: str, config: DataConfig, skipped: Counter[str]) -> Iter
         if not _is_wanted(document.agency, config):
             skipped["from an agency outside data.ldc_agencies"] += 1
             continue
-        annotated = _is_parse(" ".join(document.headline))
-        headline = _leaves(" ".join(document.headline)) if annotated else unwrap(" ".join(document.headline))
+        title = " ".join(document.headline)
+        first_line = next((line for lines in document.paragraphs for line in lines if line.strip()), "")
+        annotated = _is_parse(title) and first_line.lstrip().startswith("(")
+        headline = _leaves(title) if annotated else unwrap(title)
         if annotated:
             passages = filter(None, (_leaves(line) for lines in document.paragraphs for line in lines))
         else:
@@ -77,7 +79,9 @@ def _passes_filter(sentence: list[str], headline: list[str]) -> bool:
 
 
 def _is_parse(text: str) -> bool:
-    return bool(_PARSE.match(text) and _LEAF.search(text)) and text.rstrip().endswith(")")
+    """All its words are leaves, which is not so of a plain headline such as "(URGENT) Rates rise (with photo)"."""
+    structure, leaves = _LEAF.subn("", text)
+    return leaves > 0 and not _BRACKET.sub("", structure).strip()
 
 
 def _leaves(parse: str) -> str:

@@ -7,11 +7,12 @@ _ENTITY = re.compile(r"&#?\w{1,8};")
 _FULL_STOP = re.compile(r"""[.!?]["'’”)\]]*+(?= ["'`‘“(]*+([A-Z][a-z]*))""")
 _ABBREVIATION = re.compile(
     r"""(?<![\w'])(?: [a-z] | mr|mrs|ms|messrs|dr|prof|rev|sen|rep|gov|gen|col|lt|maj|capt|sgt|adm|st|mt|ft|jr|sr|vs
-    | inc|corp|co|cos|ltd|plc|bros|cie|pty|dept|no | jan|feb|aug|sept|oct|nov|dec
+    | chas|geo|wm|inc|corp|co|cos|ltd|plc|bros|cie|pty|dept|no | jan|feb|aug|sept|oct|nov|dec
     | ala|ariz|ark|calif|colo|conn|del|fla|ga|ill|ind|kan|ky|la|md|mass|mich|minn|mo|neb|nev|okla|ore|pa|tenn|tex|va|wis
     )\.\Z""",
     re.IGNORECASE | re.VERBOSE,
 )
+_OPENING_NAME = re.compile(r"(?:[A-Z][\w.]{,6} )?[A-Z]\w{,5}\.")  # "Alex." in "Alex. Brown Inc said"
 _SENTENCE_OPENERS = frozenset(("The", "It", "He", "She", "They", "We", "But", "In", "This", "That", "There"))
 
 
@@ -24,6 +25,6 @@ def first_sentence(paragraph: str) -> str:
     """Of an unwrapped paragraph. "Mr." or "U.S." ends a sentence only before a word such as "The"."""
     for stop in _FULL_STOP.finditer(paragraph):
         abbreviated = _ABBREVIATION.search(paragraph, max(0, stop.start() - 6), stop.start() + 1)
-        if not abbreviated or stop[1] in _SENTENCE_OPENERS:
+        if not (abbreviated or _OPENING_NAME.fullmatch(paragraph, 0, stop.end())) or stop[1] in _SENTENCE_OPENERS:
             return paragraph[: stop.end()]
     return paragraph

@@ -24,8 +24,9 @@ _ENCODING = "iso-8859-2"  # as NLTK reads it
 _STORY = re.compile(r"(?:.*/)?(training|test)/(\d+)")
 _NEXT_PARAGRAPH = re.compile(r"\n {4,}|\n\s*?\n")
 # `<IBM>` is a ticker, but `<Acme Holdings Ltd>` is the name of a company that has none.
-_TICKER = re.compile(r" ?< ?[A-Z0-9][A-Z0-9.\-]*(?: [A-Z]{1,2})?[a-z]?(?:\.[A-Z]+)? ?>")
+_TICKER = re.compile(r" ?< ?[A-Z0-9][A-Z0-9.\-]*(?: ST| [A-Z])?[a-z]?(?:\.[A-Z]+)? ?>")
 _FIGURES = re.compile(r"\bvs\b|^(?:Shr|Oper shr|Qtly|Qtrly)\b")
+_MIN_WORDS = 7  # Anything shorter heads a table: "Six months to Dec 31."
 
 
 def locate(location: str) -> epath.Path:
@@ -104,7 +105,7 @@ def _unpacked_stories(path: epath.Path) -> Iterator[tuple[str, int, bytes]]:
     for folder in _FOLDERS:
         for file in filter(_is_story, (path / folder).iterdir()):
             with file.open("rb") as story:
-                yield folder, int(file.name), story.read(MAX_RECORD_CHARACTERS + 1)  # type: ignore[misc]
+                yield folder, int(file.name), story.read(MAX_RECORD_CHARACTERS + 1)
 
 
 def _zipped_stories(path: epath.Path) -> Iterator[tuple[str, int, bytes]]:
@@ -135,11 +136,17 @@ def _pair_or_reason(story: str) -> Pair | str:
     title, _, body = story.partition("\n")
     headline = _clean(title)
     sentence = first_sentence(_clean(_NEXT_PARAGRAPH.split(body.strip(), maxsplit=1)[0]))
-    if not headline.isupper() or not sentence or sentence.isupper() or sentence == headline:
+    # A story with no title opens with its text, and a news flash repeats its title.
+    if not _is_in_capitals(headline) or not sentence or _is_in_capitals(sentence) or sentence == headline:
         return "no headline or no text"
-    if _FIGURES.search(sentence) or not sentence.rstrip("\"')").endswith((".", "!", "?")):
+    is_prose = len(sentence.split()) >= _MIN_WORDS and sentence.rstrip("\"')").endswith((".", "!", "?"))
+    if _FIGURES.search(sentence) or not is_prose:
         return "a table of earnings or prices, with no prose"
     return Pair(sentence, (headline,))
+
+
+def _is_in_capitals(text: str) -> bool:
+    return sum(map(str.isupper, text)) > sum(map(str.islower, text))
 
 
 def _clean(text: str) -> str:

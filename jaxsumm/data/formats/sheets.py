@@ -110,9 +110,9 @@ def _rows(
             yield line + "\n"
 
     width = len(header)
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quote = '"' if quoted else None
     try:
-        for cells in csv.reader(lines(), delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True):
+        for cells in csv.reader(lines(), delimiter=separator, quotechar=quote, skipinitialspace=True, strict=True):
             if len(cells) != width:
                 if any(map(str.strip, cells[width:])):
                     raise UserError(

@@ -36,7 +36,7 @@ def hold_out(
             yield "train", pair
             continue
         total += 1
-        text = pair.source.lower().encode().translate(None, b" \t\r\n")
+        text = pair.source.lower().replace("\xa0", "").encode().translate(None, b" \t\r\n")
         rank = int.from_bytes(blake2b(text, digest_size=8, salt=salt).digest())
         if len(held) == capacity and rank > -highest_first[0]:
             yield "train", pair

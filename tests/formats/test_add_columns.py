@@ -1,0 +1,85 @@
+import io
+import os
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from jaxsumm.config.schema import DataConfig
+from jaxsumm.data.formats.tables import add_columns, is_table, spreadsheet_text
+
+
+def shout(sources):
+    return [[source.upper()] for source in sources]
+
+
+def extended(path, names=("headline",), compute=shout):
+    output = io.BytesIO()
+    add_columns(path, DataConfig(), names, compute, output)
+    return output.getvalue().decode()
+
+
+def test_tables_are_known_by_their_suffix():
+    assert all(map(is_table, ["a.csv", "b/A.TSV.gz", "gs://b/a.jsonl", "a.parquet"]))
+    assert not any(map(is_table, ["a.txt", "a.csv/b", "a.gz", "-"]))
+
+
+def test_a_sheet_comes_back_with_its_separator_mark_and_cells(write):
+    path = write("a.csv.gz", '\ufeffExport\r\nid;Text\r\n007;"é;\r\nb"\r\n;\r\n8;\r\n')
+    assert extended(path) == '\ufeffid;Text;headline\n007;"é;\nb";"É;\nB"\n8;;\n'
+
+
+def test_a_single_column_keeps_its_commas(write):
+    assert extended(write("a.csv", 'text\na, b\n"c, d"\n')) == 'text,headline\n"a, b","A, B"\n"c, d","C, D"\n'
+
+
+def test_an_existing_column_stays_and_missing_cells_are_empty(write):
+    path = write("a.tsv", "text\tHeadline 1\na\told\n")
+    assert extended(path, ["headline_1", "headline_2"]) == (
+        "text\tHeadline 1\tnew_headline_1\tnew_headline_2\na\told\tA\t\n"
+    )
+
+
+def test_no_cell_of_a_sheet_is_a_formula(write):
+    assert extended(write("a.csv", "text,=b\n=a1,-5\n")) == "text,'=b,headline\n'=a1,-5,'=A1\n"
+
+
+@pytest.mark.parametrize("cell", ["=1+1", "+a", "-2+3", "@SUM(A1)", " =a", "\t1", "\r=a", "-lrb- a", "＝a"])
+def test_a_formula_becomes_text(cell):
+    assert spreadsheet_text(cell) == "'" + cell
+
+
+@pytest.mark.parametrize("cell", ["-5", "+1.5", "-1,200.50", "-.5", "-1e-3", "-3%", "-", "", "a=b"])
+def test_numbers_and_text_stay_as_they_are(cell):
+    assert spreadsheet_text(cell) == cell
+
+
+def test_json_lines_keep_their_own_text(write):
+    path = write("a.jsonl", '{"text":"=\\u00e9", "n": 1.50 }\n\n{}\n{"text": "b", "headline": null}\n')
+    assert extended(path).splitlines() == [
+        '{"text":"=\\u00e9", "n": 1.50, "new_headline": "=É"}',
+        '{"new_headline": ""}',
+        '{"text": "b", "headline": null, "new_headline": "B"}',
+    ]
+
+
+def test_parquet_keeps_its_types_even_into_a_pipe(tmp_path):
+    table = pa.table({"id": pa.array([1, 2], pa.int8()), "body": ["a", None]})
+    pq.write_table(table, tmp_path / "a.parquet")
+    reader, writer = os.pipe()
+    with os.fdopen(reader, "rb") as source:
+        with os.fdopen(writer, "wb") as sink:
+            add_columns(str(tmp_path / "a.parquet"), DataConfig(), ["headline"], shout, sink)
+        assert pq.read_table(pa.BufferReader(source.read())) == table.append_column("headline", [["A", ""]])
+
+
+def test_a_long_table_is_computed_in_chunks(write):
+    sizes = []
+
+    def compute(sources):
+        sizes.append(len(sources))
+        return shout(sources)
+
+    result = extended(write("a.csv", "text\n" + "".join(f"a{n}\n" for n in range(2000))), compute=compute)
+    assert result.splitlines()[1:] == [f"a{n},A{n}" for n in range(2000)]
+    assert max(sizes) < 1000

@@ -1,0 +1,72 @@
+import gzip
+import os
+import random
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from jaxsumm.data.formats import lines
+from jaxsumm.data.formats.files import MAX_RECORD_CHARACTERS
+from jaxsumm.data.formats.lines import read_line_chunks, read_lines
+from jaxsumm.errors import UserError
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.txt.gz"])
+def test_only_lf_and_crlf_end_a_line(write, name):
+    path = write(name, "\ufeffone\u2028still\x0cone\rtoo\r\n\ntwo \nlast")
+    assert list(read_lines(path)) == ["one\u2028still\x0cone\rtoo", "", "two ", "last"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_lines_do_not_depend_on_where_blocks_end(write, monkeypatch, encoding):
+    draw = random.Random(0)
+    for size in range(1, 12):
+        monkeypatch.setattr(lines, "_BLOCK_BYTES", size)
+        expected = ["".join(draw.choices("aé€😀 ", k=draw.randrange(6))) for _ in range(20)]
+        text = "".join(line + draw.choice(["\n", "\r\n"]) for line in expected)
+        assert list(read_lines(write("a.txt", text.encode(encoding)), encoding.removesuffix("-sig"))) == expected
+
+
+def test_chunks_hold_every_line_once(write):
+    assert list(read_line_chunks(write("a.txt", "1\n2\n3\n4\n5\n"), "utf-8", 2)) == [["1", "2"], ["3", "4"], ["5"]]
+
+
+@pytest.mark.parametrize("path", [None, "-"])
+def test_a_pipe_gets_an_answer_before_it_sends_more(monkeypatch, path):
+    reader, writer = os.pipe()
+    os.set_blocking(reader, False)  # A reader that asks for more sees the end of input, where it would have hung.
+    with os.fdopen(reader, "rb") as source, os.fdopen(writer, "wb", buffering=0) as sink:
+        monkeypatch.setattr(sys, "stdin", SimpleNamespace(buffer=source))
+        chunks = read_line_chunks(path, "utf-8", 32)
+        sink.write(b"a\nb")
+        assert next(chunks) == ["a"]
+        sink.write(b"c\n")
+        assert next(chunks) == ["bc"]
+
+
+def test_undecodable_bytes_name_the_file_and_the_option(write):
+    path = write("old.txt", "café\n".encode("cp1252"))
+    with pytest.raises(UserError, match=r"old\.txt.*--encoding"):
+        list(read_lines(path))
+    assert list(read_lines(path, "cp1252")) == ["café"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-99", "hex"])
+def test_an_unknown_encoding_is_named(write, encoding):
+    with pytest.raises(UserError, match=f"'{encoding}' is not a text encoding"):
+        list(read_lines(write("a.txt", "a"), encoding))
+
+
+def test_a_missing_or_cut_file_is_named(tmp_path):
+    with pytest.raises(UserError, match=r"Cannot read .*absent\.txt"):
+        list(read_lines(str(tmp_path / "absent.txt")))
+    (tmp_path / "cut.gz").write_bytes(gzip.compress(b"a\n" * 100)[:-10])
+    with pytest.raises(UserError, match=r"cut\.gz is not a whole gzip file"):
+        list(read_lines(str(tmp_path / "cut.gz")))
+
+
+def test_an_endless_line_is_refused_at_the_limit(write):
+    assert len(next(read_lines(write("a.txt", "x" * MAX_RECORD_CHARACTERS + "\n")))) == MAX_RECORD_CHARACTERS
+    with pytest.raises(UserError, match=r"/dev/zero, line 1: .* limit of 10,000,000"):
+        list(read_lines("/dev/zero"))
