@@ -55,6 +55,8 @@ def _lock(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+        if has_content(folder):  # nobody will build it again, so the lock has no more to guard
+            Path(lock.lock_file).unlink(missing_ok=True)
 
 
 def _flush(folder: Path) -> None:

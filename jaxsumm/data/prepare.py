@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import re
 import shutil
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +28,10 @@ _APPLIED_ON_OPENING = ("vocab_size", "min_count", "spacy_model")
 _LENGTH_LIMITS = ("max_source_tokens", "max_target_tokens")
 
 
-def prepare(location: str, config: Config, out: Path | None = None) -> Store:
+def prepare(location: str | PathLike[str], config: Config, out: str | PathLike[str] | None = None) -> Store:
     """The store for a corpus, in `out` or else in the cache, with tags if the model reads them."""
-    return _prepare(location, config, "train", out, partial(open_corpus, location, config.data))
+    name = fspath(location)
+    return _prepare(name, config, "train", Path(out) if out else None, partial(open_corpus, name, config.data))
 
 
 def prepare_test_set(location: str, config: Config, split: str = "test") -> Store:
@@ -37,9 +40,9 @@ def prepare_test_set(location: str, config: Config, split: str = "test") -> Stor
 
 
 def _prepare(location: str, config: Config, needed_split: str, out: Path | None, open_: Callable[[], Corpus]) -> Store:
-    if out and has_content(out) and not (out / MANIFEST).is_file():
-        raise UserError(f"{out} holds something other than a prepared store. Name a new or empty folder.")
     try:
+        if out:
+            _check_out(out)
         if _is_store(location):
             store = _open(location, config.data, out)
         else:
@@ -53,6 +56,13 @@ def _prepare(location: str, config: Config, needed_split: str, out: Path | None,
     except (OSError, ImportError) as error:  # A bucket's driver is imported on first use.
         raise UserError(f"Cannot prepare {location}: {error}") from error
     return store
+
+
+def _check_out(out: Path) -> None:
+    if re.match(r"\w\w+:/", str(out)):
+        raise UserError(f"{out}: a store is built in a local folder. Copy that to the bucket afterwards.")
+    if has_content(out) and not (out / MANIFEST).is_file():
+        raise UserError(f"{out} holds something other than a prepared store. Name a new or empty folder.")
 
 
 def _is_store(location: str) -> bool:

@@ -22,14 +22,14 @@ _INSPECTED_CHARACTERS = 5000
 _INITIALS = re.compile(r"\b([a-z]\.){2,}")
 _RAW_SIGN = re.compile(
     r"""
-      [\w.)][,;](\s|$)                  # rose, then
+      [\w.)],(\s|$)                     # rose, then
     | \w\w[.!?]["”’')]*\s*$             # a last word with its full stop
     | \w['’]s\b | \wn['’]t\b            # bank's, don't
-    | (^|\s)["“(]\w
+    | (^|\s)["“(]\w | \$\d | \d%
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-_TOKENIZED_SIGN = re.compile(r"(?<![.\s])\s(,|\.(?!\s\.)|'s|n't|-lrb-|-rrb-|<unk>)(\s|$)", re.IGNORECASE)
+_TOKENIZED_SIGN = re.compile(r"(?<![.\s])\s(\.(?!\s\.)|'s|n't|-lrb-|-rrb-|<unk>)(\s|$)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,8 @@ def looks_tokenized(text: str) -> bool | None:
         text = text[:_INSPECTED_CHARACTERS] + text[-_INSPECTED_CHARACTERS:]
     if _RAW_SIGN.search(text):
         return False
-    return True if _TOKENIZED_SIGN.search(text) else None
+    # People do type "Acme , Zenith merge", so a free comma counts only in lower-case text.
+    return True if _TOKENIZED_SIGN.search(text) or (" , " in text and not has_capitals(text)) else None
 
 
 def mostly_tokenized(texts: Iterable[str]) -> bool:

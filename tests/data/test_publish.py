@@ -35,6 +35,7 @@ def test_a_folder_appears_whole_and_is_built_once_while_others_wait(tmp_path):
         assert not folder.exists()
     waiter.join()
     assert seen == [(None, ["first", "second"])]
+    assert names(folder.parent) == ["out"]
 
 
 def test_an_empty_folder_is_filled(tmp_path):

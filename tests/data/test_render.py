@@ -10,7 +10,7 @@ from jaxsumm.data.render import render, words_of
 from jaxsumm.data.tokens import tokenize_source
 from jaxsumm.data.vocabulary import BOS, EOS, HYPHEN, PAD, UNK, Vocabulary
 
-KNOWN = """the of in at to says buys sees rates bank banks general new deal talks three day and or no wo do n't 's
+KNOWN = """the of in at to says buys sees rates bank banks general new deal talks three day or no wo do n't 's
     shares rise U.S. IBM Oslo eBay 5 , . : ? % $ ( ) / - " '"""
 VOCABULARY = Vocabulary.from_words([*KNOWN.split(), HYPHEN], tokenized=False)
 VOCABULARY.spellings[HYPHEN] = "-"
@@ -31,7 +31,7 @@ def rendered(source_text, headline, vocabulary=VOCABULARY):
         "Banks' talks: deal or no deal?",
         "Bank won't rise to $5",
         "Three-day talks - bank",
-        "Bank (U.S.) and/or IBM",
+        "Bank (U.S.) or IBM/eBay",
         'Bank says "no deal" in "new" talks',
         "'No deal' says bank",
         "Banks' deal 'new' to IBM",

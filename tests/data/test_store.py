@@ -1,6 +1,7 @@
 import json
 import random
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -75,7 +76,7 @@ def test_the_cache_is_keyed_by_content_and_the_settings_that_matter(write_corpus
 
 def test_a_moved_store_has_the_fingerprint_of_its_corpus(write_corpus, tmp_path):
     prepare(write_corpus(), config(), tmp_path / "out").path.rename(tmp_path / "moved")
-    assert prepare(str(tmp_path / "moved"), config()).fingerprint == prepare(write_corpus(), config()).fingerprint
+    assert prepare(tmp_path / "moved", config()).fingerprint == prepare(write_corpus(), config()).fingerprint
 
 
 def test_a_store_refuses_conflicting_settings_by_key(write_corpus):
@@ -96,6 +97,12 @@ def test_a_folder_that_holds_something_else_is_refused_untouched(write_corpus, t
         with pytest.raises(UserError, match=f"{name} holds"):
             prepare(corpus, config(), tmp_path / name)
     assert contents(tmp_path) == before
+
+
+def test_a_bucket_is_not_taken_for_a_local_folder(write_corpus, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UserError, match="local folder"):
+        prepare(write_corpus(), config(), Path("mock://bucket/store"))
 
 
 def test_an_empty_split_is_refused_and_leaves_no_store(write_corpus, tmp_path):
@@ -143,7 +150,7 @@ def test_a_store_in_a_bucket_is_copied_to_the_cache(write_corpus, tmp_path, monk
     copy = prepare("mock://bucket", config()).path
     assert copy.is_relative_to(tmp_path / "cache")
     shutil.rmtree(origin / "tags" / ".unfinished-1.0.draft")
-    assert {name: data for name, data in contents(copy).items() if name.suffix != ".lock"} == contents(origin)
+    assert contents(copy) == contents(origin)
 
 
 def test_another_format_version_is_refused(write_corpus):
