@@ -34,6 +34,7 @@ def parse(text):
         ("Alex. Birch Inc paid 1.5 mln dlrs.", " Shares rose."),
         ("It moved to the U.S.", " The staff stayed."),
         ('"Is it over?" he asked.', ' "No!"'),
+        ("Japan sought to assure the U.S. That it would act.", ""),
         ("No full stop here", ""),
     ],
 )

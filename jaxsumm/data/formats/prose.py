@@ -13,7 +13,8 @@ _ABBREVIATION = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _OPENING_NAME = re.compile(r"(?:[A-Z][\w.]{,6} )?[A-Z]\w{,5}\.")  # "Alex." in "Alex. Brown Inc said"
-_SENTENCE_OPENERS = frozenset(("The", "It", "He", "She", "They", "We", "But", "In", "This", "That", "There"))
+# Reuters capitalises any word after "U.S.", so "That" or "In" would prove nothing.
+_SENTENCE_OPENERS = frozenset(("The", "He", "She", "They", "We"))
 
 
 def unwrap(text: str) -> str:
