@@ -13,8 +13,9 @@ _ABBREVIATION = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _OPENING_NAME = re.compile(r"(?:[A-Z][\w.]{,6} )?[A-Z]\w{,5}\.")  # "Alex." in "Alex. Brown Inc said"
-# Reuters capitalises any word after "U.S.", so "That" or "In" would prove nothing.
-_SENTENCE_OPENERS = frozenset(("The", "He", "She", "They", "We"))
+# Reuters capitalises any word after "U.S.", so "It" or "That" proves nothing after an initial.
+_OPENERS_AFTER_AN_INITIAL = ("The", "He", "She", "They", "We")
+_OPENERS = (*_OPENERS_AFTER_AN_INITIAL, "It", "But", "In", "This", "That", "There")
 
 
 def unwrap(text: str) -> str:
@@ -26,6 +27,7 @@ def first_sentence(paragraph: str) -> str:
     """Of an unwrapped paragraph. "Mr." or "U.S." ends a sentence only before a word such as "The"."""
     for stop in _FULL_STOP.finditer(paragraph):
         abbreviated = _ABBREVIATION.search(paragraph, max(0, stop.start() - 6), stop.start() + 1)
-        if not (abbreviated or _OPENING_NAME.fullmatch(paragraph, 0, stop.end())) or stop[1] in _SENTENCE_OPENERS:
+        openers = _OPENERS_AFTER_AN_INITIAL if abbreviated and len(abbreviated[0]) == 2 else _OPENERS
+        if not (abbreviated or _OPENING_NAME.fullmatch(paragraph, 0, stop.end())) or stop[1] in openers:
             return paragraph[: stop.end()]
     return paragraph
