@@ -98,7 +98,9 @@ class Summarizer:
         return self._tagger.tag(sources) if self.config.model.tags else sources
 
     def headlines(self, sources: Sequence[Source]) -> list[str]:
-        decoded = self.decode(sources)[:, 0]
+        return self.spell(self.decode(sources)[:, 0], sources)
+
+    def spell(self, decoded: Int[np.ndarray, "sources time"], sources: Sequence[Source]) -> list[str]:
         return [render(ids, source, self.vocabulary) for ids, source in zip(decoded, sources, strict=True)]
 
     def decode(self, sources: Sequence[Source], best: int = 1) -> Int[np.ndarray, "sources best time"]:
@@ -106,7 +108,7 @@ class Summarizer:
         decoded = np.full((len(sources), best, config.max_length + 1), PAD, np.int32)
         # Dispatch is asynchronous: the device searches one batch while the host builds the next.
         searches = [
-            (places, search(self._model, config, best, self.params, batch)) for places, batch in self._batches(sources)
+            (places, search(self.model, config, best, self.params, batch)) for places, batch in self._batches(sources)
         ]
         for places, result in searches:
             candidates = np.asarray(result)[: len(places)]
@@ -119,7 +121,7 @@ class Summarizer:
         decoded, explanations = self.decode(sources), {}
         for places, batch in self._batches(sources):
             tokens = np.pad(decoded[places], ((0, len(batch.source) - len(places)), (0, 0), (0, 0)))
-            attention, copied = jax.device_get(_look_back(self._model, self.params, batch, tokens))
+            attention, copied = jax.device_get(_look_back(self.model, self.params, batch, tokens))
             for row, place in enumerate(places):
                 source, length = sources[place], int(np.argmax(tokens[row, 0] == EOS))
                 ids, headline = tokens[row, 0, :length], render(tokens[row, 0], source, self.vocabulary)
@@ -138,7 +140,7 @@ class Summarizer:
                 yield chosen, encode_sources([sources[place] for place in chosen], self.vocabulary, rows, width)
 
     @cached_property
-    def _model(self) -> Generator:
+    def model(self) -> Generator:
         return build_generator(self.config, self.vocabulary)
 
     @cached_property

@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 
-from jaxsumm.cli import runs, text  # noqa: F401  (importing a module registers its commands)
+from jaxsumm.cli import bench, runs, text  # noqa: F401  (importing a module registers its commands)
 from jaxsumm.cli.app import app
 from jaxsumm.errors import Interrupted, UserError
 from jaxsumm.terminal import say

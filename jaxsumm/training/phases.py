@@ -44,10 +44,12 @@ class Phase:
 
     def step(self, state: TrainState, step: int) -> tuple[TrainState, Metrics]:
         """Dispatch one step. It may still be running on return, while the host prepares the next."""
+        _, shape, shards = self.load(step)
+        return self.update(state, self.moment(step), shards, shape.tokens)
+
+    def load(self, step: int) -> tuple[Int[np.ndarray, " rows"], Shape, Any]:
         indices, shape = self.plan.batch(step)
-        return self.update(
-            state, self.moment(step), load_shards(self.config, self.examples, indices, shape), shape.tokens
-        )
+        return indices, shape, load_shards(self.config, self.examples, indices, shape)
 
     @cached_property
     def update(self) -> Any:
@@ -99,7 +101,10 @@ class PolicyPhase(Phase):
     def __init__(self, config: Config, examples: Examples) -> None:
         super().__init__(config, examples)
         self.reward = Reward(config.rl)
-        self.rollout = devices.parallel_read(self.steps.rollout)
+
+    @cached_property
+    def rollout(self) -> Any:
+        return devices.parallel_read(self.steps.rollout)
 
     def start(self, weights: Weights) -> TrainState:
         own, trained = self._generator(weights), ["generator"]
@@ -122,8 +127,7 @@ class PolicyPhase(Phase):
         return super().schedule(step) | {"alpha": schedules.alpha(self.config.rl, step * self.config.batch_size)}
 
     def step(self, state: TrainState, step: int) -> tuple[TrainState, Metrics]:
-        indices, shape = self.plan.batch(step)
-        moment, shards = self.moment(step), load_shards(self.config, self.examples, indices, shape)
+        moment, (indices, shape, shards) = self.moment(step), self.load(step)
         rollout, (longest, sampled_tokens) = jax.device_get(self.rollout(state.weights, moment, shards))
         rewards = self.rewards(indices[shards.rows.ravel()], shards.batch.target, *rollout)
         width, capacity = self._update_shape(shape, int(longest), int(sampled_tokens))

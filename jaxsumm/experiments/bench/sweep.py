@@ -1,0 +1,67 @@
+"""Run every combination of work, batch size, precision and device count. This process leaves the devices alone."""
+
+import itertools
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxsumm.config import Config, load_config, to_dict
+from jaxsumm.errors import UserError
+from jaxsumm.terminal import say
+
+WORKS = ("ml", "rl", "adversarial", "discriminator", "greedy", "beam", "consensus")
+
+
+def bench(
+    config: Config,
+    works: Sequence[str] = (),
+    batch_sizes: Sequence[int] = (),
+    precisions: Sequence[str] = (),
+    device_counts: Sequence[int] = (),
+    source_length: int | None = None,
+    rounds: int = 5,
+    trace: Path | None = None,
+) -> dict[str, Any]:
+    """An empty list means every work, the settings' own batch size and precision, and all devices."""
+    if unknown := set(works) - set(WORKS):
+        raise UserError(f"--work must be one of {', '.join(WORKS)}, not {', '.join(sorted(unknown))}")
+    if source_length:
+        config = load_config(config, {"data.max_source_tokens": source_length})
+    sizes = itertools.product(batch_sizes or [config.batch_size], precisions or [config.precision])
+    variants = [load_config(config, {"batch_size": size, "precision": precision}) for size, precision in sizes]
+    counts: Sequence[int | None] = device_counts or [None]
+    results = []
+    for work, variant, count in itertools.product(works or WORKS, variants, counts):
+        case = {"work": work, "batch_size": variant.batch_size, "precision": variant.precision, "devices": count}
+        name = "-".join(str(value) for value in case.values() if value)
+        say(f"Timing {name}")
+        arguments = {"work": work, "settings": to_dict(variant), "source_length": source_length, "rounds": rounds}
+        results.append(case | _measure_apart(arguments | {"trace": trace and str(trace / name)}, count))
+    return {"host": describe_host(), "rounds": rounds, "settings": to_dict(config), "results": results}
+
+
+def describe_host() -> str:
+    listing = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else None
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return f"{cores} cores of {model[1] if model else platform.machine()}"
+
+
+def _measure_apart(arguments: dict[str, Any], device_count: int | None) -> dict[str, Any]:
+    environment = dict(os.environ)
+    if device_count:
+        environment["JAX_NUM_CPU_DEVICES"] = str(device_count)
+        environment["JAX_CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(device_count)))
+    command = [sys.executable, "-m", "jaxsumm.experiments.bench.measure"]
+    child = subprocess.run(command, input=json.dumps(arguments), env=environment, capture_output=True, text=True)
+    if child.returncode == 0:
+        return json.loads(child.stdout)
+    if child.returncode == -9 or re.search("RESOURCE_EXHAUSTED|MemoryError|[Oo]ut of memory", child.stderr):
+        return {"error": "does not fit in memory"}
+    return {"error": (child.stderr.strip() or f"exit status {child.returncode}").splitlines()[-1]}

@@ -1,0 +1,104 @@
+"""Generated pairs with the lengths of the papers' corpora, and a generator whose outputs have such lengths too."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxsumm.config import Config
+from jaxsumm.data.batches import Examples
+from jaxsumm.data.vocabulary import EOS, Vocabulary
+from jaxsumm.model.attention import Memory
+from jaxsumm.model.decoder import DecoderState, Prediction
+from jaxsumm.model.generator import Generator
+
+_HEADLINE_MEAN, _HEADLINE_DEVIATION = 8.3, 2.6
+_ARTICLE_TOKENS = 400
+_COPIED_SHARE = 0.6
+_TAG_COUNT = 45
+
+
+@dataclass(frozen=True)
+class Lengths:
+    source_mean: float
+    source_deviation: float
+    target_mean: float
+
+
+GIGAWORD_SENTENCES = Lengths(31.4, 8.3, _HEADLINE_MEAN)
+
+
+def lengths_for(config: Config, source_length: int | None = None) -> Lengths:
+    """Gigaword's first sentences, or whole articles for a model that reads 400 tokens or more."""
+    if source_length:
+        return Lengths(source_length, 0, _HEADLINE_MEAN)
+    return Lengths(_ARTICLE_TOKENS, 0, 8.6) if config.data.max_source_tokens >= _ARTICLE_TOKENS else GIGAWORD_SENTENCES
+
+
+def generate_texts(config: Config, lengths: Lengths, count: int) -> tuple[list[str], list[str]]:
+    """Tokenised sources and targets. Words follow Zipf's law, a few lie outside the vocabulary, and many are copied."""
+    random = np.random.default_rng(0)
+    source_lengths = _normal_lengths(random, lengths.source_mean, lengths.source_deviation, count)
+    target_lengths = _normal_lengths(random, lengths.target_mean, _HEADLINE_DEVIATION, count)
+    words = np.array([f"w{rank}" for rank in range(int(1.3 * config.data.vocab_size) + 1)], object)
+
+    def zipf(width: int) -> Int[np.ndarray, "count width"]:
+        return (len(words) ** random.random((count, width))).astype(np.int32) - 1
+
+    sources, fresh = zipf(source_lengths.max()), zipf(target_lengths.max())
+    copied = np.take_along_axis(sources, random.integers(source_lengths[:, None], size=fresh.shape), axis=1)
+    targets = np.where(random.random(fresh.shape) < _COPIED_SHARE, copied, fresh)
+
+    def as_text(ids: Int[np.ndarray, "count width"], sizes: Int[np.ndarray, " count"]) -> list[str]:
+        return [" ".join(words[row[:size]]) for row, size in zip(ids, sizes, strict=True)]
+
+    return as_text(sources, source_lengths), as_text(targets, target_lengths)
+
+
+def generate_examples(config: Config, lengths: Lengths, count: int) -> Examples:
+    sources, targets = generate_texts(config, lengths, count)
+    tag_names = [f"t{index}" for index in range(_TAG_COUNT)]
+    words = (f"w{rank}" for rank in range(config.data.vocab_size))
+    vocabulary = Vocabulary.from_words(words, dict.fromkeys(config.model.tags, tag_names))
+    tags = {
+        stream: [" ".join(tag_names[int(word[1:]) % _TAG_COUNT] for word in source.split()) for source in sources]
+        for stream in config.model.tags
+    }
+    limits = config.data.max_source_tokens, config.data.max_target_tokens
+    return Examples.from_texts(sources, targets, vocabulary, tags, *limits)
+
+
+def output_lengths(rows: int, hypotheses: int) -> Int[np.ndarray, "rows hypotheses"]:
+    """How many words each hypothesis of a batch writes before its end token: evenly spaced quantiles, shuffled."""
+    random = np.random.default_rng(0)
+    drawn = np.sort(_normal_lengths(random, _HEADLINE_MEAN, _HEADLINE_DEVIATION, 1000 * rows))
+    return np.stack([random.permutation(drawn[500::1000]) for _ in range(hypotheses)], axis=1)
+
+
+class PacedGenerator(Generator):
+    """Does all of a generator's work, but ends each output at `output_lengths`. Untrained, it would never end one."""
+
+    beams: bool = False  # The hypotheses of a beam search end together.
+
+    def step(
+        self, memory: Memory, state: DecoderState, previous_word: Float[Array, "batch hyp embedding"]
+    ) -> tuple[DecoderState, Prediction]:
+        words_written = state.coverage.sum(-1)  # Each step's attention adds 1.
+        rows, hypotheses = words_written.shape
+        ends = words_written > output_lengths(rows, 1 if self.beams else hypotheses) - 0.5
+        state, prediction = self.decoder(memory, state, previous_word)
+        end_vector = jax.lax.stop_gradient(self.output_layer().table[EOS]).astype(jnp.float32)
+        output = jnp.where(ends[..., None], 40 * end_vector[None, None] / (end_vector @ end_vector), prediction.output)
+        return state, Prediction(output, prediction.attention, jnp.where(ends, 20.0, prediction.generate_logit))
+
+
+def paced(model: Generator, beams: bool = False) -> PacedGenerator:
+    return PacedGenerator(model.config, model.vocabulary_size, model.tag_counts, model.dtype, beams=beams)
+
+
+def _normal_lengths(
+    random: np.random.Generator, mean: float, deviation: float, count: int
+) -> Int[np.ndarray, " count"]:
+    return np.rint(random.normal(mean, deviation, count)).clip(min=1).astype(np.int32)

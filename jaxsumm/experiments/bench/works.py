@@ -1,0 +1,122 @@
+"""Each kind of work as rounds to time. Training goes through `train`'s Stepper, and decoding through a Summarizer."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsumm.config import Config, load_config
+from jaxsumm.config.schema import ADVERSARIAL_REWARD
+from jaxsumm.data.plan import FILLER
+from jaxsumm.experiments.bench.workload import Lengths, generate_examples, output_lengths, paced
+from jaxsumm.model.generator import build_generator
+from jaxsumm.run.folder import Run
+from jaxsumm.run.metrics import MetricsLog
+from jaxsumm.summarizer import Summarizer
+from jaxsumm.training.phases import PHASE_TYPES, PolicyPhase
+from jaxsumm.training.stepper import Stepper
+
+BATCHES_IN_THE_CORPUS = 64
+_PHASE_OF = {"ml": "ml", "rl": "rl", "adversarial": "rl", "discriminator": "discriminator"}
+
+
+@dataclass
+class Round:
+    batches: int = 0
+    examples: int = 0
+    source_tokens: int = 0
+    target_tokens: int = 0  # With end tokens, without padding.
+    seconds: float = 0.0
+    host_seconds: dict[str, float] = field(default_factory=dict)  # The device waiting, by cause.
+
+
+def config_for(work: str, config: Config) -> Config:
+    """`config`, with what `work` needs switched on."""
+    changes: dict[str, dict[str, Any]] = {
+        "rl": {"rl.reward": "rouge-rp" if config.rl.reward == ADVERSARIAL_REWARD else config.rl.reward},
+        "adversarial": {"rl.reward": ADVERSARIAL_REWARD, "discriminator.steps": 1},
+        "greedy": {"decode.beam_size": 1},
+        "beam": {"decode.beam_size": beam if (beam := config.decode.beam_size or 1) > 1 else 5},
+        "consensus": {"decode.beam_size": None, "decode.samples": config.decode.samples or 32},
+    }
+    common = {f"{_PHASE_OF[work]}.steps": 10**6} if work in _PHASE_OF else {"decode.batch_size": config.batch_size}
+    return load_config(config, common | changes.get(work, {}))
+
+
+def hypotheses_of(work: str, config: Config) -> int:
+    if work in _PHASE_OF:
+        return config.rl.sample_count + (config.rl.baseline == "greedy")
+    return config.decode.beam_size or config.decode.samples
+
+
+def prepare_work(work: str, config: Config, lengths: Lengths, batches: int, scratch: Path) -> Callable[[], Round]:
+    """A function that does one round of `batches` batches. Rounds have the same shapes, so only the first compiles."""
+    if work in _PHASE_OF:
+        return _Training(_PHASE_OF[work], config, lengths, batches, scratch)
+    return _Decoding(config, lengths, batches)
+
+
+class _Training:
+    def __init__(self, name: str, config: Config, lengths: Lengths, batches: int, scratch: Path) -> None:
+        examples = generate_examples(config, lengths, BATCHES_IN_THE_CORPUS * config.batch_size)
+        self._phase = phase = PHASE_TYPES[name](config, examples)
+        if name != "ml":
+            phase.steps = replace(phase.steps, generator=paced(phase.steps.generator))
+        self._stepper = Stepper(phase, phase.start({}), MetricsLog(Run(scratch), 0, False))
+        # Evenly spaced through an epoch's batches in order of width, so that few of them cost what the epoch does.
+        by_width = sorted(range(1, BATCHES_IN_THE_CORPUS + 1), key=lambda step: phase.plan.batch(step)[1])
+        self._steps = sorted(by_width[int((index + 0.5) * len(by_width) / batches)] for index in range(batches))
+        rows = np.concatenate([phase.plan.batch(step)[0] for step in self._steps])
+        rows = rows[rows != FILLER]
+        tokens = int(examples.source_lengths[rows].sum()), int(examples.target_lengths[rows].sum())
+        self._size = Round(batches, len(rows), *tokens)
+        self._waits: dict[str, float] = {}
+        self._count_waits("load")
+        if isinstance(phase, PolicyPhase):
+            self._count_waits("rewards")
+
+    def __call__(self) -> Round:
+        self._waits, start = {}, time.perf_counter()
+        for step in self._steps:
+            self._stepper.step(step)
+        self._stepper.drain()
+        return replace(self._size, seconds=time.perf_counter() - start, host_seconds=self._waits)
+
+    def _count_waits(self, method: str) -> None:
+        """Host work counts if the device has nothing left to do by the end of it."""
+        work = getattr(self._phase, method)
+
+        def timed(*arguments: Any) -> Any:
+            start = time.perf_counter()
+            result = work(*arguments)
+            seconds = time.perf_counter() - start
+            if jax.tree.leaves(self._stepper.state)[0].is_ready():
+                self._waits[method] = self._waits.get(method, 0.0) + seconds
+            return result
+
+        setattr(self._phase, method, timed)
+
+
+class _Decoding:
+    """From tokenised lines to printed headlines."""
+
+    def __init__(self, config: Config, lengths: Lengths, batches: int) -> None:
+        examples = generate_examples(config, lengths, batches * config.batch_size)
+        model = build_generator(config, examples.vocabulary)
+        self._summarizer = Summarizer(config, examples.vocabulary, jax.jit(model.initial_params)(np.uint32(0)))
+        vars(self._summarizer)["model"] = paced(model, beams=config.decode.beam_size is not None)
+        self._sources = [examples.source(index) for index in range(len(examples))]
+        target_tokens = batches * int((output_lengths(config.batch_size, 1) + 1).sum())
+        self._size = Round(batches, len(examples), int(examples.source_lengths.sum()), target_tokens)
+
+    def __call__(self) -> Round:
+        start = time.perf_counter()
+        decoded = self._summarizer.decode(self._sources)
+        decoded_at = time.perf_counter()
+        self._summarizer.spell(decoded[:, 0], self._sources)
+        end = time.perf_counter()
+        return replace(self._size, seconds=end - start, host_seconds={"rendering": end - decoded_at})
