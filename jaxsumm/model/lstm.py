@@ -1,12 +1,17 @@
 """The LSTM cell, and a bidirectional LSTM over padded sequences. Gates are in the order input, forget, new, output."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
+
+from jaxsumm.model.late_gradients import Multiply, scan_with_late_gradients
+
+_READING_ORDERS = {"forward": slice(None), "backward": slice(None, None, -1)}
 
 
 class LSTMState(NamedTuple):
@@ -21,6 +26,7 @@ def lstm_cell(gates: Float[Array, "*batch gates"], cell: Float[Array, "*batch si
 
 
 def _sigmoid(logits: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """The logistic function through tanh, which XLA computes without an exponential."""
     return 0.5 * jnp.tanh(0.5 * logits) + 0.5
 
 
@@ -29,37 +35,33 @@ def open_forget_gate(key: Array, shape: tuple[int, ...], dtype: DTypeLike = jnp.
     return jnp.repeat(jnp.array([0, 1, 0, 0], dtype), shape[0] // 4)
 
 
-class LSTM(nn.Module):
-    """One direction. Padding leaves the state as it is, so it never reaches a real position."""
+@partial(jax.checkpoint, prevent_cse=False)  # Redoing the gates is cheaper than storing them for the gradient.
+def _advance(state: LSTMState, gates: Float[Array, "batch gates"], real: Bool[Array, " batch"]) -> LSTMState:
+    """Padding leaves the state as it is, so it never reaches a real position."""
+    return jax.tree.map(lambda new, old: jnp.where(real[:, None], new, old), lstm_cell(gates, state.cell), state)
+
+
+class Direction(nn.Module):
+    """What one direction's loop needs: the inputs' share of every step's gates, its kernel and its first state."""
 
     size: int
-    reverse: bool
     learned_start: bool
     dtype: DTypeLike
 
     @nn.compact
     def __call__(
-        self, inputs: Float[Array, "time batch features"], mask: Bool[Array, "time batch"]
-    ) -> tuple[Float[Array, "time batch size"], LSTMState]:
-        input_gates = nn.Dense(4 * self.size, dtype=self.dtype, bias_init=open_forget_gate, name="input")(inputs)
+        self, inputs: Float[Array, "time batch features"]
+    ) -> tuple[Float[Array, "time batch gates"], Float[Array, "size gates"], LSTMState]:
+        gates = nn.Dense(4 * self.size, dtype=self.dtype, bias_init=open_forget_gate, name="input")(inputs)
         kernel = self.param("recurrent", nn.initializers.lecun_normal(), (self.size, 4 * self.size))
         start = jnp.zeros((2, self.size))
         if self.learned_start:
             start = self.param("start", nn.initializers.zeros, start.shape)
-        state = LSTMState(*jnp.repeat(start[:, None], inputs.shape[1], axis=1))
-
-        def step(state, inputs):
-            gates, real = inputs
-            new = lstm_cell(gates + state.hidden.astype(self.dtype) @ kernel.astype(self.dtype), state.cell)
-            state = jax.tree.map(lambda new, old: jnp.where(real[:, None], new, old), new, state)
-            return state, state.hidden
-
-        final, states = jax.lax.scan(step, state, (input_gates, mask), reverse=self.reverse)
-        return states, final
+        return gates, kernel.astype(self.dtype), LSTMState(*jnp.repeat(start[:, None], inputs.shape[1], axis=1))
 
 
 class BiLSTM(nn.Module):
-    """Both directions side by side: each position's states, and each direction's last state."""
+    """Each position's two states, and each direction's last. One loop runs both, so that their work can overlap."""
 
     size: int
     learned_start: bool = False
@@ -69,11 +71,19 @@ class BiLSTM(nn.Module):
     def __call__(
         self, inputs: Float[Array, "batch time features"], mask: Bool[Array, "batch time"]
     ) -> tuple[Float[Array, "batch time states"], LSTMState]:
-        directions = [
-            LSTM(self.size, name == "backward", self.learned_start, self.dtype, name=name)(
-                inputs.swapaxes(0, 1), mask.T
-            )
-            for name in ("forward", "backward")
-        ]
-        states, final = jax.tree.map(lambda *halves: jnp.concatenate(halves, axis=-1), *directions)
-        return states.swapaxes(0, 1), final
+        steps, kernels, start = {}, {}, {}
+        for name, order in _READING_ORDERS.items():
+            direction = Direction(self.size, self.learned_start, self.dtype, name=name)
+            gates, kernels[name], start[name] = direction(inputs.swapaxes(0, 1)[order])
+            steps[name] = gates, mask.T[order]
+
+        def step(multiply: Multiply, states: dict[str, LSTMState], inputs: dict[str, Any]) -> tuple[Any, Any]:
+            states = {
+                name: _advance(states[name], gates + multiply(name, states[name].hidden), real)
+                for name, (gates, real) in inputs.items()
+            }
+            return states, {name: state.hidden.astype(self.dtype) for name, state in states.items()}
+
+        final, hidden = scan_with_late_gradients(step, kernels, mask.shape[:1], start, steps)
+        halves = [(hidden[name][order].swapaxes(0, 1), final[name]) for name, order in _READING_ORDERS.items()]
+        return jax.tree.map(lambda *both: jnp.concatenate(both, axis=-1), *halves)

@@ -13,8 +13,12 @@ from jaxsumm.model.attention import Memory
 from jaxsumm.model.decoder import DecoderState, Prediction
 from jaxsumm.model.draws import NO_NOISE, Noise
 from jaxsumm.model.generator import Generator, Params
+from jaxsumm.model.late_gradients import Multiply, dense_layers_using, scan_with_late_gradients
 from jaxsumm.model.pointer import extended_distribution, token_log_probs
 from jaxsumm.model.softmax import OutputLayer, mean_logit_gap, word_log_probs
+
+# The dense layers that a decoder step calls once each. One left out is still right, only slower.
+_STEP_LAYERS = ("lstm", "query", "combine", "to_embedding")
 
 
 class Scored(NamedTuple):
@@ -51,11 +55,7 @@ class Encoded:
         previous = self.noise.drop_words(tokens[..., :-1], "target words")
         previous = jnp.pad(previous, ((0, 0), (0, 0), (1, 0)), constant_values=BOS)
         embedded = self.noise.dropout(self._apply("embed", previous).swapaxes(1, 2), "target embedding")
-        _, steps = jax.lax.scan(
-            lambda state, word: self._apply("step", self.memory, state, word),
-            self.start(tokens.shape[1]),
-            embedded.swapaxes(0, 1),
-        )
+        steps = self._teacher_force(embedded.swapaxes(0, 1))
         prediction = jax.tree.map(lambda part: jnp.moveaxis(part, 0, 2), steps)
         outputs = self.noise.dropout(steps.output.swapaxes(0, 1), "output").swapaxes(1, 2)
         layer, size = self._apply("output_layer"), self.model.vocabulary_size
@@ -66,6 +66,15 @@ class Encoded:
             generated + mean_logit_gap(layer, outputs, words),
             prediction,
         )
+
+    def _teacher_force(self, words: Float[Array, "time batch hyp embedding"]) -> Prediction:
+        def step(multiply: Multiply, state: DecoderState, word: Array) -> tuple[DecoderState, Prediction]:
+            with dense_layers_using(multiply, kernels):
+                return self._apply("step", self.memory, state, word)
+
+        layers = self.params["decoder"] | self.params["decoder"]["attention"]
+        kernels = {name: layers[name]["kernel"].astype(self.model.dtype) for name in _STEP_LAYERS if name in layers}
+        return scan_with_late_gradients(step, kernels, words.shape[1:3], self.start(words.shape[2]), words)[1]
 
     def _apply(self, method: str, *arguments: Any) -> Any:
         return self.model.apply({"params": self.params}, *arguments, method=method)
