@@ -1,9 +1,11 @@
 import os
 import tempfile
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from jaxtyping import install_import_hook
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -16,6 +18,8 @@ os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.02")
 
 
 def pytest_configure(config):
+    if find_spec("beartype"):  # Check the shapes in signatures.
+        install_import_hook(["jaxsumm.model", "jaxsumm.decoding", "jaxsumm.losses"], "beartype.beartype")
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory(prefix="jaxsumm-compiled-")
         config.add_cleanup(folder.cleanup)
@@ -60,4 +64,15 @@ def corpus(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("corpus")
     write_demo_corpus(folder, pairs=400)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained_run(corpus, tmp_path_factory):
+    """A run that has learnt `corpus` by likelihood. Copy it before changing it."""
+    from jaxsumm import train
+    from tests.support.runs import SETTINGS
+
+    folder = tmp_path_factory.mktemp("trained") / "run"
+    train("tiny", corpus, folder, SETTINGS)
     return folder

@@ -43,4 +43,4 @@ def tags_of(source, streams):
 
 def batch_of(sources, width, streams=(), targets=None, target_width=0):
     tags = {stream: padded([tags_of(source, streams)[stream] for source in sources], width) for stream in streams}
-    return Batch(padded(sources, width), tags, padded(targets or [[]] * len(sources), target_width))
+    return jax.device_put(Batch(padded(sources, width), tags, padded(targets or [[]] * len(sources), target_width)))

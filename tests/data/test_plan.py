@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+
+from jaxsumm.data.plan import FILLER, Plan
+
+
+def lengths(count, seed=0):
+    random = np.random.default_rng(seed)
+    return tuple(random.lognormal(mean, 0.4, count).astype(np.int64).clip(1) for mean in (3.3, 2.1))
+
+
+def epoch(plan, number=0):
+    return [plan.batch(number * plan.steps_per_epoch + step + 1) for step in range(plan.steps_per_epoch)]
+
+
+def examples_of(batches):
+    return [indices[indices != FILLER].tolist() for indices, _ in batches]
+
+
+@pytest.fixture(params=range(40))
+def case(request):
+    random = np.random.default_rng(request.param)
+    count, batch_size = int(random.choice([1, 5, 64, 333, 1500])), int(random.choice([1, 3, 8, 32]))
+    sources, targets = lengths(count, request.param)
+    if request.param % 8 == 0:
+        sources[:], targets[:] = 7, 3
+    return sources, targets, batch_size, int(random.integers(1, 12)), (request.param,), int(random.integers(1, 6))
+
+
+def test_an_epoch_holds_each_example_once_in_shapes_that_fit(case):
+    sources, targets, batch_size, buckets, _, shards = case
+    plan = Plan(*case)
+    assert len(plan.shapes) <= buckets
+    for number in range(2):
+        batches = epoch(plan, number)
+        chosen = examples_of(batches)
+        assert sorted(index for batch in chosen for index in batch) == list(range(len(sources)))
+        for (indices, shape), real in zip(batches, chosen, strict=True):
+            assert len(indices) == shards * plan.shard_rows
+            assert 0 < len(real) <= batch_size
+            assert sources[real].max() <= shape.source
+            assert targets[real].max() <= shape.target
+            shard_tokens = np.where(indices == FILLER, 0, targets[indices]).reshape(shards, -1).sum(1)
+            assert shard_tokens.max() <= shape.tokens <= plan.shard_rows * shape.target
+
+
+def test_the_number_of_shards_changes_no_example_row_or_width(case):
+    batch_size = case[2]
+    for (one, shape), (many, sharded_shape) in zip(epoch(Plan(*case[:-1], 1)), epoch(Plan(*case)), strict=True):
+        assert many[:batch_size].tolist() == one.tolist()
+        assert sharded_shape[:2] == shape[:2]
+
+
+def test_a_batch_is_a_function_of_the_seed_and_the_step():
+    walked, jumped, reseeded = (Plan(*lengths(900), 8, 4, seed) for seed in [(1, 0), (1, 0), (2, 0)])
+    first, second = examples_of(epoch(walked)), examples_of(epoch(walked, 1))
+    assert examples_of(epoch(jumped, 1)) == second
+    assert examples_of(epoch(jumped, 0)) == first
+    for other in second, examples_of(epoch(reseeded)):
+        assert not {frozenset(batch) for batch in first} & {frozenset(batch) for batch in other}
+
+
+@pytest.mark.parametrize("shards", [1, 4])
+def test_buckets_save_padding_in_few_shapes(shards):
+    sources, targets = lengths(20_000)
+    plan = Plan(sources, targets, 32, 8, (0,), shards)
+    shapes = [shape for _, shape in epoch(plan)]
+    assert sources.sum() / sum(32 * shape.source for shape in shapes) > 0.75
+    assert targets.sum() / sum(shards * shape.tokens for shape in shapes) > (0.9 if shards == 1 else 0.75)
+    assert len({shape for number in range(5) for _, shape in epoch(plan, number)}) <= 10
+
+
+def test_the_order_of_batches_does_not_follow_their_length():
+    widths = [shape.source for _, shape in epoch(Plan(*lengths(20_000), 32, 8, (0,)))]
+    assert abs(np.corrcoef(widths, np.arange(len(widths)))[0, 1]) < 0.15

@@ -1,0 +1,139 @@
+"""Decoding knows only a step function. Here that is a table of random distributions, looked up by the whole history."""
+
+from collections import Counter
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxsumm.config import DecodeConfig
+from jaxsumm.data.vocabulary import BOS, EOS, PAD, UNK
+from jaxsumm.decoding.beam import beam_search
+from jaxsumm.decoding.rollout import greedy, policy_samples, tempered_samples
+from tests.support.search import allowed, brute_force, log_prob, plain_beam, unpadded
+
+WORDS, STATES, EXAMPLES = 7, 499, 24
+TABLE = np.random.default_rng(0).dirichlet([1, 2, 1, 0.7, 2, 2, 2], STATES).astype(np.float32)
+FIRST_STATES = np.arange(EXAMPLES, dtype=np.int32)
+REAL = FIRST_STATES < EXAMPLES - 1
+CONFIGS = {
+    "free": DecodeConfig(max_length=4),
+    "long, with no bigram twice": DecodeConfig(min_length=2, max_length=5, length_penalty=1.5, block_ngrams=2),
+    "no word twice": DecodeConfig(max_length=4, length_penalty=1, block_ngrams=1),
+}
+
+
+def step(state, previous, table=TABLE):
+    state = (state * WORDS + previous) % STATES
+    return state, jnp.asarray(table)[state]
+
+
+def start(first_states, hypotheses):
+    return jnp.repeat(first_states[:, None], hypotheses, axis=1)
+
+
+def next_word(example, tokens):
+    state = example
+    for token in (BOS, *tokens):
+        state = (state * WORDS + token) % STATES
+    return TABLE[state]
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def beam(config, width, best, first_states=FIRST_STATES, real=REAL):
+    return beam_search(step, start(jnp.asarray(first_states), width), jnp.asarray(real), config, best)
+
+
+@partial(jax.jit, static_argnums=0)
+def greedily(config, table=TABLE):
+    return greedy(partial(step, table=table), start(jnp.asarray(FIRST_STATES), 1), jnp.asarray(REAL), config)
+
+
+def assert_finds(found, search, best):
+    tokens, log_probs = jax.device_get(found)
+    for example in range(EXAMPLES - 1):
+        language = partial(next_word, example)
+        expected = search(language)[:best]
+        assert unpadded(tokens[example]) == expected
+        assert log_probs[example].tolist() == pytest.approx([log_prob(language, each) for each in expected], abs=1e-4)
+    assert (tokens[~REAL] == PAD).all()
+
+
+@pytest.mark.parametrize("config", CONFIGS.values(), ids=CONFIGS)
+def test_a_wide_beam_finds_what_brute_force_does(config):
+    assert_finds(beam(config, 200, 5), partial(brute_force, config=config), best=5)
+
+
+@pytest.mark.parametrize("config", CONFIGS.values(), ids=CONFIGS)
+def test_a_narrow_beam_finds_what_a_plain_one_does(config):
+    assert_finds(beam(config, 3, 2), partial(plain_beam, config=config, width=3), best=2)
+
+
+@pytest.mark.parametrize("name", ["free", "long, with no bigram twice"])
+def test_a_beam_of_one_is_greedy_decoding(name):
+    config = CONFIGS[name]
+    for found in greedily(config), beam(config, 1, 1):
+        assert_finds(found, partial(plain_beam, config=config, width=1), best=1)
+
+
+def test_a_beam_does_not_depend_on_the_rest_of_its_batch():
+    config = CONFIGS["long, with no bigram twice"]
+    together = np.asarray(beam(config, 3, 2).tokens)
+    for example in range(EXAMPLES - 1):
+        alone = beam(config, 3, 2, FIRST_STATES[[example]], REAL[:1]).tokens
+        np.testing.assert_array_equal(alone[0], together[example])
+
+
+def test_a_model_that_is_sure_of_the_unknown_token_still_prints_words():
+    config = CONFIGS["long, with no bigram twice"]
+    tokens = np.asarray(greedily(config, np.eye(WORDS, dtype=np.float32)[[UNK] * STATES]).tokens)[REAL, 0]
+    for output in unpadded(tokens):
+        assert output[-1] == EOS
+        assert allowed(output, config)
+        assert not {PAD, UNK, BOS} & set(output)
+
+
+def assert_frequencies(outputs, probabilities):
+    counts = Counter(outputs)
+    assert set(counts) <= set(probabilities)
+    assert sum(probabilities.values()) == pytest.approx(1, abs=1e-4)
+    for output, probability in probabilities.items():
+        expected = probability * len(outputs)
+        assert abs(counts[output] - expected) <= 4.5 * np.sqrt(expected) + 1, output
+
+
+def test_policy_samples_come_as_often_as_the_model_says_with_nothing_banned():
+    count, language = 20_000, partial(next_word, 0)
+
+    @jax.jit
+    def sample(uniforms):
+        return policy_samples(step, jnp.zeros((1, count + 1), int), jnp.ones(1, bool), uniforms)
+
+    tokens, log_probs = jax.device_get(sample(np.random.default_rng(1).random((1, 2, count, 2), np.float32)))
+    *samples, likeliest = [(EOS,) if first == EOS else (first, second) for first, second in tokens[0].tolist()]
+    outputs = [(EOS,), *((first, second) for first in range(WORDS) if first != EOS for second in range(WORDS))]
+    assert_frequencies(samples, {output: np.exp(log_prob(language, output)) for output in outputs})
+    assert log_probs[0, :99].tolist() == pytest.approx([log_prob(language, each) for each in samples[:99]], abs=1e-5)
+    assert likeliest == (language(()).argmax(), language(likeliest[:1]).argmax())
+    assert (tokens[0, tokens[0, :, 0] == EOS, 1] == PAD).all()
+
+
+def test_consensus_candidates_are_tempered_and_constrained():
+    count, language = 20_000, partial(next_word, 0)
+    config = DecodeConfig(temperature=0.5, min_length=1, max_length=2, block_ngrams=1)
+
+    @jax.jit
+    def sample(uniforms):
+        return tempered_samples(step, jnp.zeros((1, count), int), jnp.ones(1, bool), config, uniforms).tokens[0]
+
+    def probability(output):
+        if not output:
+            return 1
+        before = output[:-1]
+        weights = {word: language(before)[word] ** 2 for word in range(EOS, WORDS) if allowed((*before, word), config)}
+        return probability(before) * weights[output[-1]] / sum(weights.values())
+
+    samples = unpadded(np.asarray(sample(np.random.default_rng(2).random((1, 3, count, 2), np.float32))))
+    assert_frequencies(samples, {output: probability(output) for output in brute_force(language, config)})

@@ -1,0 +1,80 @@
+"""What can be known of GPUs and TPUs on a machine that has neither."""
+
+import re
+from dataclasses import replace
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+
+from jaxsumm.data.vocabulary import Vocabulary
+from jaxsumm.decoding.search import search
+from jaxsumm.training.steps import Rewarded
+from tests.support.phases import XU, phase_of, random_weights, run_steps
+
+LE = {"model.tags": ["pos"], "rl.alpha": 0.5, "ml.dropout": 0.1, "decode.block_ngrams": 2}
+ADVERSARIAL = XU | {"rl.baseline": "learned", "rl.reward": "rouge-rp-adv"}
+
+
+def small_phase(name, settings, precision):
+    vocabulary = Vocabulary.from_words("abc", dict.fromkeys(settings.get("model.tags", ()), "NV"))
+    settings = settings | {"precision": precision, "batch_size": 2, "decode.max_length": 3}
+    return phase_of(name, ["a b oslo", "c"], ["oslo a", "b"], vocabulary, settings, {"pos": ["N V N", "V"]})
+
+
+def update(name, settings, precision):
+    phase = small_phase(name, settings, precision)
+    (_, shape, shards), state = phase.load(1), jax.eval_shape(phase.start, random_weights(phase))
+    if name == "rl":
+        shards = Rewarded(shards, shards.batch.target[..., None, :], {"reward": np.ones((1, 1, 2, 1), np.float32)})
+        if phase.config.rl.baseline == "greedy":
+            shards.rewards["reward"] = shards.rewards["reward"].repeat(2, axis=-1)
+    return lambda *arguments: phase.update(*arguments, shape.tokens), state, phase.moment(1), shards
+
+
+def rollout(settings, precision):
+    phase = small_phase("rl", settings, precision)
+    return phase.rollout, random_weights(phase), phase.moment(1), phase.load(1)[2]
+
+
+def decoding(settings, precision, **method):
+    phase = small_phase("ml", settings, precision)
+    decode = partial(search, phase.steps.generator, replace(phase.config.decode, **method), 1)
+    return decode, random_weights(phase)["generator"], phase.examples.batch(np.arange(2), 3, 3)
+
+
+PROGRAMS = {
+    "Le's likelihood": partial(update, "ml", LE),
+    "Xu's likelihood": partial(update, "ml", XU),
+    "self-critical rollout": partial(rollout, LE),
+    "adversarial rollout": partial(rollout, ADVERSARIAL),
+    "mixed update": partial(update, "rl", LE | {"model.tags": []}),
+    "adversarial update": partial(update, "rl", ADVERSARIAL),
+    "discriminator": partial(update, "discriminator", ADVERSARIAL),
+    "greedy": partial(decoding, LE),
+    "beam": partial(decoding, XU, beam_size=3),
+    "consensus": partial(decoding, {}, samples=4),
+}
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_every_step_lowers_for_cuda_and_tpu_with_no_host_callback(program, precision):
+    function, *arguments = PROGRAMS[program](precision)
+    traced = jax.jit(function).trace(*arguments)
+    text = traced.lower(lowering_platforms=("cuda", "tpu")).as_text()
+    assert not re.search(r"callback|stablehlo\.(send|recv|infeed|outfeed)", text)
+    assert bool(re.search("dot_general.*bf16", text)) == (precision == "bfloat16")
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(traced.out_info)} <= {"float32", "int32"}
+
+
+def test_training_in_bfloat16_follows_float32_and_keeps_float32_weights():
+    curves = {}
+    for precision in "float32", "bfloat16":
+        phase = small_phase("ml", {"ml.learning_rate": 0.01}, precision)
+        state, metrics = run_steps(phase, phase.start(random_weights(phase)), range(1, 21))
+        assert {leaf.dtype.name for leaf in jax.tree.leaves(state.weights)} == {"float32"}
+        curves[precision] = metrics["loss"]
+    np.testing.assert_allclose(curves["bfloat16"], curves["float32"], atol=0.05)
+    assert curves["bfloat16"][-1] < 0.7 * curves["bfloat16"][0]

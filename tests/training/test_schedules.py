@@ -1,0 +1,62 @@
+import numpy as np
+import optax
+import pytest
+
+from jaxsumm import load_config
+from jaxsumm.config import PhaseConfig
+from jaxsumm.training import schedules
+from jaxsumm.training.state import TrainState
+
+
+@pytest.mark.parametrize(
+    ("preset", "step", "expected"),
+    [
+        ("le2020/rl", 1, 1e-5),
+        ("le2020/rl", 50_000, 0.5),
+        ("le2020/rl", 90_000, 0.82),
+        ("le2020/rl-pos", 30_000, 0.3),
+        ("le2020/rl-pos", 50_000, 0.4),
+        ("xu2019/rouge-mle", 1, 0.97),
+        ("xu2019/rouge", 1, 1),
+    ],
+)
+def test_alpha_follows_the_papers(preset, step, expected):
+    config = load_config(preset)
+    assert schedules.alpha(config.rl, step * config.batch_size) == pytest.approx(expected)
+
+
+def test_the_learning_rate_is_constant_by_default():
+    assert {schedules.learning_rate(PhaseConfig(), step, 50) for step in range(1, 51)} == {0.001}
+
+
+def test_the_learning_rate_rises_and_falls_as_optax_does_and_wastes_no_step():
+    config = PhaseConfig(learning_rate=0.5, warmup=0.1, decay="cosine")
+    ours = [schedules.learning_rate(config, step, 100) for step in range(1, 101)]
+    np.testing.assert_allclose(ours, optax.warmup_cosine_decay_schedule(0, 0.5, 10, 101)(np.arange(1, 101)), atol=1e-6)
+    assert min(ours) > 0
+
+
+def test_steps_win_over_epochs_and_a_part_of_an_epoch_rounds_up():
+    config = load_config("tiny", ["ml.steps=7", "ml.epochs=3", "rl.steps=null", "rl.epochs=0.25"])
+    assert [schedules.total_steps(config, phase, 10) for phase in ("ml", "discriminator", "rl")] == [7, 0, 3]
+
+
+@pytest.mark.parametrize(("batch_size", "expected"), [(32, 3000), (128, 750), (200_000, 1)])
+def test_validation_comes_after_as_many_examples_at_any_batch_size(batch_size, expected):
+    config = load_config("le2020/baseline", {"batch_size": batch_size})
+    assert schedules.steps_between_validations(config, "ml", 9999) == expected
+
+
+def test_an_update_is_that_of_optax_adamw_after_clipping():
+    config, random = PhaseConfig(weight_decay=0.1, clip_norm=2), np.random.default_rng(0)
+    weights = {"a": random.normal(size=3).astype("f"), "b": random.normal(size=3).astype("f")}
+    theirs = optax.chain(optax.clip_by_global_norm(2), optax.adamw(0.05, weight_decay=0.1))
+    state, their_state = TrainState.fresh({"generator": weights}, ("generator",)), theirs.init(weights)
+    for size in 0.1, 10, 0.5:
+        gradients = {name: size * random.normal(size=3).astype("f") for name in weights}
+        state, norm = state.updated("generator", gradients, config, 0.05)
+        updates, their_state = theirs.update(gradients, their_state, weights)
+        weights = optax.apply_updates(weights, updates)
+        assert float(norm) == pytest.approx(float(np.linalg.norm(list(gradients.values()))))
+        for name, expected in weights.items():
+            np.testing.assert_allclose(state.weights["generator"][name], expected, atol=1e-6)
