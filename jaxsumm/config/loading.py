@@ -89,11 +89,13 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
         return flatten(overrides)
     settings = {}
     for item in overrides:
-        key, equals, value = item.partition("=")
-        if not equals:
+        key, equals, value = map(str.strip, item.partition("="))
+        if not (equals and key):
             raise UserError(f"{item!r} is not a setting; write key=value, such as ml.steps=1000")
-        settings[key.strip()] = _parse_yaml(value, key)
-    return flatten(settings)
+        # The key's type reads a plain value. To YAML, `010` is 8, `no` is False and `#1` is a comment.
+        is_yaml = value in ("", "null", "~") or value.startswith(("[", "'", '"'))
+        settings[key] = _parse_yaml(value, key) if is_yaml else value
+    return settings
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

@@ -1,0 +1,145 @@
+import operator
+import re
+
+import pytest
+
+from jaxsumm import UserError, load_config
+from jaxsumm.config import Config, flatten, from_dict, override, to_dict
+from jaxsumm.config.loading import preset_names
+
+
+def write(path, text):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text, "utf-8")
+    return path
+
+
+@pytest.mark.parametrize("name", preset_names())
+def test_every_preset_trains_something_and_survives_being_saved(name):
+    config = load_config(name)
+    assert config.phases
+    assert from_dict(to_dict(config)) == config
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [
+        ("ml.learning_rate=1e-3", 0.001),
+        ("ml.steps=10_000", 10_000),
+        ("ml.steps = 5", 5),
+        ("ml.steps=null", None),
+        ("ml.patience=", None),
+        ("seed=010", 10),
+        ("model.coverage=True", True),
+        ("model.input_feeding=no", False),
+        ("model.tags=[pos, dep]", ("pos", "dep")),
+        ("model.tags=pos,dep", ("pos", "dep")),
+        ("model.tags=[]", ()),
+        ("discriminator.filter_widths=2,3", (2, 3)),
+        ("rl.reward=my.rewards:short", "my.rewards:short"),
+        ("data.source_column='null'", "null"),
+        *((f"data.source_column={name}", name) for name in ["no", "1.10", "#1", "Story #2", "Body: full", "a=b", "*"]),
+    ],
+)
+def test_a_setting_means_what_was_typed(setting, expected):
+    assert operator.attrgetter(setting.partition("=")[0].strip())(load_config("tiny", [setting])) == expected
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "batch_size=0",
+        "batch_size=null",
+        "batch_size=many",
+        "seed=-1",
+        "precision=float16",
+        "micro_batches=33",
+        "ml.steps=1.5",
+        "ml.steps=true",
+        "ml.steps={}",
+        "ml.steps=[1",
+        "ml.dropout=1",
+        "ml.learning_rate=nan",
+        "ml.learning_rate=inf",
+        "ml.decay=linear",
+        "model.attention=dot",
+        "model.coverage=maybe",
+        "model.tags=ner",
+        "model.tags=pos,pos",
+        "model.tags=[[pos]]",
+        "model.encoder_size=1000000",
+        "discriminator.filter_widths=[]",
+        "rl.reward=bleu",
+        "rl.alpha=1.1",
+        "decode.beam_size=0",
+        "decode.min_length=16",
+        "data.encoding=rot13",
+        "data.spacy_model=${oc.env:HOME}",
+    ],
+)
+def test_a_wrong_value_is_refused_in_one_line_that_starts_with_its_key(setting):
+    with pytest.raises(UserError, match=rf"\A{re.escape(setting.partition('=')[0])}\b.*\Z"):
+        load_config("tiny", [setting])
+
+
+def test_no_number_may_be_negative():
+    for key, default in flatten(to_dict(Config())).items():
+        if type(default) in (int, float):
+            with pytest.raises(UserError, match=f"^{key} must be"):
+                load_config(Config(), {key: -1})
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (["ml.step=3"], r"unknown key ml.step; did you mean ml.steps\?"),
+        (["beam_size=3"], r"did you mean decode.beam_size\?"),
+        (["ml=3"], "ml is a section"),
+        (["ml.steps"], "write key=value"),
+        (["=3"], "write key=value"),
+        (["rl.baseline=leave-one-out", "rl.samples=1"], "rl.samples must be 2 or more"),
+        (["rl.reward=rouge-rp-adv", "discriminator.steps=0"], "discriminator.steps must be above 0"),
+    ],
+)
+def test_a_wrong_key_or_a_senseless_mix_is_named(settings, message):
+    with pytest.raises(UserError, match=message):
+        load_config("tiny", settings)
+
+
+def test_overrides_win_over_a_file_and_a_file_over_its_bases(tmp_path):
+    write(tmp_path / "common.yaml", "base: tiny\nseed: 1\nbatch_size: 2\nml: {dropout: 0.5}\n")
+    path = write(tmp_path / "mine" / "a.yaml", "\ufeffbase: ../common.yaml\r\nseed: 3\r\nml.learning_rate: 1e-4\r\n")
+    expected = {"seed": 3, "batch_size": 4, "ml": {"dropout": 0.5, "learning_rate": 0.0001}}
+    assert load_config(path, ["batch_size=4"]) == load_config("tiny", expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("seed: 1\nml: {steps: [\n", r"bad.yaml, line 3: not valid YAML"),
+        ("ml: {steps: 1}\nml: {dropout: 0.1}\n", "bad.yaml, line 2: .*ml is given twice"),
+        ("- seed\n", "bad.yaml must hold `key: value` lines"),
+        ("base: bad.yaml\n", "bad.yaml is its own base"),
+        ("base: tyni\n", "tyni is neither a YAML file nor a preset.*tiny"),
+        ("seed: !!python/name:os.getcwd\n", "bad.yaml, line 1: not valid YAML"),
+        ("a: &a [*a]\n", "bad.yaml goes past"),
+        ("[" * 99, "bad.yaml goes past"),
+        pytest.param("#" * 100_001, "bad.yaml is larger than", id="too large"),
+    ],
+)
+def test_a_bad_file_is_named(tmp_path, text, message):
+    with pytest.raises(UserError, match=message):
+        load_config(write(tmp_path / "bad.yaml", text))
+
+
+def test_only_the_listed_keys_of_a_trained_run_can_change():
+    config = load_config("tiny")
+    assert override(config, ["decode.beam_size=3"], ("decode.",)).decode.beam_size == 3
+    with pytest.raises(UserError, match=r"model.coverage was fixed .* decode.\*"):
+        override(config, ["model.coverage=true"], ("decode.",))
+
+
+def test_the_adversarial_reward_brings_its_pretraining_with_it():
+    assert load_config("tiny").phases == ("ml", "rl")
+    assert load_config("tiny", ["rl.reward=rouge-rp-adv"]).phases == ("ml", "discriminator", "rl")
+    assert load_config("tiny", ["rl.reward=rouge-rp-adv", "rl.steps=0"]).phases == ("ml",)
