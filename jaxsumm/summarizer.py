@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxsumm.config import Config, override
-from jaxsumm.config.loading import Overrides
+from jaxsumm.config.loading import Overrides, parse_overrides
 from jaxsumm.data.batches import Batch, encode_headline, encode_sources
 from jaxsumm.data.render import render
 from jaxsumm.data.tags import Tagger
@@ -27,6 +27,7 @@ from jaxsumm.model.pointer import copy_shares
 from jaxsumm.rewards.consensus import consensus_scores
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, Run
+from jaxsumm.run.tagger import require_trusted_tagger
 
 _NARROWEST = 32
 _KEYS_OF_A_TRAINED_RUN = (
@@ -150,18 +151,14 @@ class Summarizer:
 
 def load(location: Location, overrides: Overrides = ()) -> Summarizer:
     """A run's summariser: the best weights of its last generator phase. `overrides` can change how it decodes."""
-    run = Run(location)
-    config = override(run.config, overrides, _KEYS_OF_A_TRAINED_RUN)
-    checkpoints = Checkpoints(run)
-    progress = checkpoints.progress()
-    if not progress.phases:
+    run, changes = Run(location), parse_overrides(overrides)
+    config = override(run.config, changes, _KEYS_OF_A_TRAINED_RUN)
+    if "data.spacy_model" not in changes:
+        require_trusted_tagger(run)
+    answer = Checkpoints(run).answer()
+    if answer is None:
         raise UserError(f"{run.path} has no checkpoint yet")
-    phase = progress.answering_phase
-    parts = checkpoints.best(progress, phase, ("generator", "discriminator"))
-    if "discriminator" in progress.phases and "discriminator" not in parts:
-        parts |= checkpoints.best(progress, "discriminator", ("discriminator",))
-    parts = jax.device_put(parts)
-    step = progress.phases[phase].answering_step
+    parts, phase, step = jax.device_put(answer.parts), answer.phase, answer.step
     return Summarizer(config, run.vocabulary, parts["generator"], parts.get("discriminator"), phase, step)
 
 

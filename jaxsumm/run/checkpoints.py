@@ -1,114 +1,191 @@
-"""Orbax checkpoints: the latest two, and the best of each phase."""
+"""A run's checkpoints: the latest two, and the best of each phase."""
 
-import logging
 import re
-import zlib
-from collections.abc import Iterable
-from dataclasses import asdict
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
 from etils import epath
-from orbax.checkpoint import v1 as ocp
 
 from jaxsumm.config import PHASES
 from jaxsumm.errors import UserError
+from jaxsumm.run import checkpoint
+from jaxsumm.run.checkpoint import PARTS, Checkpoint, DamagedCheckpoint, Parts
+from jaxsumm.run.files import writing
 from jaxsumm.run.folder import Run
 from jaxsumm.run.progress import Progress
 from jaxsumm.terminal import say
 
-# Named trees of arrays: "generator", "discriminator", "baseline" and "optimizers".
-Parts = dict[str, Any]
+_NAME = re.compile(rf"({'|'.join(PHASES)})-([0-9]{{8,}})")
+_ANSWERING_PARTS = ("generator", "discriminator")
+_ATTEMPTS_TO_READ = 20
 
-_NAME = re.compile(rf"({'|'.join(PHASES)})-(\d+)")
-
-
-class DamagedCheckpoint(UserError):
-    pass
+Result = TypeVar("Result")
 
 
-class Checkpoint(NamedTuple):
-    progress: Progress
+class NotFinite(UserError):
+    def __init__(self, what: str, phase: str, step: int) -> None:
+        super().__init__(
+            f"{what} is not finite at {phase} step {step}, so training stopped; earlier checkpoints are untouched. "
+            f"Try a new run with a lower {phase}.learning_rate"
+        )
+
+
+class Answer(NamedTuple):
+    """The weights that a run summarises with."""
+
     parts: Parts
+    phase: str
+    step: int
 
 
 class Checkpoints:
+    """Only the holder of the run's lock may call `save` and `recover`. The rest work beside it."""
+
     def __init__(self, run: Run) -> None:
         self.folder = run.path / "checkpoints"
-        logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs, at length, the errors that it also raises.
 
     def path(self, phase: str, step: int) -> epath.Path:
         return self.folder / f"{phase}-{step:08d}"
 
     def newest_first(self) -> list[tuple[str, int]]:
-        names = (_NAME.fullmatch(path.name) for path in self.folder.iterdir()) if self.folder.exists() else ()
+        names = (_NAME.fullmatch(path.name) for path in self._entries() if checkpoint.is_whole(path))
         found = [(name[1], int(name[2])) for name in names if name]
         return sorted(found, key=lambda found: (PHASES.index(found[0]), found[1]), reverse=True)
 
-    def save(self, progress: Progress, parts: Parts) -> None:
-        """Orbax publishes a checkpoint by renaming it, so one with a proper name is whole."""
-        parts = jax.device_get(parts)
-        phase, step = progress.phase, progress.phases[progress.phase].step
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(parts)):
-            raise not_finite("a weight", phase, step)
-        notes: Any = {"progress": asdict(progress), "checksums": {name: checksum(part) for name, part in parts.items()}}
-        ocp.save_checkpointables(self.path(phase, step), parts, custom_metadata=notes)
-        self._prune()
-
     def load(self, phase: str, step: int, names: Iterable[str] | None = None) -> Checkpoint:
         """Those of the named parts that the checkpoint has; by default, all of them."""
-        path = self.path(phase, step).resolve()
-        try:
-            notes: Any = ocp.checkpointables_metadata(path).custom_metadata
-            checksums = {name: value for name, value in notes["checksums"].items() if names is None or name in names}
-            parts = {name: ocp.load(path, checkpointable_name=name) for name in checksums}
-            progress = Progress.from_dict(notes["progress"])
-        except Exception as error:  # Orbax and TensorStore report a damaged file in many ways.
-            raise DamagedCheckpoint(f"the checkpoint {path} cannot be read ({type(error).__name__})") from error
-        if any(checksum(parts[name]) != expected for name, expected in checksums.items()):
-            raise DamagedCheckpoint(f"the checkpoint {path} is damaged: its weights do not match their checksum")
-        return Checkpoint(progress, parts)
+        return checkpoint.read(self.path(phase, step), PARTS if names is None else names)
 
     def latest(self, names: Iterable[str] | None = None) -> Checkpoint | None:
         """The newest checkpoint that can be read."""
-        found = self.newest_first()
-        for phase, step in found:
-            try:
-                return self.load(phase, step, names)
-            except DamagedCheckpoint as error:
-                if (phase, step) == found[-1]:
-                    raise
-                say(f"{error}; using the one before it")
-        return None
+        return self._steadily(lambda faults: self._latest(self.newest_first(), names, faults))
 
     def progress(self) -> Progress:
         latest = self.latest(names=())
         return latest.progress if latest else Progress()
 
     def best(self, progress: Progress, phase: str, names: Iterable[str]) -> Parts:
-        return self.load(phase, progress.phases[phase].answering_step, names).parts
+        return self._steadily(lambda faults: self._best(progress, phase, names, faults)).parts
+
+    def answer(self) -> Answer | None:
+        """The best weights of the last generator phase, with the discriminator if there is one."""
+        return self._steadily(self._answer)
+
+    def save(self, progress: Progress, parts: Parts) -> None:
+        parts = jax.device_get(parts)
+        phase, step = progress.phase, progress.phases[progress.phase].step
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(parts)):
+            raise NotFinite("a weight", phase, step)
+        checkpoint.write(self.path(phase, step), Checkpoint(progress, parts))
+        self._prune()
+
+    def recover(self) -> Checkpoint | None:
+        """The checkpoint to go on from. Clears up after a kill, and sets aside any newer one that is damaged."""
+        with writing(self.folder):
+            for path in self._entries():
+                if _NAME.search(path.name) and (path.name.startswith(".") or not checkpoint.is_whole(path)):
+                    path.rmtree()
+        found, faults, latest = self.newest_first(), list[str](), None
+        try:
+            latest = self._latest(found, PARTS, faults)
+        except DamagedCheckpoint as error:
+            if len(found) > 1:  # More likely the wrong copy or the wrong software than bad luck: move nothing.
+                raise UserError(
+                    f"{error}, and so is every later one. Restore them, or delete {self.folder} to train from the start"
+                ) from error
+            faults.append(f"{error}; starting again")
+        for fault, (phase, step) in zip(faults, found, strict=False):
+            say(f"{fault}. The damaged one is set aside as {self._set_aside(self.path(phase, step)).name}")
+        if latest:
+            self._warn_of_damaged_best(latest.progress)
+        self._prune()
+        return latest
+
+    def _entries(self) -> list[epath.Path]:
+        return list(self.folder.iterdir()) if self.folder.exists() else []
+
+    def _steadily(self, read: Callable[[list[str]], Result]) -> Result:
+        """A checkpoint that is pruned while it is read looks damaged, so a fault counts only if nothing moved."""
+        attempts = 0
+        while True:
+            before, faults, attempts = self.newest_first(), list[str](), attempts + 1
+            try:
+                result = read(faults)
+            except (DamagedCheckpoint, FileNotFoundError):
+                if self.newest_first() == before or attempts == _ATTEMPTS_TO_READ:
+                    raise
+                continue
+            if not faults or self.newest_first() == before or attempts == _ATTEMPTS_TO_READ:
+                for fault in faults:
+                    say(fault)
+                return result
+
+    def _latest(
+        self, found: list[tuple[str, int]], names: Iterable[str] | None, faults: list[str]
+    ) -> Checkpoint | None:
+        for phase, step in found:
+            try:
+                return self.load(phase, step, names)
+            except DamagedCheckpoint as error:
+                if (phase, step) == found[-1]:
+                    raise
+                faults.append(f"{error}; using the one before it")
+        return None
+
+    def _best(self, progress: Progress, phase: str, names: Iterable[str], faults: list[str]) -> Answer:
+        step = progress.phases[phase].answering_step
+        try:
+            return Answer(self.load(phase, step, names).parts, phase, step)
+        except DamagedCheckpoint as error:
+            lost = f"{error}. It held the best weights of the {phase} phase"
+            others = [found for found in self.newest_first() if found[0] == phase and found[1] != step]
+            with suppress(DamagedCheckpoint):
+                if stand_in := self._latest(others, names, faults):
+                    step = stand_in.progress.phases[phase].step
+                    faults.append(f"{lost}; using those of step {step}, which may score lower")
+                    return Answer(stand_in.parts, phase, step)
+            raise DamagedCheckpoint(f"{lost}, and no others are left: restore it from a copy") from error
+
+    def _answer(self, faults: list[str]) -> Answer | None:
+        latest = self._latest(self.newest_first(), _ANSWERING_PARTS, faults)
+        if latest is None:
+            return None
+        progress, phase = latest.progress, latest.progress.answering_phase
+        answer = Answer(latest.parts, progress.phase, progress.phases[progress.phase].step)
+        if (phase, progress.phases[phase].answering_step) != (answer.phase, answer.step):
+            answer = self._best(progress, phase, _ANSWERING_PARTS, faults)
+        if "discriminator" in progress.phases and "discriminator" not in answer.parts:
+            answer.parts.update(self._best(progress, "discriminator", ("discriminator",), faults).parts)
+        return answer
+
+    def _warn_of_damaged_best(self, progress: Progress) -> None:
+        """A finished phase's best is read, and so checked, when it is handed on."""
+        now = progress.phases[progress.phase]
+        if not now.finished and now.answering_step != now.step:
+            try:
+                self.load(progress.phase, now.answering_step, _ANSWERING_PARTS)
+            except DamagedCheckpoint as error:
+                say(f"{error}. It held the best weights so far; unless a later step beats them, the last will stand in")
+
+    def _set_aside(self, path: epath.Path) -> epath.Path:
+        aside = path.with_name(f"{path.name}.damaged")
+        with writing(aside):
+            aside.rmtree(missing_ok=True)
+            return path.rename(aside)
 
     def _prune(self) -> None:
         """Keep the newest two, so that a damaged one has a stand-in, and each best that either of them counts on."""
         found = self.newest_first()
         keep = set(found[:2])
         for phase, step in found[:2]:
-            phases = self.load(phase, step, names=()).progress.phases
+            try:
+                phases = self.load(phase, step, names=()).progress.phases
+            except DamagedCheckpoint:
+                return  # Without its notes, we cannot know what it needs.
             keep |= {(name, progress.answering_step) for name, progress in phases.items()}
-        for phase, step in set(found) - keep:
-            self.path(phase, step).rmtree()
-
-
-def checksum(tree: Any) -> str:
-    value = 0
-    for leaf in jax.tree.leaves(tree):
-        value = zlib.crc32(np.ascontiguousarray(leaf).data, value)
-    return f"{value:08x}"
-
-
-def not_finite(what: str, phase: str, step: int) -> UserError:
-    return UserError(
-        f"{what} is not finite at {phase} step {step}, so training stopped; earlier checkpoints are untouched. "
-        f"Try a new run with a lower {phase}.learning_rate"
-    )
+        with writing(self.folder):
+            for phase, step in set(found) - keep:
+                checkpoint.delete(self.path(phase, step))

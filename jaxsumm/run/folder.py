@@ -3,26 +3,26 @@
 import json
 import platform
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property
 from importlib import metadata
 from os import PathLike
 from pathlib import Path
 
-import filelock
 from etils import epath
 
 from jaxsumm.config import Config, flatten, from_dict, to_dict
 from jaxsumm.data.vocabulary import Vocabulary
 from jaxsumm.errors import UserError
+from jaxsumm.run.files import UNFINISHED, in_bucket, write_whole
+from jaxsumm.run.lock import LOCK, lock
 from jaxsumm.version import __version__
 
 FORMAT_VERSION = 1
-_RECORD, _VOCABULARY, _LOCK, _UNFINISHED = "run.json", "vocabulary.json", ".lock", ".unfinished"
+_RECORD, _VOCABULARY = "run.json", "vocabulary.json"
 # These change how a run is watched or fitted into memory, not what it learns.
-_FREE_KEYS = ("log.", "checkpoint.", "micro_batches", "data.spacy_model")
+_FREE_KEYS = ("log.", "checkpoint.", "micro_batches", "decode.batch_size", "data.spacy_model")
 
 Location = str | PathLike[str]
 
@@ -36,14 +36,24 @@ class Record:
     init: str | None  # The checksum of the generator that `--init` gave.
     versions: dict[str, str | None]
 
+    def __post_init__(self) -> None:
+        texts = (self.data, self.store, self.data_fingerprint)
+        if not all(isinstance(text, str) for text in texts) or not isinstance(self.versions, dict):
+            raise TypeError("a field has the wrong type")
+
 
 class Run:
     def __init__(self, location: Location) -> None:
         self.path = epath.Path(location)
+        if "://" in str(location) and not in_bucket(self.path):
+            raise UserError(f"{location} is neither a folder nor in a bucket that we know: gs://, s3:// or az://")
 
     @property
     def exists(self) -> bool:
-        return (self.path / _RECORD).exists()
+        try:
+            return (self.path / _RECORD).exists()
+        except ImportError as error:  # A bucket's driver is imported on first use.
+            raise UserError(f"cannot reach {self.path}: {error}") from None
 
     @cached_property
     def record(self) -> Record:
@@ -68,28 +78,18 @@ class Run:
         path = self.path / _VOCABULARY
         try:
             return Vocabulary.from_json(path.read_text("utf-8"))
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
-            raise UserError(f"{path} is damaged: {error}") from None
+        except (UserError, FileNotFoundError, UnicodeError, AttributeError) as error:
+            raise UserError(f"cannot read {path}: {error}") from None
 
     def require_ours_or_empty(self) -> None:
-        if self.path.exists() and not self.exists:
-            ours = self.path.is_dir() and all(entry.name in (_LOCK, _UNFINISHED) for entry in self.path.iterdir())
+        if not self.exists and self.path.exists():
+            ours = self.path.is_dir() and all(entry.name in (LOCK, UNFINISHED) for entry in self.path.iterdir())
             if not ours:
                 raise UserError(f"{self.path} holds something other than a run; choose a new or empty folder for --out")
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> AbstractContextManager[None]:
         """Be the only trainer of this run. Readers need no lock."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(str(self.path / _LOCK), blocking=False)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise UserError(f"{self.path} is in use by another `jaxsumm train`") from None
-        try:
-            yield
-        finally:
-            lock.release()
+        return lock(self.path)
 
     def require_same_settings(self, config: Config) -> None:
         """A run resumes with its own settings, except for the free keys and a longer last phase."""
@@ -109,15 +109,22 @@ class Run:
             self.refuse(f"--data differs from what it was trained on ({self.record.data})")
         if record.init != self.record.init:
             self.refuse("--init differs from what it started from")
-        if record.versions["tagger"] != self.record.versions["tagger"]:
-            self.refuse(f"data.spacy_model was {self.record.versions['tagger']}, not {record.versions['tagger']}")
+        if record.versions["tagger"] != self.vocabulary.tagger:
+            self.refuse(f"data.spacy_model was {self.vocabulary.tagger}, not {record.versions['tagger']}")
+
+    def changed_software(self, record: Record) -> str:
+        """These are allowed to change, or a run could not outlive an upgrade or a mended reward."""
+        began_with = self.record.versions
+        return ", ".join(
+            name for name, version in record.versions.items() if began_with.get(name) not in (version, None)
+        )
 
     def refuse(self, difference: str) -> None:
         raise UserError(f"{self.path} holds another run: {difference}. Repeat its command, or choose another --out")
 
     def create(self, record: Record, vocabulary: Vocabulary) -> None:
         self._write_record(record)
-        self._write(_VOCABULARY, vocabulary.to_json())
+        write_whole(self.path / _VOCABULARY, vocabulary.to_json().encode())
         self.vocabulary = vocabulary
 
     def update(self, record: Record) -> None:
@@ -127,13 +134,9 @@ class Run:
             self._write_record(record)
 
     def _write_record(self, record: Record) -> None:
-        self._write(_RECORD, json.dumps({"format": FORMAT_VERSION, **asdict(record)}, indent=2) + "\n")
+        text = json.dumps({"format": FORMAT_VERSION, **asdict(record)}, indent=2) + "\n"
+        write_whole(self.path / _RECORD, text.encode())
         self.record = record
-
-    def _write(self, name: str, text: str) -> None:
-        unfinished = self.path / _UNFINISHED
-        unfinished.write_text(text, "utf-8")
-        unfinished.replace(self.path / name)
 
 
 def software_versions() -> dict[str, str | None]:

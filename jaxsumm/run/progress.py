@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from jaxsumm.config import PHASES
+from jaxsumm.config import PHASES, Config
 
 
 @dataclass
@@ -42,6 +42,9 @@ class Progress:
     def from_dict(cls, fields: dict[str, Any]) -> "Progress":
         phases = {name: PhaseProgress(**fields["phases"][name]) for name in PHASES if name in fields["phases"]}
         return cls(phases, fields["log_bytes"])
+
+    def remaining(self, config: Config) -> list[str]:
+        return [name for name in config.phases if name not in self.phases or not self.phases[name].finished]
 
     @property
     def phase(self) -> str:

@@ -4,8 +4,10 @@ The global batch is cut into shards: one for each micro-batch of each device. A 
 along a leading axis.
 """
 
+import os
 from collections import Counter
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,7 +16,11 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, Int
 
+from jaxsumm.errors import UserError
+
 _AXIS = "devices"
+_NVIDIA_FILES = ("/dev/nvidia0", "/dev/nvidiactl")
+_INSTALL_CUDA = 'python -m pip install --upgrade "jax[cuda13]" (or "jax[cuda12]" for a driver older than 580)'
 
 Metrics = dict[str, Float[Array, ""]]
 
@@ -23,6 +29,21 @@ def describe() -> str:
     kinds = Counter(device.device_kind for device in jax.devices())
     processes = f" in {jax.process_count()} processes" if jax.process_count() > 1 else ""
     return ", ".join(f"{count} x {kind}" for kind, count in kinds.items()) + processes
+
+
+def require_usable() -> None:
+    try:
+        jax.devices()
+    except RuntimeError as error:
+        remedy = f". For an NVIDIA GPU, run: {_INSTALL_CUDA}" if _has_nvidia_gpu() else ""
+        raise UserError(f"JAX cannot start its devices: {error}{remedy}") from None
+
+
+def unused_gpu_advice() -> str | None:
+    chose_cpu = os.environ.get("JAX_PLATFORMS") == "cpu" or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if jax.default_backend() == "cpu" and not chose_cpu and _has_nvidia_gpu():
+        return f"This machine has an NVIDIA GPU that JAX cannot use. To train on it, run: {_INSTALL_CUDA}"
+    return None
 
 
 def shard_count(micro_batches: int) -> int:
@@ -43,6 +64,14 @@ def parallel_update(step: Callable[..., Any]) -> Callable[..., Any]:
 def parallel_read(step: Callable[..., Any]) -> Callable[..., Any]:
     """Compile `step(weights, moment, shards) -> results for each shard, results that all devices share`."""
     return jax.pmap(step, _AXIS, in_axes=(None, None, 0), out_axes=(0, None))
+
+
+def largest_of_all_hosts(numbers: Int[np.ndarray, " count"]) -> Int[Array, " count"]:
+    """Dispatched like a step: the host waits only when it reads the result."""
+    return _largest_of_all_devices(np.tile(numbers, (jax.local_device_count(), 1)))
+
+
+_largest_of_all_devices = jax.pmap(lambda numbers: jax.lax.pmax(numbers, _AXIS), _AXIS, out_axes=None)
 
 
 def replicate(tree: Any) -> Any:
@@ -81,6 +110,10 @@ def summed_gradients(
         lambda sums, shard: (jax.tree.map(jnp.add, sums, shares(weights, shard)), None), zeros, shards
     )
     return jax.lax.psum(sums, _AXIS)
+
+
+def _has_nvidia_gpu() -> bool:
+    return any(Path(name).exists() for name in _NVIDIA_FILES)
 
 
 def _count(shards: Any) -> int:

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 from jaxsumm import terminal
 from jaxsumm.errors import Interrupted
-from jaxsumm.run.checkpoints import Checkpoints
-from jaxsumm.run.metrics import MetricsLog
 from jaxsumm.run.progress import PhaseProgress, Progress
-from jaxsumm.training import schedules
+from jaxsumm.training import cluster, schedules
 from jaxsumm.training.interrupts import StopRequest
+from jaxsumm.training.keeper import Keeper
 from jaxsumm.training.phases import Phase
 from jaxsumm.training.state import TrainState
 from jaxsumm.training.stepper import Stepper
@@ -21,8 +20,8 @@ class PhaseLoop:
     phase: Phase
     validation: Validation
     progress: Progress
-    checkpoints: Checkpoints
-    log: MetricsLog
+    keeper: Keeper
+    stop: StopRequest
 
     @property
     def _now(self) -> PhaseProgress:
@@ -31,50 +30,62 @@ class PhaseLoop:
     def run(self, state: TrainState, judge_start: bool) -> None:
         config, name, total, now = self.phase.config, self.phase.name, self.phase.total_steps, self._now
         validate_every = schedules.steps_between_validations(config, name, now.steps_per_epoch)
-        stepper = Stepper(self.phase, state, self.log)
+        stepper, poll = Stepper(self.phase, state, self.keeper.log), cluster.Poll()
         if judge_start:
-            self._judge_start(stepper.state)
-        saved_at = time.monotonic()
-        with StopRequest() as stop, terminal.progress(name, total, now.step) as advance:
+            self._judge_start(stepper)
+        self.stop.check()
+        saved_step, saved_at = now.step, time.monotonic()
+        with terminal.progress(name, total, now.step) as advance:
             while not now.finished:
+                try:
+                    stepper.step(now.step + 1)
+                except cluster.SharedError as error:  # A user's reward failed, before the update touched the state.
+                    if now.step > saved_step:
+                        self._save(stepper)
+                    raise cluster.SharedError(f"{error}. Once that is mended, {_resumes(name, now.step)}") from error
                 now.step += 1
-                stepper.step(now.step)
                 advance(note=_brief(stepper.latest, "loss", "reward"))
 
                 must_save = now.step % (config.checkpoint.every_steps or total) == 0
                 if now.step % validate_every == 0 or now.step == total:
                     must_save |= self._validate(stepper) or now.finished
-                stop_signal = stop.signal
-                if must_save or stop_signal or time.monotonic() - saved_at >= config.checkpoint.every_seconds:
-                    now.training_seconds += stepper.drain()
-                    self._save(stepper.state)
-                    saved_at = time.monotonic()
+                is_overdue = time.monotonic() - saved_at >= config.checkpoint.every_seconds
+                stop_signal, overdue_step = poll(self.stop.signal, now.step if is_overdue else 0)
+                if must_save or stop_signal or overdue_step > saved_step:
+                    self._save(stepper)
+                    saved_step, saved_at = now.step, time.monotonic()
                 if stop_signal:
-                    raise Interrupted(stop_signal, f"saved at {name} step {now.step}; the same command resumes")
+                    raise Interrupted(stop_signal, f"saved; {_resumes(name, now.step)}")
         reason = "finished" if now.step == total else "stopped early"
         terminal.say(f"{name} {reason}: best {self.validation.metric} {now.best_score:.2f} at step {now.best_step}")
+        self.stop.check()
 
-    def _judge_start(self, state: TrainState) -> None:
-        scores = self.validation(state.weights)
+    def _judge_start(self, stepper: Stepper) -> None:
+        scores = self.validation(stepper.state.weights)
         terminal.say(f"{self.phase.name} starts from validation {_brief(scores, *scores)}")
         if self.phase.config.validation.start_is_candidate:
             self._now.record_validation(scores[self.validation.metric])
-            self._save(state)
+            self._save(stepper)
 
     def _validate(self, stepper: Stepper) -> bool:
         """Score the current weights, end the phase if it is time, and say whether they are the best so far."""
         name, now = self.phase.name, self._now
         now.training_seconds += stepper.drain(always_log=True)
         scores = self.validation(stepper.state.weights)
-        self.log.write(name, now.step, {f"valid_{key}": value for key, value in scores.items()})
+        if self.keeper.log:
+            self.keeper.log.write(name, now.step, {f"valid_{key}": value for key, value in scores.items()})
         is_best = now.record_validation(scores[self.validation.metric])
         now.finished = now.step == self.phase.total_steps or now.out_of_patience(self.phase.config.phase(name).patience)
         terminal.say(f"{name} step {now.step}: validation {_brief(scores, *scores)}{'  (best)' if is_best else ''}")
         return is_best
 
-    def _save(self, state: TrainState) -> None:
-        self.progress.log_bytes = self.log.size
-        self.checkpoints.save(self.progress, state.to_parts())
+    def _save(self, stepper: Stepper) -> None:
+        self._now.training_seconds += stepper.drain()
+        self.keeper.save(self.progress, stepper.state)
+
+
+def _resumes(phase: str, step: int) -> str:
+    return f"the same command resumes after {phase} step {step}"
 
 
 def _brief(values: dict[str, float], *names: str) -> str:

@@ -5,7 +5,7 @@ import time
 
 import jax
 
-from jaxsumm.run.checkpoints import not_finite
+from jaxsumm.run.checkpoints import NotFinite
 from jaxsumm.run.metrics import MetricsLog
 from jaxsumm.training import devices
 from jaxsumm.training.devices import Metrics
@@ -15,7 +15,7 @@ from jaxsumm.training.stopwatch import compile_seconds
 
 
 class Stepper:
-    def __init__(self, phase: Phase, state: TrainState, log: MetricsLog) -> None:
+    def __init__(self, phase: Phase, state: TrainState, log: MetricsLog | None) -> None:
         self.state = devices.replicate(state)
         self.latest: dict[str, float] = {}
         self._phase, self._log = phase, log
@@ -41,11 +41,12 @@ class Stepper:
             return
         (step, metrics), self._in_flight = self._in_flight, None
         if not math.isfinite(metrics["loss"]):
-            raise not_finite("the loss", self._phase.name, step)
+            raise NotFinite("the loss", self._phase.name, step)
         if always_log or step == 1 or step % self._phase.config.log.every == 0:
             values = {name: float(value) for name, value in jax.device_get(metrics).items()}
             self.latest = {"loss": values["loss"]} | values | self._phase.schedule(step)
-            self._log.write(self._phase.name, step, self.latest)
+            if self._log:
+                self._log.write(self._phase.name, step, self.latest)
 
 
 def _clock() -> float:

@@ -11,7 +11,7 @@ from jaxsumm.data.batches import Examples
 from jaxsumm.data.plan import FILLER, Shape, round_up
 from jaxsumm.scores import score
 from jaxsumm.summarizer import Summarizer
-from jaxsumm.training import devices
+from jaxsumm.training import cluster, devices, memory
 from jaxsumm.training.phases import Phase, load_shards
 from jaxsumm.training.steps import Weights
 
@@ -37,9 +37,13 @@ class Validation:
         return scores | (self._accuracy(weights) if "discriminator" in weights else {})
 
     def _rouge(self, weights: Weights) -> dict[str, float]:
-        examples, indices = self._examples, self._indices.tolist()
+        """Each process decodes its share; all score the whole, so all come to the same decision."""
+        examples, indices, count = self._examples, self._indices.tolist(), jax.process_count()
         summarizer = Summarizer(self._config, examples.vocabulary, devices.on_one_device(weights["generator"]))
-        headlines = summarizer.headlines([examples.source(index) for index in indices])
+        with cluster.together(), memory.advice(memory.FOR_DECODING):
+            own = summarizer.headlines([examples.source(index) for index in indices[jax.process_index() :: count]])
+        shares = cluster.gather(own)
+        headlines = [shares[place % count][place // count] for place in range(len(indices))]
         return score(headlines, [examples.references(index) for index in indices])
 
     def _accuracy(self, weights: Weights) -> dict[str, float]:

@@ -1,0 +1,138 @@
+"""One checkpoint's folder: an Orbax tree for each part, and `checkpoint.json` with the progress and the checksums.
+
+On a disk the folder appears and disappears by a rename. In a bucket it counts only while it has `checkpoint.json`,
+which is written last and deleted first. Orbax itself sees only local folders.
+"""
+
+import errno
+import json
+import logging
+import os
+import tempfile
+import zlib
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from etils import epath
+
+from jaxsumm.config import flatten
+from jaxsumm.errors import UserError
+from jaxsumm.publish import publish
+from jaxsumm.run.files import copy_folder, in_bucket, writing
+from jaxsumm.run.progress import Progress
+
+PARTS = ("generator", "discriminator", "baseline", "optimizers")
+_NOTES = "checkpoint.json"
+
+# Trees of arrays, each under a name from PARTS.
+Parts = dict[str, Any]
+
+
+class DamagedCheckpoint(UserError):
+    pass
+
+
+class Checkpoint(NamedTuple):
+    progress: Progress
+    parts: Parts
+
+
+def write(folder: epath.Path, checkpoint: Checkpoint) -> None:
+    checksums = {name: checksum(part) for name, part in checkpoint.parts.items()}
+    notes = {"progress": asdict(checkpoint.progress), "checksums": checksums}
+    text = json.dumps(notes | {"checksum": _notes_checksum(notes)}, indent=2) + "\n"
+    with writing(folder):
+        if in_bucket(folder):
+            with tempfile.TemporaryDirectory() as staging:
+                _write_parts(Path(staging), checkpoint.parts)
+                copy_folder(epath.Path(staging), folder)
+            (folder / _NOTES).write_text(text)
+        else:
+            with publish(Path(folder)) as draft:
+                assert draft, f"{folder} is saved twice"
+                _write_parts(draft, checkpoint.parts)
+                (draft / _NOTES).write_text(text)
+
+
+def read(folder: epath.Path, names: Iterable[str] = PARTS) -> Checkpoint:
+    """Those of the named parts that the checkpoint has."""
+    try:
+        notes = json.loads((folder / _NOTES).read_bytes())
+        if notes.pop("checksum") != _notes_checksum(notes):
+            raise ValueError("wrong checksum")
+        progress, checksums = Progress.from_dict(notes["progress"]), dict(notes["checksums"])
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise DamagedCheckpoint(f"the checkpoint {folder} is damaged: its {_NOTES} is missing or altered") from None
+    return Checkpoint(
+        progress, {name: _read_part(folder, name, checksums[name]) for name in names if name in checksums}
+    )
+
+
+def is_whole(folder: epath.Path) -> bool:
+    return not in_bucket(folder) or (folder / _NOTES).exists()
+
+
+def delete(folder: epath.Path) -> None:
+    if in_bucket(folder):
+        (folder / _NOTES).unlink()
+    else:
+        folder = folder.rename(folder.with_name(f".{folder.name}.deleted"))
+    folder.rmtree(missing_ok=True)
+
+
+def checksum(tree: Mapping[str, Any]) -> str:
+    value = 0
+    for name, leaf in sorted(flatten(tree).items()):
+        array = np.asarray(leaf, order="C")
+        value = zlib.crc32(array.data, zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), value))
+    return f"{value:08x}"
+
+
+def _notes_checksum(notes: Mapping[str, Any]) -> str:
+    return f"{zlib.crc32(json.dumps(notes, sort_keys=True).encode()):08x}"
+
+
+def _write_parts(folder: Path, parts: Parts) -> None:
+    orbax = _orbax()
+    try:
+        for name, part in parts.items():
+            orbax.save(folder / name, part)
+    except ValueError as error:  # TensorStore's way of reporting a system error.
+        for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if os.strerror(number) in str(error):
+                raise OSError(number, os.strerror(number)) from error
+        raise OSError(str(error).partition(" [")[0]) from error
+
+
+def _read_part(folder: epath.Path, name: str, expected: str) -> Any:
+    orbax = _orbax()
+    with tempfile.TemporaryDirectory() as staging:
+        if in_bucket(folder) and (folder / name).exists():  # A failed download is not damage, so it is left to raise.
+            copy_folder(folder / name, epath.Path(staging) / name)
+        try:
+            part = orbax.restore(Path(staging if in_bucket(folder) else folder).resolve() / name)
+            intact = checksum(part) == expected
+        except (MemoryError, PermissionError):
+            raise
+        except Exception as error:  # Orbax and TensorStore report a damaged file in many ways.
+            raise DamagedCheckpoint(f"the checkpoint {folder} is damaged: its {name} cannot be read") from error
+    if not intact:
+        raise DamagedCheckpoint(f"the checkpoint {folder} is damaged: its {name} does not match its checksum")
+    return part
+
+
+def _orbax() -> Any:
+    """A checkpointer that waits for no other process, and whose handler is our choice rather than the folder's.
+
+    Orbax's v1 functions do neither: their save is a collective, which hangs the rest if the writer's disk fills.
+    """
+    import orbax.checkpoint as ocp
+
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs, at length, the errors that it also raises.
+    alone = ocp.options.MultiprocessingOptions(primary_host=jax.process_index(), active_processes={jax.process_index()})
+    handler = ocp.PyTreeCheckpointHandler(use_compression=False, multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)

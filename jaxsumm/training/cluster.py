@@ -1,0 +1,146 @@
+"""What the processes of one job tell each other. Each of them must make the same calls, in the same order.
+
+In a job of one process, all of this costs nothing.
+"""
+
+import atexit
+import json
+import os
+import re
+import signal
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stderr
+from io import StringIO
+from typing import Any
+
+import jax
+import numpy as np
+from flax.serialization import msgpack_restore, msgpack_serialize
+from jax.experimental import multihost_utils
+
+from jaxsumm.errors import Interrupted, UserError
+from jaxsumm.run.checkpoints import NotFinite
+from jaxsumm.training import devices, launch
+
+_BROKEN_COLLECTIVE = re.compile(r"\b(gloo|nccl)\b", re.IGNORECASE)
+
+
+class SharedError(UserError):
+    """Every process raises this at the same point, so they can still work together afterwards."""
+
+
+def is_leader() -> bool:
+    return jax.process_index() == 0
+
+
+@contextmanager
+def membership() -> Iterator[None]:
+    """Join the job, leave the talking to its leader, and keep no process waiting for one that has failed."""
+    launch.join()
+    devices.require_usable()
+    if jax.process_count() == 1:
+        yield
+        return
+    try:
+        with redirect_stderr(sys.stderr if is_leader() else _Silence()):
+            yield
+    except (SharedError, NotFinite, Interrupted):
+        raise
+    except BaseException as error:
+        atexit.register(_leave_at_once, 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1)
+        if isinstance(error, RuntimeError | ValueError) and _BROKEN_COLLECTIVE.search(str(error)):
+            raise UserError(
+                "another process of this job has ended or cannot be reached; see its output. "
+                "The same command resumes from the last checkpoint"
+            ) from error
+        raise
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """If the block fails or is interrupted in any process, it does so in all. It may not talk to the others itself."""
+    cause: BaseException | None = None
+    report = None
+    try:
+        yield
+    except Interrupted as stop:
+        cause, report = stop, {"message": str(stop), "signal": stop.exit_status - 128}
+    except (UserError, OSError) as error:
+        cause, report = error, {"message": str(error), "signal": 0}
+    reports = gather(report)
+    if any(reports):
+        index = max(range(len(reports)), key=lambda index: reports[index]["signal"] if reports[index] else -1)
+        message, signal_number = reports[index]["message"], reports[index]["signal"]
+        if signal_number:
+            raise Interrupted(signal_number, message)
+        raise SharedError(message if all(reports) or index == 0 else f"in process {index}: {message}") from cause
+
+
+def from_leader(work: Callable[[], Any]) -> Any:
+    """Have the leader alone do `work`. All get its result, which may hold dictionaries and arrays, or its error."""
+    with together():
+        result = work() if is_leader() else None
+    if jax.process_count() == 1:
+        return result
+    packed = np.frombuffer(msgpack_serialize(result), np.uint8)
+    size = int(multihost_utils.broadcast_one_to_all(np.uint32(len(packed))))
+    received = multihost_utils.broadcast_one_to_all(_padded(packed, size))
+    return msgpack_restore(received[:size].tobytes())
+
+
+def gather(value: Any) -> list[Any]:
+    """Each process's `value`, as JSON gives it back."""
+    if jax.process_count() == 1:
+        return [value]
+    packed = np.frombuffer(b"" if value is None else json.dumps(value).encode(), np.uint8)
+    sizes = multihost_utils.process_allgather(np.uint32(len(packed))).tolist()
+    if not any(sizes):
+        return [None] * len(sizes)
+    rows = multihost_utils.process_allgather(_padded(packed, max(sizes)))
+    return [json.loads(row[:size].tobytes()) if size else None for row, size in zip(rows, sizes, strict=True)]
+
+
+def require_agreement(facts: Mapping[str, Any]) -> None:
+    first, *others = gather(dict(facts))
+    for index, other in enumerate(others, start=1):
+        differences = [
+            f"{key} is {json.dumps(first.get(key))} in process 0 and {json.dumps(other.get(key))} in process {index}"
+            for key in first | other
+            if first.get(key) != other.get(key)
+        ]
+        if differences:
+            raise SharedError(f"the processes disagree: {'; '.join(differences)}")
+
+
+class Poll:
+    """Asked once a step, it gives the largest of each number over all processes.
+
+    With several processes the answer is that of the step before, so that no host waits for its devices.
+    """
+
+    def __init__(self) -> None:
+        self._in_flight: jax.Array | None = None
+
+    def __call__(self, *numbers: int) -> list[int]:
+        if jax.process_count() == 1:
+            return list(numbers)
+        previous, self._in_flight = self._in_flight, devices.largest_of_all_hosts(np.array(numbers, np.int32))
+        return [0] * len(numbers) if previous is None else np.asarray(previous).tolist()
+
+
+class _Silence(StringIO):
+    def write(self, text: str) -> int:
+        return len(text)
+
+
+def _padded(packed: np.ndarray, size: int) -> np.ndarray:
+    """Each length is compiled once, so use few."""
+    return np.pad(packed, (0, max(4096, 1 << (size - 1).bit_length()) - len(packed)))
+
+
+def _leave_at_once(status: int) -> None:
+    """JAX's own exit would wait for the others, while they wait for us in a step."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)

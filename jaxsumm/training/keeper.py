@@ -1,0 +1,84 @@
+"""The run's folder as training sees it. The leader alone touches it, and tells the other processes what it read."""
+
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from typing import Any
+
+from jaxsumm.config import Config
+from jaxsumm.data.vocabulary import Vocabulary
+from jaxsumm.run.checkpoint import Parts
+from jaxsumm.run.checkpoints import Answer, Checkpoints
+from jaxsumm.run.folder import Record, Run
+from jaxsumm.run.metrics import MetricsLog
+from jaxsumm.run.progress import Progress
+from jaxsumm.terminal import say
+from jaxsumm.training import cluster, schedules
+from jaxsumm.training.state import TrainState
+from jaxsumm.training.steps import Weights
+
+_HANDED_ON = ("generator", "discriminator")
+
+
+class Keeper(ExitStack):
+    """Holds the lock and the log until its block ends."""
+
+    log: MetricsLog | None = None  # Only the leader has one.
+
+    def claim(self, run: Run, config: Config) -> None:
+        """Refuse, before any preparing, a folder that is not ours, is in use, or holds another run."""
+        self._run, self._checkpoints = run, Checkpoints(run)
+        if cluster.is_leader():
+            run.require_ours_or_empty()
+            self.enter_context(run.locked())
+            if self._has_begun:
+                run.require_same_settings(config)
+
+    def begin(self, record: Record, vocabulary: Vocabulary) -> tuple[Vocabulary, Progress, Parts]:
+        """Start the run, or find where it stands and the state to go on from."""
+        start = cluster.from_leader(lambda: self._begin(record, vocabulary))
+        return Vocabulary.from_json(start["vocabulary"]), Progress.from_dict(start["progress"]), start["parts"]
+
+    def save(self, progress: Progress, state: TrainState) -> None:
+        with cluster.together():
+            if self.log:
+                self.log.flush()
+                progress.log_bytes = self.log.size
+                self._checkpoints.save(progress, state.to_parts())
+
+    def best(self, progress: Progress) -> Weights:
+        """What the phase that has just ended hands on to the next."""
+        return cluster.from_leader(lambda: self._checkpoints.best(progress, progress.phase, _HANDED_ON))
+
+    def answer(self) -> Answer:
+        return Answer(*cluster.from_leader(lambda: list(self._checkpoints.answer() or ())))
+
+    @property
+    def _has_begun(self) -> bool:
+        """A run that failed before its first checkpoint has nothing to lose, and may start with other settings."""
+        return self._run.exists and bool(self._checkpoints.newest_first())
+
+    def _begin(self, record: Record, vocabulary: Vocabulary) -> dict[str, Any]:
+        run, config = self._run, record.config
+        if self._has_begun:
+            run.require_same_inputs(record)
+        progress, parts = self._checkpoints.recover() or (Progress(), {})
+        if progress.phases:
+            self._fit_last_phase(config, progress)
+            if changed := run.changed_software(record):
+                say(f"Changed since the run began, so the result may differ from an unbroken run's: {changed}")
+            run.update(record)
+        else:
+            run.create(record, vocabulary)
+        if progress.remaining(config):
+            self.log = self.enter_context(closing(MetricsLog(run, progress.log_bytes, config.log.tensorboard)))
+        return {"vocabulary": run.vocabulary.to_json(), "progress": asdict(progress), "parts": parts}
+
+    def _fit_last_phase(self, config: Config, progress: Progress) -> None:
+        """A resuming command may lengthen the last phase, unless that has already run out of patience."""
+        name = config.phases[-1]
+        steps_per_epoch = progress.phases[progress.phase].steps_per_epoch  # The same in every phase.
+        before, after = (schedules.total_steps(each, name, steps_per_epoch) for each in (self._run.config, config))
+        if after < before:
+            self._run.refuse(f"its {name} phase is {before:,} steps long, and {name}.steps can only grow")
+        if now := progress.phases.get(name):
+            now.finished = now.step >= after or now.out_of_patience(config.phase(name).patience)
