@@ -47,11 +47,14 @@ def _bar(label: str, total: int | None, done: int) -> Iterator[Callable[..., Non
 
 @contextmanager
 def _lines(label: str, total: int | None, done: int) -> Iterator[Callable[..., None]]:
-    reported_at, reported_done = time.monotonic(), done
+    reported_at: float | None = None
+    reported_done = done
 
     def advance(count: int = 1, note: str = "") -> None:
         nonlocal done, reported_at, reported_done
         done += count
+        if reported_at is None:  # The first piece of work pays for starting up, and would spoil the estimate.
+            reported_at, reported_done = time.monotonic(), done
         elapsed = time.monotonic() - reported_at
         if elapsed < _SECONDS_BETWEEN_LOGGED_LINES or done == reported_done:
             return

@@ -34,7 +34,7 @@ def summarize(
         settings = [file, *(settings or [])]
         file = None
     jaxsumm.tune_process()
-    summarizer = jaxsumm.load(run, with_encoding(settings, encoding))
+    summarizer = jaxsumm.load(run, ["data.encoding=utf-8", *with_encoding(settings, encoding)])
 
     def headlines(texts: list[str]) -> list[list[str]]:
         return summarizer.n_best(texts, n_best) if n_best > 1 else [[best] for best in summarizer.summarize(texts)]
