@@ -1,0 +1,24 @@
+"""A peer's side of `compare-peers`: answer each request on standard input with one line of JSON."""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+# Does one round, and gives its "seconds", "examples", "source_tokens" and "target_tokens".
+Work = Callable[[], dict[str, Any]]
+
+
+def serve(prepare: Callable[..., Work], **calls: Callable[..., Any]) -> None:
+    """A request names a function and its arguments. "prepare" sets up the work that each later "round" does."""
+    answers, sys.stdout = sys.stdout, sys.stderr
+    torch.set_flush_denormal(True)  # As XLA does: denormal numbers are many times slower.
+    if hasattr(os, "sched_getaffinity"):
+        torch.set_num_threads(len(os.sched_getaffinity(0)))
+    calls["prepare"] = lambda **job: calls.update(round=prepare(**job))
+    for line in sys.stdin:
+        name, arguments = json.loads(line)
+        print(json.dumps(calls[name](**arguments)), file=answers, flush=True)
