@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from jaxsumm.config import Config, load_config
     from jaxsumm.data.prepare import prepare
     from jaxsumm.evaluation import evaluate
+    from jaxsumm.experiments.ablation.runner import ablate
+    from jaxsumm.experiments.report.page import report
     from jaxsumm.info import describe
     from jaxsumm.process import tune_process
     from jaxsumm.rewards import RewardBatch
@@ -26,11 +28,13 @@ _HOMES = {
     "Config": "config",
     "RewardBatch": "rewards",
     "Summarizer": "summarizer",
+    "ablate": "experiments.ablation.runner",
     "describe": "info",
     "evaluate": "evaluation",
     "load": "summarizer",
     "load_config": "config",
     "prepare": "data.prepare",
+    "report": "experiments.report.page",
     "score": "scores",
     "train": "training.train",
     "tune_process": "process",
@@ -42,11 +46,13 @@ __all__ = [
     "Summarizer",
     "UserError",
     "__version__",
+    "ablate",
     "describe",
     "evaluate",
     "load",
     "load_config",
     "prepare",
+    "report",
     "score",
     "train",
     "tune_process",

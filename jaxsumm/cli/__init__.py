@@ -4,17 +4,23 @@ import os
 import signal
 import sys
 
-from jaxsumm.cli import bench, runs, text  # noqa: F401  (importing a module registers its commands)
+from jaxsumm.cli import bench, runs, studies, text  # noqa: F401  (importing a module registers its commands)
 from jaxsumm.cli.app import app
 from jaxsumm.errors import Interrupted, UserError
 from jaxsumm.terminal import say
+from jaxsumm.training import launch, memory
+
+_DECODING_COMMANDS = ("summarize", "evaluate", "report")
+# These train on every device in sight, but write their results as one process.
+_ONE_PROCESS_COMMANDS = ("ablate", "bench", "demo")
+_WEEK_IN_SECONDS = 7 * 24 * 3600
 
 
 def main() -> None:
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:
         try:
-            app(prog_name="jaxsumm")
+            _run_command()
         finally:
             sys.stdout.flush()
     except BrokenPipeError:
@@ -23,9 +29,29 @@ def main() -> None:
     except Interrupted as stop:
         say(f"Stopped: {stop}")
         sys.exit(stop.exit_status)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
     except UserError as error:
         say(f"Error: {error}")
         sys.exit(1)
     except OSError as error:
         say(f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {error}")
         sys.exit(1)
+
+
+def _run_command() -> None:
+    command = next((argument for argument in sys.argv[1:] if not argument.startswith("-")), None)
+    if launch.requested() and command not in (None, "train") and not _leads(command):
+        return
+    with memory.advice(memory.FOR_DECODING if command in _DECODING_COMMANDS else memory.FOR_TRAINING):
+        app(prog_name="jaxsumm")
+
+
+def _leads(command: str | None) -> bool:
+    """Only `train` shares its work. For any other command, the rest of a job's processes wait at their exit."""
+    import jax
+
+    launch.join(seconds_to_wait_at_exit=_WEEK_IN_SECONDS)
+    if jax.process_count() > 1 and command in _ONE_PROCESS_COMMANDS:
+        raise UserError(f"`jaxsumm {command}` runs in one process, and this job has {jax.process_count()}")
+    return jax.process_index() == 0

@@ -23,6 +23,7 @@ def demo(out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write i
         print(f"source     {source}\nreference  {reference}\nheadline   {headline}\n")
     print("Scores on the generated test set, which is far easier than real news:")
     print_result(evaluation.scores, as_json=False)
+    print(printable(f"\nOpen the report in a browser: {jaxsumm.report(out / 'run')}"))
 
 
 @app.command()

@@ -1,0 +1,10 @@
+# Xu and Fung's beta. At their 2000 the discriminator has almost no say; at 1 it weighs as much as ROUGE-RP.
+base: xu2019/rouge-rp-adv
+seeds: [0, 1, 2]
+reference: no-discriminator
+variants:
+  no-discriminator: {base: xu2019/rouge-rp}
+  beta-1: {rl.beta: 1}
+  beta-3: {rl.beta: 3}
+  beta-10: {rl.beta: 10}
+  beta-2000: {rl.beta: 2000}

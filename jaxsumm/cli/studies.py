@@ -1,0 +1,112 @@
+"""Commands that compare systems: ablations, reports and human ratings."""
+
+import re
+from typing import Annotated
+
+import typer
+
+import jaxsumm
+from jaxsumm.cli.app import Data, Encoding, Settings, app, with_encoding
+from jaxsumm.errors import UserError
+from jaxsumm.terminal import printable, say
+
+ratings = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Have people rate headlines, blind.")
+app.add_typer(ratings, name="ratings")
+
+StudyFolder = Annotated[str, typer.Argument(metavar="RUN|DIR", help="The folder that `train` or `ablate` wrote.")]
+
+
+@app.command()
+def ablate(
+    suite: Annotated[str, typer.Argument(metavar="SUITE", help="A suite (le2020, xu2019, ...) or a YAML file.")],
+    data: Data,
+    out: Annotated[str, typer.Option(metavar="DIR", help="A new folder, or an ablation to go on with.")],
+    settings: Settings = None,
+    split: Annotated[str, typer.Option(metavar="NAME", help="test, or valid to tune without seeing test.")] = "test",
+    share: Annotated[str, typer.Option(metavar="I/N", help="Do one of N shares of the runs, counted from 1.")] = "1/1",
+    system: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=FILE", help="Add a row for an outside system's headlines.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the suite, and list what is left to do.")] = False,
+    encoding: Encoding = None,
+) -> None:
+    """Train and compare the variants of a suite. The same command finishes what is left."""
+    part, systems, settings = _share(share), _systems(system or []), with_encoding(settings, encoding)
+    jaxsumm.tune_process()
+    from jaxsumm.experiments.ablation.runner import plan
+    from jaxsumm.experiments.report import score_tables
+
+    if dry_run:
+        for job, steps in plan(suite, out, settings, split=split, share=part).items():
+            print(printable(f"{job}: {steps}"))
+        return
+    study, failed = jaxsumm.ablate(suite, data, out, settings, split=split, share=part, systems=systems)
+    for table in filter(None, (score_tables.scores(study), score_tables.differences(study))):
+        print(table.as_text(), end="\n\n", flush=True)
+    for warning in study.warnings:
+        say(warning)
+    if not study.waiting:  # Of several shares, the last to end writes it.
+        say(f"The report is {jaxsumm.report(out)}")
+    if failed:
+        raise UserError(f"{len(failed)} of the runs failed. The same command tries them again")
+
+
+@app.command()
+def report(
+    folder: StudyFolder,
+    spacy_model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The model that tags the headlines, if not data.spacy_model.")
+    ] = None,
+) -> None:
+    """Write report.html, and its tables and figures as files, also while training goes on."""
+    jaxsumm.tune_process()
+    print(printable(str(jaxsumm.report(folder, spacy_model))))
+
+
+@ratings.command()
+def export(
+    folder: StudyFolder,
+    out: Annotated[str, typer.Option(metavar="FOLDER", help="A new folder for the sheets and their key.")],
+    raters: Annotated[int, typer.Option(metavar="N", help="How many people will rate.")] = 3,
+    samples: Annotated[int, typer.Option(metavar="N", help="How many sources each of them sees.")] = 50,
+    system: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A row to rate; repeat it. By default, every variant.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Chooses the sample and its order.")] = 0,
+) -> None:
+    """Write a sheet for each rater, with the systems hidden and shuffled."""
+    jaxsumm.tune_process()
+    from jaxsumm.experiments.ratings.export import export_ratings
+
+    print(printable(str(export_ratings(folder, out, raters, samples, system or (), seed))))
+    say("Give each rater one sheet from there, and guide.md. Keep key.json from them.")
+
+
+@ratings.command("import")
+def import_(
+    folder: Annotated[str, typer.Argument(metavar="FOLDER", help="The folder that `ratings export` wrote.")],
+    sheets: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[SHEET...]", help="Filled sheets; by default, those in FOLDER/sheets."),
+    ] = None,
+    encoding: Encoding = None,
+) -> None:
+    """Read the filled sheets, and give each system's ratings with intervals and the raters' agreement."""
+    from jaxsumm.experiments.ratings.collect import import_ratings
+
+    print(import_ratings(folder, sheets or (), encoding or "utf-8").as_text())
+
+
+def _share(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)):
+        raise UserError(f"--share must be I/N, such as 2/8, not {text!r}")
+    return int(match[1]), int(match[2])
+
+
+def _systems(items: list[str]) -> dict[str, str]:
+    systems = {}
+    for name, _, file in (item.partition("=") for item in items):
+        if not file or name in systems:
+            raise UserError(f"--system must be NAME=FILE, with a new name each time, not {name!r}")
+        systems[name] = file
+    return systems

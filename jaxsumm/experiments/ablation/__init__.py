@@ -1,0 +1,1 @@
+"""Train every variant of a suite with every seed, sharing what they have in common."""

@@ -1,0 +1,226 @@
+"""`ablate`: check everything, prepare once, then train and score whatever is left."""
+
+import gc
+import traceback
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+
+from jaxsumm.config import Config
+from jaxsumm.config.loading import Overrides
+from jaxsumm.data.formats.lines import read_lines
+from jaxsumm.data.prepare import prepare
+from jaxsumm.data.store import Store
+from jaxsumm.errors import UserError
+from jaxsumm.experiments.ablation.folder import Folder
+from jaxsumm.experiments.ablation.stages import Stage, copy_run, stages_of
+from jaxsumm.experiments.ablation.suite import Job, Suite, blamed_on, check_names, load_suite
+from jaxsumm.experiments.files import write_file
+from jaxsumm.experiments.study import SPLIT_NAMES, Study, Texts, first_words_name, usual_headline_length
+from jaxsumm.experiments.trials import run_trial
+from jaxsumm.publish import has_content, publish
+from jaxsumm.run.folder import Location, Run, software_versions
+from jaxsumm.terminal import say
+from jaxsumm.training.train import check_trainable, train
+
+
+class Outcome(NamedTuple):
+    study: Study
+    failed: list[Job]  # Of this call's share.
+
+
+def ablate(
+    suite: str | Path,
+    data: Location,
+    out: Location,
+    overrides: Overrides = (),
+    *,
+    split: str = "test",
+    share: tuple[int, int] = (1, 1),
+    systems: Mapping[str, Location] | None = None,
+) -> Outcome:
+    """Run what is left of `suite` in `out`, or of its share I of N. `systems` names outside systems' output files."""
+    loaded, folder = load_suite(suite, overrides), Folder(out)
+    jobs, rewards = _share_of(loaded, share), _check(loaded, folder, split)
+    if jax.process_count() > 1:
+        raise UserError("ablate runs in one process: start one for each machine or GPU, each with its own --share I/N")
+    stores = _prepare(loaded, str(data), folder)
+    texts = _common_texts(stores, split)
+    folder.require_same_examples(split, texts)
+    first_words = loaded.first_words or usual_headline_length(stores[loaded.reference])
+    files = [*loaded.systems.items(), *(systems or {}).items()]
+    check_names([*loaded.variants, first_words_name(first_words), *(name for name, _ in files)])
+    encoding = loaded.variants[loaded.reference].data.encoding
+    outside = {name: _read_system(str(file), encoding, split, len(texts)) for name, file in files}
+    corpus = Path(data).resolve() if Path(data).exists() else str(data)
+    facts = {"corpus": Path(corpus).name, "first_words": first_words, "code": software_versions()["code"]}
+    folder.begin(loaded, split, texts, outside, facts | {"rewards": rewards})
+
+    worker, failed = _Worker(folder, split, texts, str(corpus), stores, rewards), []
+    left = [job for job in jobs if not folder.is_scored(job, split)]
+    say(f"{len(jobs) - len(left)} of {len(jobs)} runs are finished already")
+    for number, job in enumerate(left, 1):
+        say(f"\n[{number}/{len(left)}] {job}")
+        if not worker.attempt(job):
+            failed.append(job)
+    return Outcome(folder.study(), failed)
+
+
+def plan(
+    suite: str | Path, out: Location, overrides: Overrides = (), *, split: str = "test", share: tuple[int, int] = (1, 1)
+) -> dict[Job, str]:
+    """What `ablate` would do for each run. It checks the suite, reads no data and writes nothing."""
+    loaded, folder, steps = load_suite(suite, overrides), Folder(out), {}
+    _check(loaded, folder, split)
+    planned: set[str] = set()
+    for job in _share_of(loaded, share):
+        if folder.is_scored(job, split):
+            steps[job] = "finished"
+            continue
+        actions = []
+        for stage in () if has_content(folder.run(job)) else stages_of(job.config):
+            is_there = stage.name in planned or has_content(folder.stage(stage))
+            actions.append(f"{'reuse' if is_there else 'resume' if folder.begun(stage) else 'train'} {stage.phase}")
+            planned.add(stage.name)
+        steps[job] = ", ".join([*actions, f"score on {SPLIT_NAMES[split]}"])
+    return steps
+
+
+@dataclass
+class _Worker:
+    folder: Folder
+    split: str
+    texts: Texts
+    corpus: str
+    stores: dict[str, Store]
+    rewards: dict[str, str | None]
+    broken: dict[str, Exception] = field(default_factory=dict)  # A phase that failed would only fail again.
+
+    def attempt(self, job: Job) -> bool:
+        """Say whether the run finished. `Interrupted` is no `Exception`, so it stops the suite."""
+        failure = self.folder.failure(job, self.split)
+        failure.unlink(missing_ok=True)
+        try:
+            self._finish(job)
+        except Exception as error:
+            if not isinstance(error, UserError):
+                say(traceback.format_exc())
+            message = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+            say(f"{job} failed: {message}")
+            write_file(failure, message)
+            traceback.clear_frames(error.__traceback__)  # They hold the failed run's arrays.
+            return False
+        finally:
+            # A long suite would keep every program that it compiled. They come back from the cache on disk.
+            jax.clear_caches()
+            gc.collect()
+        return True
+
+    def _finish(self, job: Job) -> None:
+        stages, store = stages_of(job.config), self.stores[job.variant]
+        with publish(self.folder.run(job)) as draft:
+            if draft:
+                before = None
+                for stage in stages:
+                    before = self._trained(stage, before, job)
+                assert before
+                copy_run(before, draft, config=job.config, data=self.corpus)
+        run = Run(self.folder.run(job))
+        versions = {stage.phase: (self.folder.begun(stage) or run).record.versions for stage in stages}
+        trial = run_trial(run, store, self.split, self.texts)
+        self.folder.save(job, self.split, trial, {"data_fingerprint": store.fingerprint, "versions": versions})
+
+    def _trained(self, stage: Stage, before: Run | None, job: Job) -> Run:
+        if stage.name in self.broken:
+            raise self.broken[stage.name]
+        try:
+            with publish(self.folder.stage(stage), resume=True) as draft:
+                if draft:
+                    if before and not Run(draft).exists:
+                        reward = self.rewards[job.variant] if stage.phase == "rl" else None
+                        versions = before.record.versions | software_versions() | {"reward": reward}
+                        copy_run(before, draft, config=stage.config, versions=versions)
+                    train(stage.config, self.stores[job.variant].path, draft)
+                else:
+                    say(f"{stage.phase} is trained already")
+        except Exception as error:
+            self.broken[stage.name] = error
+            raise
+        return Run(self.folder.stage(stage))
+
+
+def _share_of(suite: Suite, share: tuple[int, int]) -> list[Job]:
+    """Runs that stand together, since they have phases in common, for which another share would have to wait."""
+    (index, count), jobs = share, suite.jobs
+    if not 1 <= index <= count:
+        raise UserError(f"--share I/N needs I from 1 to N, not {index}/{count}")
+    return [job for place, job in enumerate(jobs) if place * count // len(jobs) == index - 1]
+
+
+def _check(suite: Suite, folder: Folder, split: str) -> dict[str, str | None]:
+    """Refuse what can be refused without the data. Gives the version of each variant's reward."""
+    if split not in SPLIT_NAMES:
+        raise UserError(f"--split must be valid or test, not {split!r}")
+    folder.require_ours_or_empty()
+    rewards = {}
+    for name, config in suite.variants.items():
+        with blamed_on(f"variant {name}"):
+            rewards[name] = check_trainable(config)
+        folder.require_same_variant(name, config, None)
+    return rewards
+
+
+def _prepare(suite: Suite, data: str, folder: Folder) -> dict[str, Store]:
+    prepared: dict[object, Store] = {}
+    stores = {}
+    # Those with tags come first, so that a missing spaCy model is met before any work.
+    for name, config in sorted(suite.variants.items(), key=lambda variant: not variant[1].model.tags):
+        needs = config.data, bool(config.model.tags)
+        with blamed_on(f"variant {name}"):
+            stores[name] = prepared[needs] = prepared.get(needs) or prepare(data, config)
+            stores[name].vocabulary(config)
+        folder.require_same_variant(name, config, stores[name].fingerprint)
+    for job in suite.jobs:
+        _require_same_inputs(folder, job.config, stores[job.variant])
+    return stores
+
+
+def _require_same_inputs(folder: Folder, config: Config, store: Store) -> None:
+    for run in filter(None, map(folder.begun, stages_of(config))):
+        if run.record.data_fingerprint != store.fingerprint:
+            raise folder.other_data()
+        tagger = run.record.versions["tagger"]
+        if tagger and tagger != store.tagger_for(config.data.spacy_model):
+            raise UserError(
+                f"{folder.path} holds runs tagged by {tagger}; give that data.spacy_model, or another --out"
+            )
+
+
+def _common_texts(stores: dict[str, Store], split: str) -> Texts:
+    common: tuple[str, Texts] | None = None
+    for name, store in {store.fingerprint: (name, store) for name, store in stores.items()}.values():
+        if split not in store.splits:
+            raise UserError(f"the data has no {split} split; hold one out with data.test_size=N, or use --split valid")
+        texts = Texts.from_store(store, split)
+        common = common or (name, texts)
+        if (texts.sources, texts.references) != (common[1].sources, common[1].references):
+            raise UserError(
+                f"the variants {common[0]} and {name} have different {SPLIT_NAMES[split]} sets, so their scores "
+                "cannot be compared; give them the same data.* settings for reading and splitting"
+            )
+    assert common
+    return common[1]
+
+
+def _read_system(path: str, encoding: str, split: str, count: int) -> list[str]:
+    path = path.replace("{split}", split)
+    lines = [line.strip() for line in read_lines(path, encoding)]
+    if len(lines) < count or any(lines[count:]):
+        raise UserError(
+            f"{path} has {len(lines):,} lines, and needs one for each of the {count:,} {SPLIT_NAMES[split]} examples. "
+            f"An ablation lists their sources in outputs/{split}/sources.txt"
+        )
+    return lines[:count]

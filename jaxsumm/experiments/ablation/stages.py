@@ -1,0 +1,86 @@
+"""Every phase is trained once, in a folder named for the settings that it depends on, and copied to whatever needs it.
+
+A checkpoint carries the whole progress of its run, so `train` takes a copy for its own work and goes on from there.
+"""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from jaxsumm.config import PHASES, Config, flatten, to_dict
+from jaxsumm.run.folder import Run
+
+# As when a run is resumed, these may change without making it another run.
+_FREE_KEYS = ("log.", "checkpoint.", "micro_batches", "data.spacy_model")
+_UNUSED_BY_GREEDY_DECODING = ("beam_size", "samples", "temperature", "length_penalty")
+_DEFAULTS = Config()
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A run up to the end of one phase. Settings that have had no say by then stand at their defaults."""
+
+    config: Config
+
+    @property
+    def phase(self) -> str:
+        return self.config.phases[-1]
+
+    @cached_property
+    def name(self) -> str:
+        digest = hashlib.sha256(json.dumps(telling_settings(self.config), sort_keys=True).encode()).hexdigest()
+        return f"{self.phase}-seed-{self.config.seed}-{digest[:12]}"
+
+
+def stages_of(config: Config) -> list[Stage]:
+    return [Stage(_up_to(config, phase)) for phase in config.phases]
+
+
+def telling_settings(config: Config) -> dict[str, Any]:
+    """What tells one run from another. Defaults are left out, so that a new key in a later version changes nothing."""
+    defaults = flatten(to_dict(_DEFAULTS))
+    settings = flatten(to_dict(config)).items()
+    return {key: value for key, value in settings if value != defaults[key] and not key.startswith(_FREE_KEYS)}
+
+
+def copy_run(origin: Run, folder: Path, **changes: Any) -> None:
+    """Fill `folder` with `origin`, with `changes` to its record. The record comes last, and marks the copy as whole."""
+    for path in _files(Path(origin.path)):
+        copy = folder / path.relative_to(origin.path)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.unlink(missing_ok=True)
+        (_link if path.is_relative_to(origin.path / "checkpoints") else shutil.copy2)(path, copy)
+    Run(folder).create(replace(origin.record, **changes), origin.vocabulary)
+
+
+def _up_to(config: Config, last: str) -> Config:
+    done = config.phases[: config.phases.index(last) + 1]
+    sections: dict[str, Any] = {
+        phase: replace(_DEFAULTS.phase(phase), steps=0) for phase in PHASES if phase not in done
+    }
+    if "discriminator" in done:
+        # Its length may follow from `rl.reward`, and `frozen` speaks of the phase after it.
+        epochs = config.epochs("discriminator") if config.discriminator.steps is None else None
+        frozen = config.discriminator.frozen and last == "rl"
+        sections["discriminator"] = replace(config.discriminator, epochs=epochs, frozen=frozen)
+    if config.validation.greedy:
+        unused = {key: getattr(_DEFAULTS.decode, key) for key in _UNUSED_BY_GREEDY_DECODING}
+        sections["decode"] = replace(config.decode, **unused)
+    return replace(config, **sections)
+
+
+def _files(run: Path) -> Iterator[Path]:
+    return (path for path in run.rglob("*") if path.is_file() and path not in (run / "run.json", run / ".lock"))
+
+
+def _link(path: Path, copy: Path) -> None:
+    """Checkpoints never change, so their copies need no space where the file system has hard links."""
+    try:
+        copy.hardlink_to(path)
+    except OSError:
+        shutil.copy2(path, copy)

@@ -1,0 +1,187 @@
+"""A suite's YAML, resolved into one checked `Config` for each variant."""
+
+import difflib
+import itertools
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from jaxsumm.config import PHASES, Config, flatten, load_config, read_yaml
+from jaxsumm.config.loading import PRESETS, Overrides, parse_overrides, preset_names
+from jaxsumm.errors import UserError
+
+MAX_RUNS = 1000
+_LONGEST_NAME = 200
+_SUITES = PRESETS / "suites"
+_KEYS = ("base", "settings", "variants", "grid", "seeds", "reference", "systems", "first_words")
+_PHASE_LENGTHS = {f"{phase}.{key}": phase for phase in PHASES for key in ("steps", "epochs")}
+
+Settings = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Job:
+    variant: str
+    config: Config
+
+    def __str__(self) -> str:
+        return f"{self.variant}, seed {self.config.seed}"
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    variants: dict[str, Config]
+    seeds: list[int]
+    reference: str
+    systems: dict[str, str]  # Outside systems' files.
+    first_words: int | None
+
+    @property
+    def jobs(self) -> list[Job]:
+        """Seed by seed: the table is whole early, and neighbours have phases in common."""
+        return [Job(name, replace(config, seed=seed)) for seed in self.seeds for name, config in self.variants.items()]
+
+
+def suite_names() -> list[str]:
+    return sorted(path.stem for path in _SUITES.glob("*.yaml"))
+
+
+def load_suite(source: str | Path, overrides: Overrides = ()) -> Suite:
+    """Each layer changes the one before: a variant's base, the suite's `settings`, its own settings, `overrides`."""
+    path = _SUITES / f"{source}.yaml" if source in suite_names() else Path(source)
+    if not path.is_file():
+        raise UserError(f"{source} is neither a YAML file nor a suite. The suites are: {', '.join(suite_names())}")
+    fields, changes = read_yaml(path), parse_overrides(overrides)
+    if "seed" in changes:
+        changes["seeds"] = [changes.pop("seed")]
+    with blamed_on(str(source)):
+        _refuse_unknown_keys(fields)
+        seeds = _seeds(changes.pop("seeds", fields.get("seeds", 3)))
+        own = _own_settings(fields, len(seeds))
+        variants = _resolve(own, fields, changes, path.parent)
+        reference = str(fields.get("reference", next(iter(variants))))
+        if reference not in variants:
+            raise UserError(f"reference: {reference} is not one of the variants, which are: {', '.join(variants)}")
+        systems = {str(name): str(path.parent / str(file)) for name, file in _mapping(fields, "systems").items()}
+        first_words = fields.get("first_words")
+        if first_words is not None and not (type(first_words) is int and 1 <= first_words <= 1000):
+            raise UserError(f"first_words must be a number of words from 1 to 1,000, not {first_words!r}")
+    return Suite(path.stem, variants, seeds, reference, systems, first_words)
+
+
+def check_names(names: list[str]) -> None:
+    for name in names:
+        if not (name.strip() and name.isprintable() and len(name) <= _LONGEST_NAME):
+            raise UserError(
+                f"{name[:_LONGEST_NAME]!r} cannot name a row: use 1 to {_LONGEST_NAME} printable characters"
+            )
+        if names.count(name) > 1:
+            raise UserError(f"two rows are named {name}")
+
+
+@contextmanager
+def blamed_on(place: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{place}: {error}") from None
+
+
+def _refuse_unknown_keys(fields: Settings) -> None:
+    for key in map(str, fields):
+        if key not in _KEYS:
+            similar = difflib.get_close_matches(key.lower(), _KEYS, n=1)
+            advice = f"did you mean {similar[0]}?" if similar else "settings for all variants go under `settings:`"
+            raise UserError(f"unknown key {key}; {advice} (a suite has: {', '.join(_KEYS)})")
+
+
+def _mapping(fields: Settings, key: str) -> dict[Any, Any]:
+    value = {} if fields.get(key) is None else fields[key]
+    if not isinstance(value, dict):
+        raise UserError(f"{key} must hold `name: value` lines, not {value!r}")
+    return value
+
+
+def _seeds(given: Any) -> list[int]:
+    """A count, or a list with or without its brackets."""
+    parts = [str(part).strip() for part in (given if isinstance(given, list) else str(given).split(","))]
+    seeds = [int(part) for part in parts if re.fullmatch(r"\d{1,10}", part) and int(part) < 2**32]
+    if not parts or len(set(seeds)) < len(parts) or given in (0, "0"):
+        raise UserError(f"seeds must be a count, such as 3, or a list of different seeds, such as [0, 1], not {given}")
+    if isinstance(given, list) or len(seeds) > 1:
+        return seeds
+    if seeds[0] > MAX_RUNS:
+        raise UserError(f"seeds is a count, and {seeds[0]:,} is past the limit of {MAX_RUNS:,} runs for a suite")
+    return list(range(seeds[0]))
+
+
+def _own_settings(fields: Settings, seed_count: int) -> dict[str, Settings]:
+    """The named variants, each crossed with every point of the grid."""
+    named, grid = _mapping(fields, "variants"), flatten(_mapping(fields, "grid"))
+    if not named and not grid:
+        raise UserError("a suite needs `variants` or a `grid`")
+    for key, values in grid.items():
+        if not (isinstance(values, list) and values):
+            raise UserError(f"grid: {key} must have a list of values, such as [1, 3], not {values!r}")
+    runs = max(len(named), 1) * math.prod(map(len, grid.values())) * seed_count
+    if runs > MAX_RUNS:
+        raise UserError(f"that is {runs:,} runs, and the limit for a suite is {MAX_RUNS:,}")
+    own = []
+    for name, settings in (named or {"": {}}).items():
+        if isinstance(name, bool) or name is None:
+            raise UserError(f"variants: YAML reads a name as {json.dumps(name)}; put quotes around it")
+        if not isinstance(settings, Mapping | None):
+            raise UserError(f"variant {name} must hold `key: value` settings or {{}}, not {settings!r}")
+        for values in itertools.product(*grid.values()):
+            point = dict(zip(grid, values, strict=True))
+            label = " ".join([str(name), *(f"{key}={_shown(value)}" for key, value in point.items())]).strip()
+            own.append((label, flatten(settings or {}) | point))
+    check_names([name for name, _ in own])
+    return dict(own)
+
+
+def _shown(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str).replace('"', "")
+
+
+def _resolve(own: dict[str, Settings], fields: Settings, changes: Settings, folder: Path) -> dict[str, Config]:
+    common, bases = flatten(_mapping(fields, "settings")), {}
+    for name, settings in own.items():
+        with blamed_on(f"variant {name}"):
+            if "seed" in settings | common:
+                raise UserError("give seeds with the suite's `seeds`, not with `seed`")
+            base = str(settings.pop("base", fields.get("base")) or "")
+            if not base:
+                raise UserError("it has no `base`: name a preset or a YAML file, for the suite or for the variant")
+            bases[name] = load_config(base if base in preset_names() else folder / base)
+    written = _changed(bases, {name: settings | own[name] for name, settings in _for_each(bases, common).items()})
+    variants = _changed(written, _for_each(written, changes))
+    first_with: dict[Config, str] = {}
+    for name, config in variants.items():
+        twin = first_with.setdefault(config, name)
+        if written[twin] != written[name]:
+            raise UserError(f"with {', '.join(changes)} set for all, nothing tells {twin} from {name}")
+    return variants
+
+
+def _for_each(configs: dict[str, Config], changes: Settings) -> dict[str, Settings]:
+    """`rl.steps=100` for all must not turn the row without RL into one with it."""
+    in_use = {phase for config in configs.values() for phase in config.phases}
+    return {
+        name: {key: value for key, value in changes.items() if _PHASE_LENGTHS.get(key) not in in_use - {*config.phases}}
+        for name, config in configs.items()
+    }
+
+
+def _changed(configs: dict[str, Config], changes: dict[str, Settings]) -> dict[str, Config]:
+    changed = {}
+    for name, config in configs.items():
+        with blamed_on(f"variant {name}"):
+            changed[name] = replace(load_config(config, changes[name]), seed=0)
+    return changed

@@ -1,0 +1,92 @@
+"""What the papers measure in a system's headlines, and what gives a gamed reward away."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxsumm.experiments.intervals import Interval, t_interval
+from jaxsumm.scores import ROUGE_NAMES, repetition_ratio, score_each, words
+
+# For each measure, a value for each example. Their mean is the measure of the whole set.
+Measures = dict[str, Float[np.ndarray, " examples"]]
+
+TAG_CLASSES = ("NN", "VB", "JJ", "RB", "CD", "DT", "TO", "IN", "SYM")
+_SYMBOL_TAGS = frozenset({"SYM", ".", ",", ":", "``", "''", "$", "#", "-LRB-", "-RRB-", "HYPH", "NFP"})
+# A headline can hardly end on these. Particles ("up", "off") and words that are also names ("May", "US") are left out.
+FUNCTION_WORDS = frozenset(
+    """a about after against an and are as at be because been before between but by could despite during for from
+    had has have her his if in into is its nor of on onto or our per should than that the their these this those to
+    toward towards under until upon versus via vs was were whether which while whose will with without would
+    your""".split()  # noqa: SIM905
+)
+_LENGTH_GROUPS = 8
+_FEWEST_IN_A_GROUP = 5
+
+
+def measure(headlines: Sequence[str], sources: Sequence[str], references: Sequence[Sequence[str]]) -> Measures:
+    rouge = score_each(headlines, references)
+    tokens = [words(headline) for headline in headlines]
+    length = np.array([len(each) for each in tokens], np.float64)
+    repeats = length - [len(set(each)) for each in tokens]
+    copied = [sum(map(set(words(source)).__contains__, each)) for each, source in zip(tokens, sources, strict=True)]
+    ratios = [repetition_ratio([headline], [targets]) for headline, targets in zip(headlines, references, strict=True)]
+    return {name: rouge[name] for name in ROUGE_NAMES} | {
+        "repetition_rate": _pooled_share(repeats, length),
+        "repetition_ratio": np.array(ratios),
+        "rouge_rp": (1 - repeats / np.maximum(length, 1)) * rouge["rougeL"],  # Xu's eq. 12
+        "length": length,
+        "copied": _pooled_share(np.array(copied, np.float64), length),
+        "function_word_endings": np.array([100.0 * _ends_on_function_word(headline) for headline in headlines]),
+    }
+
+
+def first_words(source: str, count: int) -> str:
+    return " ".join(source.split(None, count)[:count])
+
+
+def length_groups(lengths: Float[np.ndarray, " headlines"]) -> list[int]:
+    """The longest length in each of a few groups of about equal size."""
+    return np.unique(np.quantile(lengths, np.linspace(0, 1, _LENGTH_GROUPS + 1)[1:], method="lower")).tolist()
+
+
+def by_length(
+    values: Float[np.ndarray, "seeds examples"], lengths: Float[np.ndarray, "seeds examples"], groups: Sequence[int]
+) -> dict[int, Interval]:
+    """Le's Figures 4 and 5, by index into `groups`. In a group, an example counts once, not once a seed."""
+    intervals, group_of = {}, np.searchsorted(groups, lengths)
+    for group in range(len(groups)):
+        inside = group_of == group
+        seeds = inside.sum(0)
+        if np.count_nonzero(seeds) >= _FEWEST_IN_A_GROUP:
+            intervals[group] = t_interval((values * inside).sum(0)[seeds > 0] / seeds[seeds > 0])
+    return intervals
+
+
+def tag_shares(tags: Iterable[str]) -> dict[str, float]:
+    """Le's Table 2: each class's percentage of all the Penn tags, those of no class included."""
+    counts: defaultdict[str, int] = defaultdict(int)
+    for tag, count in Counter(tags).items():
+        counts["SYM" if tag in _SYMBOL_TAGS else tag[:2]] += count
+    total = max(sum(counts.values()), 1)
+    return {name: 100 * counts[name] / total for name in TAG_CLASSES}
+
+
+def error_to_gold(shares: Mapping[str, float], gold: Mapping[str, float]) -> float:
+    return float(np.mean([(shares[name] - gold[name]) ** 2 for name in TAG_CLASSES]))
+
+
+def _pooled_share(
+    part: Float[np.ndarray, " examples"], whole: Float[np.ndarray, " examples"]
+) -> Float[np.ndarray, " examples"]:
+    """Values whose mean is 100 sum(part) / sum(whole), and whose spread is that ratio's (the delta method)."""
+    if not whole.any():
+        return np.zeros_like(whole)
+    share = part.sum() / whole.sum()
+    return 100 * (share + (part - share * whole) / whole.mean())
+
+
+def _ends_on_function_word(headline: str) -> bool:
+    last = next((word for word in map(words, reversed(headline.split())) if word), [])
+    return len(last) == 1 and last[0] in FUNCTION_WORDS  # "S.A." and "sit-in" end on no function word.

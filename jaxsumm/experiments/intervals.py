@@ -1,0 +1,57 @@
+"""95% intervals that count the variation of both examples and seeds. `docs/ablations.md` gives the method."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+
+class Interval(NamedTuple):
+    mean: float
+    margin: float  # Infinite where there is too little to go on.
+
+    @property
+    def low(self) -> float:
+        return self.mean - self.margin
+
+    @property
+    def high(self) -> float:
+        return self.mean + self.margin
+
+    @property
+    def excludes_zero(self) -> bool:
+        return abs(self.mean) > self.margin
+
+
+def t_interval(values: Float[np.ndarray, " examples"]) -> Interval:
+    """Student's interval for the mean of independent values."""
+    count = len(values)
+    margin = _t(count - 1) * math.sqrt(values.var(ddof=1) / count) if count > 1 else math.inf
+    return Interval(float(values.mean()), margin)
+
+
+def crossed_interval(values: Float[np.ndarray, "seeds examples"]) -> Interval:
+    """The interval for the mean over all seeds and all examples that might have been drawn.
+
+    A value is mean + its seed's effect + its example's effect + noise. With one seed, only examples are counted.
+    """
+    seeds, examples = values.shape
+    if seeds == 1 or examples == 1:
+        return t_interval(values.mean(0))
+    mean, by_seed, by_example = values.mean(), values.mean(1), values.mean(0)
+    noise = np.square(values - by_seed[:, None] - by_example + mean).sum() / ((seeds - 1) * (examples - 1))
+    from_seeds = by_seed.var(ddof=1) / seeds
+    from_examples = max(by_example.var(ddof=1) - noise / seeds, 0) / examples  # `from_seeds` holds the noise already.
+    variance = from_seeds + from_examples
+    if variance == 0:
+        return Interval(float(mean), 0.0)
+    # Satterthwaite's rule squares these shares. Three seeds that agree by luck then give too narrow an interval.
+    freedom = variance / (from_seeds / (seeds - 1) + from_examples / (examples - 1))
+    return Interval(float(mean), _t(freedom) * math.sqrt(variance))
+
+
+def _t(freedom: float) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, 0.975))

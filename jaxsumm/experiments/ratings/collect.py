@@ -1,0 +1,135 @@
+"""Read the raters' sheets against the key, and sum them up."""
+
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxsumm.data.formats.sheets import read_rows
+from jaxsumm.errors import UserError
+from jaxsumm.experiments.files import local_folder, reading_json
+from jaxsumm.experiments.intervals import t_interval
+from jaxsumm.experiments.ratings import CRITERIA, KEY, SHEETS
+from jaxsumm.experiments.tables import Cell, Table, number
+from jaxsumm.run.folder import Location
+from jaxsumm.terminal import say
+
+_BEST = 5
+_RATING = re.compile(r"\+?\d+([.,]\d*)?")
+_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
+_MOST_PROBLEMS = 20
+
+Items = dict[str, dict[str, Any]]
+
+
+def import_ratings(location: Location, sheets: Sequence[Location] = (), encoding: str = "utf-8") -> Table:
+    """Read `sheets`, or else those in the export's own folder, and write `tables/ratings.*` there."""
+    folder = local_folder(location)
+    if not (folder / KEY).is_file():
+        raise UserError(f"{folder} has no {KEY}; name the folder that `ratings export --out` wrote")
+    with reading_json(folder / KEY) as key:
+        items: Items = {
+            item: {"rater": int(about["rater"]), "sample": int(about["sample"]), "systems": list(about["systems"])}
+            for item, about in key["items"].items()
+        }
+        systems, reference, samples = list(key["systems"]), key["systems"].index(key["reference"]), len(key["examples"])
+    rated = _read_sheets([Path(sheet) for sheet in sheets] or _sheets_in(folder / SHEETS), items, encoding)
+    raters = sorted({items[item]["rater"] for item in rated})
+    if absent := {about["rater"] for about in items.values()} - set(raters):
+        say(f"There is no sheet of rater {', '.join(map(str, sorted(absent)))}; going on with the others")
+
+    ratings = np.zeros((len(CRITERIA), len(raters), len(systems), samples))
+    distinct = np.zeros((len(systems), samples), bool)  # A headline that several systems wrote was rated once.
+    for item, values in rated.items():
+        about = items[item]
+        writers = [systems.index(name) for name in about["systems"]]
+        ratings[:, raters.index(about["rater"]), writers, about["sample"]] = np.array(values)[:, None]
+        distinct[writers[0], about["sample"]] = True
+    table = _table(ratings.mean(1), systems, reference, len(raters), [agreement(each[:, distinct]) for each in ratings])
+    table.write(folder / "tables")
+    return table
+
+
+def agreement(ratings: Float[np.ndarray, "raters items"]) -> float | None:
+    """Krippendorff's alpha on an interval scale: 1 is full agreement, 0 chance. None for one rater or one value."""
+    if len(ratings) < 2 or not np.ptp(ratings):
+        return None
+    return float(1 - ratings.var(0, ddof=1).mean() / ratings.var(ddof=1))
+
+
+def _sheets_in(folder: Path) -> list[Path]:
+    files = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
+    sheets = [path for path in files if path.suffix.lower() in (".csv", ".tsv", ".txt")]
+    if not sheets:
+        raise UserError(f"{folder} has no CSV or TSV sheets")
+    return sheets
+
+
+def _read_sheets(paths: list[Path], items: Items, encoding: str) -> dict[str, list[float]]:
+    """Each item's ratings. All that is wrong is named at once, since mending it means asking the raters."""
+    rated: dict[str, list[float]] = {}
+    places: dict[str, str] = {}
+    sheet_of: dict[int, Path] = {}
+    problems = []
+    for path in paths:
+        if path.suffix.lower() in _WORKBOOKS:
+            raise UserError(f"{path} is a workbook; save it as CSV")
+        rows = list(read_rows(str(path), ("item", *CRITERIA), encoding))
+        if not rows:
+            problems.append(f"{path} has no rows")
+        for row, cells in rows:
+            place, item = f"{path}, row {row}", cells["item"].lower()
+            if item not in items:
+                problems.append(f"{place}: {cells['item'][:40]!r} is not an item of this export")
+            elif item in places:
+                problems.append(f"{place}: item {item} was already in {places[item]}")
+            else:
+                places[item], sheet_of[items[item]["rater"]] = place, path
+                rated[item] = [_rating(cells[criterion]) for criterion in CRITERIA]
+                problems += [
+                    f"{place}: {name} is {repr(cells[name][:40]) if cells[name] else 'blank'}, not from 0 to {_BEST}"
+                    for name, rating in zip(CRITERIA, rated[item], strict=True)
+                    if not rating <= _BEST
+                ]
+    problems += [
+        f"{sheet_of[about['rater']]}: the row of item {item} is missing"
+        for item, about in items.items()
+        if about["rater"] in sheet_of and item not in rated
+    ]
+    if problems:
+        more = [f"and {len(problems) - _MOST_PROBLEMS:,} more"] if len(problems) > _MOST_PROBLEMS else []
+        raise UserError("\n".join([*problems[:_MOST_PROBLEMS], *more]))
+    return rated
+
+
+def _rating(cell: str) -> float:
+    return float(cell.replace(",", ".")) if _RATING.fullmatch(cell) else math.nan
+
+
+def _table(
+    means: Float[np.ndarray, "criteria systems samples"],
+    systems: list[str],
+    reference: int,
+    raters: int,
+    alphas: list[float | None],
+) -> Table:
+    def cell(values: Float[np.ndarray, " samples"], is_difference: bool) -> Cell:
+        interval = t_interval(values)
+        text, numbers = number(interval.mean, signed=is_difference), {"": interval.mean, "margin": interval.margin}
+        return Cell(text, f"± {number(interval.margin)}", is_difference and interval.excludes_zero, numbers)
+
+    header = ["System", *map(str.capitalize, CRITERIA)]
+    rows = [[Cell(name), *(cell(each[place], False) for each in means)] for place, name in enumerate(systems)]
+    note = f"From 0 to {_BEST}. Raters: {raters}. Samples: {means.shape[-1]}. With 95% t intervals over samples."
+    if len(systems) > 1:
+        header += [f"{name.capitalize()} difference" for name in CRITERIA]
+        for place, row in enumerate(rows):
+            row += [Cell("–") if place == reference else cell(each[place] - each[reference], True) for each in means]
+        note += f" Differences are from {systems[reference]}, and marked where the interval leaves out 0."
+    agreed = [Cell("–") if alpha is None else Cell(number(alpha), numbers={"": alpha}) for alpha in alphas]
+    rows.append([Cell("Agreement (Krippendorff's alpha)"), *agreed, *[Cell()] * (len(header) - 1 - len(agreed))])
+    return Table("ratings", "Human ratings", note, header, rows)

@@ -1,0 +1,88 @@
+"""Examples for the page's browser, and Le's Table 3."""
+
+import re
+from typing import Any
+
+from jaxsumm.experiments.study import BROWSED_EXAMPLES, Study, Trial, evenly_spaced
+from jaxsumm.experiments.tables import Cell, Table
+from jaxsumm.scores import words
+
+_SIDE_BY_SIDE = 3
+_SHOWN_CHARACTERS = 3000
+_SPACED_WORD = re.compile(r"\s*\S+")
+
+
+def browsed_examples(study: Study) -> list[dict[str, Any]]:
+    """A variant shows its first seed. `readings` has the source's tokens, once for each way that models cut it."""
+    examples = []
+    for place, index in enumerate(evenly_spaced(len(study.texts), BROWSED_EXAMPLES)):
+        readings: list[list[str]] = []
+        outputs = [_output(system.name, _first(system.trials), index, place, readings) for system in study.scored]
+        source = study.texts.sources[index]
+        examples.append(
+            {
+                "number": index + 1,
+                "readings": readings or [[_shortened(source)]],
+                "characters": len("".join(source.split())),
+                "references": study.texts.references[index],
+                "outputs": outputs,
+            }
+        )
+    return examples
+
+
+def side_by_side(study: Study) -> Table:
+    rows = []
+    for index in evenly_spaced(len(study.texts), _SIDE_BY_SIDE):
+        lines = [("Source", _shortened(study.texts.sources[index])), ("Reference", study.texts.references[index][0])]
+        lines += [(system.name, _first(system.trials).headlines[index]) for system in study.scored]
+        rows += [[Cell(str(index + 1)), Cell(name), Cell(text)] for name, text in lines]
+    note = "The first, middle and last example; a variant shows its first seed."
+    return Table("examples", "Outputs side by side", note, ["Example", "System", "Text"], rows)
+
+
+def split_as(headline: str, tokens: list[str]) -> list[str]:
+    """Cut a printed headline into one piece for each of the model's case-folded tokens."""
+    pieces, start = [], 0
+    for token in tokens:
+        # A masked digit is printed as the digit. What is printed in yet another way is one word or one mark.
+        spelling = re.escape(token).replace(r"\#", r"[#\d]")
+        match = re.compile(rf"\s*(?:{spelling}|<unk>|\w+|\S|$)", re.IGNORECASE).match(headline, start)
+        assert match
+        pieces.append(match[0])
+        start = match.end()
+    return [*pieces[:-1], pieces[-1] + headline[start:]] if pieces else []
+
+
+def _output(name: str, trial: Trial, index: int, place: int, readings: list[list[str]]) -> dict[str, Any]:
+    headline = trial.headlines[index]
+    output: dict[str, Any] = {"system": name, "rougeL": round(float(trial.measures["rougeL"][index]), 1)}
+    if trial.traces:
+        trace = trial.traces[place]
+        if trace.source_forms not in readings:
+            readings.append(trace.source_forms)
+        pieces = split_as(headline, trace.words)
+        output |= {"reading": readings.index(trace.source_forms), "copied": trace.copy_probabilities}
+        output["attention"] = trace.attention
+    else:
+        pieces = _SPACED_WORD.findall(_shortened(headline).strip())
+    return output | {"words": pieces, "repeats": _repeats(pieces)}
+
+
+def _repeats(pieces: list[str]) -> list[int]:
+    """Where a headline uses a word again, as the repetition rate counts them."""
+    seen: set[str] = set()
+    places = []
+    for place, piece in enumerate(pieces):
+        if seen.intersection(words(piece)):
+            places.append(place)
+        seen.update(words(piece))
+    return places
+
+
+def _first(trials: dict[int | None, Trial]) -> Trial:
+    return next(iter(trials.values()))
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "…"

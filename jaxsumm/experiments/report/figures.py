@@ -1,0 +1,201 @@
+"""The papers' figures. Each is drawn once, and saved as SVG for the page and as PDF for a paper."""
+
+import io
+import itertools
+import math
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+
+from jaxsumm.experiments.analyses import by_length, length_groups
+from jaxsumm.experiments.report.score_tables import HEADINGS, MAIN
+from jaxsumm.experiments.study import Study, System
+
+_COLOURS = ("#33475b", "#1f77c4", "#e07b00", "#17966b", "#c8435c", "#8260c4", "#3aaecb", "#9a7b3c", "#d274b5")
+_GREY = "#8a939d"
+_STYLE: Any = {
+    "text.parse_math": False,  # "$5 and $10" is text.
+    "font.size": 9,
+    "svg.hashsalt": "jaxsumm",
+    "pdf.fonttype": 42,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#c5cbd2",
+    "axes.titlelocation": "left",
+    "axes.titlesize": 9.5,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#eceff2",
+    **dict.fromkeys(("axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"), "#55606c"),
+    **dict.fromkeys(("xtick.color", "ytick.color"), "#c5cbd2"),
+}
+_MOST_POINTS = 120
+_WIDTH = 10.0
+
+Rows = list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Drawing:
+    name: str
+    title: str
+    note: str
+    files: dict[str, bytes]  # By suffix.
+
+
+def colours(study: Study) -> dict[str, str]:
+    variants = {system.name: colour for system, colour in zip(study.variants, itertools.cycle(_COLOURS))}
+    return {system.name: variants.get(system.name, _GREY) for system in study.systems}
+
+
+def differences(study: Study) -> Drawing | None:
+    names = [
+        each.name for each in study.variants if each.name != study.reference and study.difference(each.name, "rougeL")
+    ]
+    if len(study.variants) < 2 or not names:
+        return None
+    with _canvas(len(MAIN), 0.9 + 0.27 * len(names), sharey=True) as (figure, panels):
+        for axes, measure in zip(panels, MAIN, strict=True):
+            axes.axvline(0, color=_GREY, linewidth=0.8)
+            for place, name in enumerate(names):
+                difference, colour = study.difference(name, measure), colours(study)[name]
+                assert difference
+                mean, margin = difference.interval
+                fill = colour if difference.holds else "white"
+                axes.errorbar(mean, place, xerr=margin if margin < math.inf else None, fmt="o", color=colour, mfc=fill)
+            axes.set(title=HEADINGS[measure], ylim=(len(names) - 0.4, -0.6))
+            axes.xaxis.set_major_locator(MaxNLocator(5))
+        panels[0].set_yticks(range(len(names)), map(_label, names))
+        note = "Paired 95% intervals. A filled mark is a difference that holds."
+        return _saved(figure, "differences", f"Difference from {study.reference}", note)
+
+
+def learning_curves(study: Study) -> Drawing | None:
+    panels = {"loss": "Likelihood loss", "valid_rouge2": "Validation ROUGE-2", "valid_rougeL": "Validation ROUGE-L"}
+    note = "Le's Figure 3, on validation. The steps of RL count on from the last step of likelihood training."
+    return _curves(study, _generator_rows, panels, "Generator step", "learning-curves", "Learning curves", note)
+
+
+def policy_gradient(study: Study) -> Drawing | None:
+    panels = {"alpha": "Alpha", "reward": "Reward of samples", "loss": "Mixed loss", "length": "Length of samples"}
+    note = "Le's Figure 2. Alpha weighs the policy gradient against likelihood. Each variant has its own reward."
+    title = "Reward and loss during RL"
+    return _curves(study, lambda log: _of_phase(log, "rl"), panels, "RL step", "policy-gradient", title, note)
+
+
+def against_length(study: Study, measure: str, source: str) -> Drawing | None:
+    systems = [system for system in study.variants if system.trials]
+    if not systems:
+        return None
+    lengths = np.concatenate([system.values("length").ravel() for system in systems])
+    groups = length_groups(lengths)
+    points = {each.name: by_length(each.values(measure), each.values("length"), groups) for each in systems}
+    if not any(points.values()):
+        return None
+    with _canvas(1, 2.9) as (figure, (axes,)):
+        for place, (name, intervals) in enumerate(points.items()):
+            shift = (place - (len(points) - 1) / 2) * min(0.06, 0.5 / len(points))
+            means, margins = np.array(list(intervals.values())).reshape(-1, 2).T
+            x = np.array(list(intervals)) + shift
+            axes.errorbar(x, means, margins, fmt="o-", color=colours(study)[name], ms=3.5, lw=1.3, elinewidth=0.7)
+        spans = zip([lengths.min(), *(last + 1 for last in groups[:-1])], groups, strict=True)
+        axes.set_xticks(range(len(groups)), [f"{a:.0f}" if a == b else f"{a:.0f}–{b:.0f}" for a, b in spans])
+        axes.set(xlabel="Words in the generated headline", ylabel=HEADINGS[measure], xlim=(-0.5, len(groups) - 0.5))
+        _legend(figure, study, systems)
+        note = f"{source}, with 95% t intervals over examples. A group of fewer than five is left out."
+        return _saved(figure, f"{measure.replace('_', '-')}-by-length", f"{HEADINGS[measure]} by length", note)
+
+
+def _curves(
+    study: Study, select: Callable[[Rows], Rows], panels: dict[str, str], unit: str, name: str, title: str, note: str
+) -> Drawing | None:
+    logs = {system.name: list(filter(None, map(select, system.logs.values()))) for system in study.variants}
+    if not any(logs.values()):
+        return None
+    with _canvas(len(panels), 2.7) as (figure, all_axes):
+        for axes, (key, heading) in zip(all_axes, panels.items(), strict=True):
+            for system, seeds in reversed(logs.items()):  # The first, often the reference, lies on top.
+                _plot_seeds(axes, [_series(rows, key) for rows in seeds], colours(study)[system])
+            axes.set(title=heading, xlabel=unit)
+            axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+            axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+        _legend(figure, study, [system for system in study.variants if logs[system.name]])
+        several = any(len(seeds) > 1 for seeds in logs.values())
+        return _saved(figure, name, title, note + " Faint lines are seeds, and strong ones their mean." * several)
+
+
+def _plot_seeds(axes: Axes, seeds: list[np.ndarray], colour: str) -> None:
+    seeds = [series for series in seeds if series.size]
+    if not seeds:
+        return
+    if len(seeds) > 1:
+        for steps, values in seeds:
+            axes.plot(steps, values, color=colour, alpha=0.22, linewidth=0.7)
+    steps = min(seeds, key=lambda series: series[0, -1])[0]  # The mean ends where the first seed does.
+    mean = np.mean([np.interp(steps, *series) for series in seeds], axis=0)
+    axes.plot(steps, mean, color=colour, linewidth=1.4, marker="o" if len(steps) < 15 else None, markersize=2.5)
+
+
+def _series(rows: Rows, key: str) -> np.ndarray:
+    """Steps and values; a long log is averaged down to what a panel can show."""
+    points = np.array([(row["step"], row[key]) for row in rows if key in row], np.float64).reshape(-1, 2)
+    if len(points) > _MOST_POINTS:
+        points = np.array([part.mean(0) for part in np.array_split(points, _MOST_POINTS)])
+    return points.T
+
+
+def _of_phase(log: Rows, phase: str) -> Rows:
+    return [row for row in log if row["phase"] == phase]
+
+
+def _generator_rows(log: Rows) -> Rows:
+    """Both phases on one axis, with the likelihood term as the loss of RL, where it has one."""
+    rows = _of_phase(log, "ml")
+    start = rows[-1]["step"] if rows else 0
+    for row in _of_phase(log, "rl"):
+        kept = {key.removeprefix("ml_"): value for key, value in row.items() if key.startswith(("ml_", "valid_"))}
+        rows.append(kept | {"step": start + row["step"]})
+    return rows
+
+
+@contextmanager
+def _canvas(panels: int, height: float, sharey: bool = False) -> Iterator[tuple[Figure, Sequence[Axes]]]:
+    with matplotlib.rc_context(matplotlib.rcParamsDefault | _STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure((_WIDTH, height), layout="constrained")
+        yield figure, list(figure.subplots(1, panels, sharey=sharey, squeeze=False)[0])
+
+
+def _legend(figure: Figure, study: Study, systems: list[System]) -> None:
+    if len(study.variants) > 1:
+        labels = [_label(system.name) for system in systems]
+        columns = min(len(labels), 120 // (max(map(len, labels)) + 6))
+        lines = [Line2D([], [], color=colours(study)[system.name], linewidth=2) for system in systems]
+        legend = figure.legend(
+            lines, labels, loc="outside lower center", ncols=columns, frameon=False, handlelength=1.4
+        )
+        figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(legend.texts) / columns))
+
+
+def _label(name: str) -> str:
+    return name if len(name) <= 40 else f"{name[:19]}…{name[-20:]}"
+
+
+def _saved(figure: Figure, name: str, title: str, note: str) -> Drawing:
+    files = {}
+    for suffix, undated in {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.items():
+        file = io.BytesIO()
+        figure.savefig(file, format=suffix, metadata=undated)
+        figure.set_layout_engine("none")  # Laying out is half of the work, and once is enough.
+        files[suffix] = file.getvalue()
+    return Drawing(name, title, note, files)

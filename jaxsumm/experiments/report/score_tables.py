@@ -1,0 +1,188 @@
+"""The tables of scores, and of differences from the reference."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from jaxsumm.config import flatten, to_dict
+from jaxsumm.experiments.published import published_for
+from jaxsumm.experiments.study import SPLIT_NAMES, Difference, Study, System
+from jaxsumm.experiments.tables import Cell, Table, number
+
+HEADINGS = {
+    "rouge1": "ROUGE-1",
+    "rouge2": "ROUGE-2",
+    "rougeL": "ROUGE-L",
+    "repetition_rate": "Repetition rate %",
+    "repetition_ratio": "Repetition ratio",
+    "rouge_rp": "ROUGE-RP",
+    "length": "Length",
+    "copied": "Copied %",
+    "function_word_endings": "Function-word endings %",
+}
+MAIN = ("rouge1", "rouge2", "rougeL", "repetition_rate")
+SYMPTOMS = ("length", "copied", "function_word_endings", "repetition_ratio", "rouge_rp")
+_DIGITS = {"repetition_ratio": 3}
+_NOTHING = Cell("–")
+
+
+def scores(study: Study) -> Table:
+    rows = [[Cell(each.name), _seeds(study, each), *(_measured(each, name) for name in MAIN)] for each in study.systems]
+    note = (
+        f"ROUGE is F1 with stemming, on {len(study.texts):,} {SPLIT_NAMES[study.split]} examples. "
+        f"The repetition rate is the share of words that a headline has used before.{_spread_note(study)}"
+    )
+    return Table("scores", "Scores", note, ["System", "Seeds", *(HEADINGS[name] for name in MAIN)], rows)
+
+
+def symptoms(study: Study, references: System) -> Table:
+    rows = [[Cell(each.name), *(_measured(each, name) for name in SYMPTOMS)] for each in [*study.scored, references]]
+    rows[-1][-1] = _NOTHING  # A reference's ROUGE against itself says nothing.
+    note = (
+        "A gamed reward shows as a distance from the references. Length is in words, and a copied word is one that "
+        'the source has. A function-word ending is one such as "of the". The repetition ratio is Le\'s (1 is as '
+        f"repetitive as the references); ROUGE-RP is Xu's ROUGE-L less its repeats.{_spread_note(study)}"
+    )
+    return Table(
+        "headlines", "What the headlines are like", note, ["System", *map(HEADINGS.__getitem__, SYMPTOMS)], rows
+    )
+
+
+def differences(study: Study, measures: Sequence[str] = MAIN, name: str = "differences") -> Table | None:
+    others = [system.name for system in study.scored if system.name != study.reference]
+    found = {other: [study.difference(other, measure) for measure in measures] for other in others}
+    if not any(row[0] for row in found.values()):
+        return None
+    rows = [[Cell(other), *map(_difference, row, measures)] for other, row in found.items()]
+    note = "Paired 95% intervals over examples and seeds. A marked difference holds: its interval leaves out 0."
+    if any(row[0] and row[0].seeds == 1 for row in found.values()):
+        note += " † One seed: the interval counts only the examples, not the luck of training, so it is never marked."
+    header = ["System", *map(HEADINGS.__getitem__, measures)]
+    return Table(name, f"Difference from {study.reference}", note, header, rows)
+
+
+def published(study: Study) -> Table | None:
+    rows, papers = [], set()
+    for system in study.scored:
+        if row := system.config and published_for(system.config):
+            cells = [Cell(system.name), Cell(row.model)]
+            for name in MAIN:
+                ours, theirs = float(system.values(name).mean()), row.scores.get(name)
+                if theirs is None:
+                    cells.append(Cell(number(ours), numbers={"": ours}))
+                else:
+                    cells.append(Cell(number(ours), f"({number(theirs)})", numbers={"": ours, "published": theirs}))
+            rows.append(cells)
+            papers.add(row.paper)
+    note = (
+        f"Ours are on {study.corpus}. In brackets, from one seed: {'; '.join(sorted(papers))}. "
+        "On another corpus or at another size, compare the differences between rows and not the scores."
+    )
+    header = ["System", "In the paper", *(HEADINGS[name] for name in MAIN)]
+    return Table("published", "Ours beside the published scores", note, header, rows) if rows else None
+
+
+def training(study: Study) -> Table | None:
+    rows = [
+        [
+            Cell(system.name),
+            Cell(_phases(system)),
+            _fact(system, lambda facts: facts["parameters"], 0),
+            _fact(system, lambda facts: facts["phases"][facts["phase"]]["steps"], 0),
+            _fact(system, lambda facts: facts["phases"][facts["phase"]]["best_step"], 0),
+            _fact(system, lambda facts: facts["phases"][facts["phase"]]["seconds_an_epoch"], 1),
+        ]
+        for system in study.variants
+        if system.trials
+    ]
+    note = (
+        "Steps and seconds are the last phase's, without compiling, validating and saving. "
+        "The best step, whose checkpoint is scored, was chosen on validation."
+    )
+    header = ["System", "Phases", "Parameters", "Steps", "Best step", "Seconds an epoch"]
+    return Table("training", "Size and cost", note, header, rows) if rows else None
+
+
+def discriminator(study: Study) -> Table | None:
+    def percent(system: System, phase: str, key: str, digits: int = 1) -> Cell:
+        values = [trial.training["phases"].get(phase, {}).get(key) for trial in system.trials.values()]
+        return _NOTHING if None in values else mean_and_deviation([100 * value for value in values], digits)
+
+    keys = "valid_discriminator_real_accuracy", "valid_discriminator_sample_accuracy"
+    rows = [
+        [
+            Cell(system.name),
+            *(percent(system, phase, key) for phase in ("discriminator", "rl") for key in keys),
+            percent(system, "rl", "departure", 4),
+        ]
+        for system in study.scored
+        if system.config and system.config.runs("discriminator")
+    ]
+    note = (
+        "On validation, after pretraining and at the best step of RL. Xu and Fung report 69.45 and 69.75 after "
+        "pretraining, on New York Times articles. The departure is ROUGE-RP less the reward, in points, while "
+        "training: near 0, the discriminator has no say."
+    )
+    header = ["System", "Real %", "Sampled %", "Real after RL %", "Sampled after RL %", "Departure"]
+    return Table("discriminator", "The discriminator's accuracy", note, header, rows) if rows else None
+
+
+def settings(study: Study) -> Table:
+    """What differs between the variants; for a single one, nothing does."""
+    flat = {system.name: flatten(to_dict(system.config)) for system in study.variants if system.config}
+    base = flat.get(study.reference) or next(iter(flat.values()))
+    rows = [
+        [Cell(name), Cell(", ".join(f"{key}={value}" for key, value in own.items() if value != base[key]) or "–")]
+        for name, own in flat.items()
+    ]
+    return Table(
+        "variants", "Variants", f"Settings that differ from those of {study.reference}.", ["System", "Settings"], rows
+    )
+
+
+def mean_and_deviation(values: Sequence[float], digits: int) -> Cell:
+    if not len(values):
+        return _NOTHING
+    mean = float(np.mean(values))
+    if len(values) == 1:
+        return Cell(number(mean, digits), numbers={"": mean})
+    deviation = float(np.std(values, ddof=1))
+    return Cell(number(mean, digits), f"± {number(deviation, digits)}", numbers={"": mean, "sd": deviation})
+
+
+def _measured(system: System, name: str) -> Cell:
+    return mean_and_deviation([trial.measures[name].mean() for trial in system.trials.values()], _DIGITS.get(name, 2))
+
+
+def _fact(system: System, read: Callable[[dict], float], digits: int) -> Cell:
+    values = [read(trial.training) for trial in system.trials.values()]
+    return mean_and_deviation(values if len(set(values)) > 1 else values[:1], digits)
+
+
+def _phases(system: System) -> str:
+    return ", ".join(next(iter(system.trials.values())).training["phases"])
+
+
+def _seeds(study: Study, system: System) -> Cell:
+    if not system.config:
+        return _NOTHING
+    done, failed = len(system.trials), len(system.failures)
+    text = f"{done}" if done == len(study.seeds) else f"{done} of {len(study.seeds)}"
+    return Cell(text + f", {failed} failed" * bool(failed), numbers={"": done, "failed": failed})
+
+
+def _difference(difference: Difference | None, measure: str) -> Cell:
+    if difference is None:
+        return _NOTHING
+    interval, digits = difference.interval, _DIGITS.get(measure, 2)
+    text, numbers = number(interval.mean, digits, signed=True), {"": interval.mean}
+    if math.isinf(interval.margin):
+        return Cell(text, numbers=numbers)
+    bounds = ", ".join(number(bound, digits, signed=True) for bound in (interval.low, interval.high))
+    numbers |= {"low": interval.low, "high": interval.high, "seeds": difference.seeds, "holds": difference.holds}
+    return Cell(text, f"[{bounds}]" + "†" * (difference.seeds == 1), difference.holds, numbers)
+
+
+def _spread_note(study: Study) -> str:
+    return " Mean ± standard deviation over seeds." * any(len(system.trials) > 1 for system in study.systems)

@@ -1,0 +1,151 @@
+"""Systems and their headlines for one set of examples: what tables, reports and ratings are made from."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxsumm.config import Config
+from jaxsumm.data.store import Store
+from jaxsumm.experiments.analyses import Measures, first_words, measure
+from jaxsumm.experiments.intervals import Interval, crossed_interval
+
+BROWSED_EXAMPLES = 100
+SPLIT_NAMES = {"valid": "validation", "test": "test"}
+
+
+def evenly_spaced(size: int, count: int) -> list[int]:
+    return np.linspace(0, size - 1, min(size, count)).round().astype(int).tolist()
+
+
+@dataclass(frozen=True)
+class Texts:
+    sources: list[str]
+    references: list[list[str]]
+    tokenized: bool
+
+    @classmethod
+    def from_store(cls, store: Store, split: str, limit: int | None = None) -> Self:
+        pairs, size = store.pairs(split), store.sizes[split]
+        texts = [pairs.original(index) for index in evenly_spaced(size, limit or size)]
+        return cls([each[0] for each in texts], [list(each[1:]) for each in texts], store.tokenized)
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+
+class Trace(NamedTuple):
+    """How a model wrote one headline. `attention` has each word's `[source position, weight]` pairs above 1%."""
+
+    source_forms: list[str]
+    words: list[str]
+    copy_probabilities: list[float]
+    attention: list[list[list[float]]]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One set of headlines: a seed's, or the only one of a system that has no seeds."""
+
+    headlines: list[str]
+    measures: Measures
+    traces: list[Trace] = field(default_factory=list)  # For the browsed examples.
+    training: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class System:
+    """A variant, or with no `config` a row that was not trained here, whose one trial has the seed None."""
+
+    name: str
+    config: Config | None
+    trials: dict[int | None, Trial] = field(default_factory=dict)
+    logs: dict[int, list[dict[str, Any]]] = field(default_factory=dict)  # Each seed's metrics, finished or not.
+    failures: dict[int, str] = field(default_factory=dict)
+
+    @classmethod
+    def from_headlines(cls, name: str, headlines: list[str], texts: Texts) -> Self:
+        return cls(name, None, {None: Trial(headlines, measure(headlines, texts.sources, texts.references))})
+
+    def values(self, measure: str) -> Float[np.ndarray, "seeds examples"]:
+        return np.stack([trial.measures[measure] for trial in self.trials.values()])
+
+
+class Difference(NamedTuple):
+    interval: Interval
+    seeds: int  # How many it rests on: 0 between two systems that have none.
+
+    @property
+    def holds(self) -> bool:
+        """With one seed an interval leaves out the luck of training, so nothing holds."""
+        return self.seeds != 1 and self.interval.excludes_zero
+
+
+@dataclass(frozen=True)
+class Study:
+    title: str
+    corpus: str
+    split: str
+    texts: Texts
+    systems: list[System]
+    reference: str
+    seeds: list[int]
+    notes: list[str]
+
+    def __getitem__(self, name: str) -> System:
+        return {system.name: system for system in self.systems}[name]
+
+    @property
+    def scored(self) -> list[System]:
+        return [system for system in self.systems if system.trials]
+
+    @property
+    def variants(self) -> list[System]:
+        return [system for system in self.systems if system.config]
+
+    @property
+    def waiting(self) -> int:
+        """How many runs have neither finished nor failed."""
+        return sum(len(set(self.seeds) - {*system.trials, *system.failures}) for system in self.variants)
+
+    @property
+    def warnings(self) -> list[str]:
+        """What has failed, is unfinished or is out of date."""
+        failed = [
+            f"{system.name}, seed {seed} failed: {message}"
+            for system in self.systems
+            for seed, message in system.failures.items()
+        ]
+        total = len(self.variants) * len(self.seeds)
+        waiting = [f"Not finished yet: {self.waiting} of {total} runs."] if self.waiting and total > 1 else []
+        return [*failed, *waiting, *self.notes]
+
+    def difference(self, name: str, measure: str, reference: str | None = None) -> Difference | None:
+        """A system less the reference, paired by example and by seed. None if they have no seed in common."""
+        sides = self[name].trials, self[reference or self.reference].trials
+        pairs = [
+            (seed if other_seed is None else other_seed, trial.measures[measure] - other.measures[measure])
+            for seed, trial in sides[0].items()
+            for other_seed, other in sides[1].items()
+            if seed == other_seed or None in (seed, other_seed)
+        ]
+        if not pairs:
+            return None
+        seeds, differences = zip(*pairs, strict=True)
+        return Difference(crossed_interval(np.stack(differences)), len(set(seeds) - {None}))
+
+
+def first_words_name(count: int) -> str:
+    return f"first {count} words"
+
+
+def first_words_system(count: int, texts: Texts) -> System:
+    headlines = [first_words(source, count) for source in texts.sources]
+    return System.from_headlines(first_words_name(count), headlines, texts)
+
+
+def usual_headline_length(store: Store) -> int:
+    """Taken from the training split, so that the row of first words has seen no held-out reference."""
+    references = Texts.from_store(store, "train", limit=2000).references
+    return max(round(float(np.mean([len(each[0].split()) for each in references]))), 1)

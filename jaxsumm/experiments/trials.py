@@ -1,0 +1,67 @@
+"""From a run to its `Trial`: headlines, how they were written, and what training cost."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsumm.data.render import words_of
+from jaxsumm.data.store import Store
+from jaxsumm.data.tokens import Source
+from jaxsumm.data.vocabulary import SPECIAL_COUNT
+from jaxsumm.experiments.analyses import measure
+from jaxsumm.experiments.study import BROWSED_EXAMPLES, Texts, Trace, Trial, evenly_spaced
+from jaxsumm.run.checkpoints import Checkpoints
+from jaxsumm.run.folder import Run
+from jaxsumm.run.metrics import read_metrics
+from jaxsumm.summarizer import Summarizer, load
+from jaxsumm.terminal import progress
+
+_CHUNK = 4096
+_LEAST_ATTENTION = 0.01
+
+
+def run_trial(run: Run, store: Store, split: str, texts: Texts) -> Trial:
+    """Summarise `texts`, which are all of `split` or an even sample of it, with the run's best checkpoint."""
+    summarizer = load(run.path)
+    examples = store.examples(split, summarizer.vocabulary)
+    indices, headlines = evenly_spaced(len(examples), len(texts)), []
+    with progress("Summarising", len(indices)) as advance:
+        for start in range(0, len(indices), _CHUNK):
+            sources = [examples.source(index) for index in indices[start : start + _CHUNK]]
+            headlines += summarizer.headlines(sources)
+            advance(len(sources))
+    browsed = [examples.source(indices[place]) for place in evenly_spaced(len(texts), BROWSED_EXAMPLES)]
+    measures = measure(headlines, texts.sources, texts.references)
+    return Trial(headlines, measures, _traces(summarizer, browsed), _training_facts(run, summarizer))
+
+
+def _traces(summarizer: Summarizer, sources: list[Source]) -> list[Trace]:
+    traces = []
+    for source, explanation in zip(sources, summarizer.explain(sources), strict=True):
+        printed = explanation.ids >= SPECIAL_COUNT
+        attention = [
+            [[place, round(weight, 2)] for place, weight in enumerate(weights) if weight >= _LEAST_ATTENTION]
+            for weights in explanation.attention[printed].tolist()
+        ]
+        copied = [round(probability, 2) for probability in explanation.copy_probabilities[printed].tolist()]
+        words = words_of(explanation.ids, source, summarizer.vocabulary)
+        traces.append(Trace(list(source.forms), words, copied, attention))
+    return traces
+
+
+def _training_facts(run: Run, summarizer: Summarizer) -> dict[str, Any]:
+    log, phases = read_metrics(run), {}
+    for name, phase in Checkpoints(run).progress().phases.items():
+        rows = [row for row in log if row["phase"] == name]
+        at_best = [row for row in rows if row["step"] == phase.answering_step]
+        phases[name] = {
+            "steps": phase.step,
+            "best_step": phase.answering_step,
+            "seconds_an_epoch": phase.training_seconds * phase.steps_per_epoch / max(phase.step, 1),
+            **{key: value for row in at_best for key, value in row.items() if key.startswith("valid_")},
+        }
+        if departures := [row["departure"] for row in rows if "departure" in row]:
+            phases[name]["departure"] = float(np.mean(departures))
+    parameters = sum(leaf.size for leaf in jax.tree.leaves(summarizer.params))
+    return {"parameters": parameters, "phase": summarizer.phase, "phases": phases}
