@@ -13,7 +13,7 @@ def matrix_rate(precision: str) -> float:
     size = 2048 if jax.default_backend() == "cpu" else 8192
     matrix = jax.random.normal(jax.random.key(0), (size, size), jnp.dtype(precision))
     product, seconds = jax.jit(jnp.matmul), []
-    for _ in range(8):
+    for _ in range(20):
         start = time.perf_counter()
         product(matrix, matrix).block_until_ready()
         seconds.append(time.perf_counter() - start)

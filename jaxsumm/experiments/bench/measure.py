@@ -56,7 +56,7 @@ def measure(
         "peak_memory_bytes": memory,
         "memory_before_bytes": memory_before,
         "matrix_rate_flops": rate,
-        "share_of_matrix_rate": figures["examples_per_second"] * flops / rate,
+        "example_flops": flops,
         "lengths": asdict(lengths),
         "device": devices.describe(),
         "versions": software_versions(),

@@ -43,6 +43,7 @@ def bench(
         say(f"Timing {name}")
         arguments = {"work": work, "settings": to_dict(variant), "source_length": source_length, "rounds": rounds}
         results.append(case | _measure_apart(arguments | {"trace": trace and str(trace / name)}, count))
+    _add_shares_of_matrix_rate([result for result in results if "error" not in result])
     return {"host": describe_host(), "rounds": rounds, "settings": to_dict(config), "results": results}
 
 
@@ -51,6 +52,14 @@ def describe_host() -> str:
     model = re.search(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else None
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return f"{cores} cores of {model[1] if model else platform.machine()}"
+
+
+def _add_shares_of_matrix_rate(results: list[dict[str, Any]]) -> None:
+    """Against the best rate that any case saw on the same devices: a slow reading would flatter its own case."""
+    for result in results:
+        alike = [other for other in results if all(other[key] == result[key] for key in ("precision", "device"))]
+        rate = result["matrix_rate_flops"] = max(other["matrix_rate_flops"] for other in alike)
+        result["share_of_matrix_rate"] = result["examples_per_second"] * result["example_flops"] / rate
 
 
 def _measure_apart(arguments: dict[str, Any], device_count: int | None) -> dict[str, Any]:

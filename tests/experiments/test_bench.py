@@ -1,0 +1,84 @@
+import json
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+from jaxsumm import load_config
+from jaxsumm.data.vocabulary import EOS
+from jaxsumm.errors import UserError
+from jaxsumm.experiments.bench import sweep, table
+from jaxsumm.experiments.bench.arithmetic import example_flops
+from jaxsumm.experiments.bench.measure import summarize_rounds
+from jaxsumm.experiments.bench.workload import GIGAWORD_SENTENCES, generate_examples, output_lengths, paced
+from jaxsumm.experiments.bench.works import Round, config_for, prepare_work
+from jaxsumm.model.generator import build_generator
+from jaxsumm.summarizer import Summarizer
+
+SMALL = load_config("tiny", {"batch_size": 8, "data.max_source_tokens": 32, "decode.min_length": 0})
+
+
+def test_a_sentence_step_counts_the_arithmetic_worked_out_on_paper():
+    source_token = 2 * (2 * 384 * 1024) + 2 * 512 * 256
+    target_token = 2 * (512 * 1024 + 256 * 256 + 512 * 256 + 256 * 128 + 128 * 30_000) + 2 * 2 * 30 * 256
+    assert example_flops(load_config("le2020/baseline"), "ml", 30, 9, 1) == 3 * (30 * source_token + 9 * target_token)
+
+
+def test_generated_pairs_have_gigawords_lengths():
+    examples = generate_examples(load_config("le2020/baseline"), GIGAWORD_SENTENCES, 4000)
+    assert examples.source_lengths.mean() == pytest.approx(31.4, abs=0.4)
+    assert examples.target_lengths.mean() == pytest.approx(8.3 + 1, abs=0.15)
+
+
+@pytest.mark.parametrize("work", ["greedy", "beam"])
+def test_an_untrained_model_is_paced_to_headline_lengths(work):
+    config = config_for(work, SMALL)
+    examples = generate_examples(config, GIGAWORD_SENTENCES, 8)
+    model = build_generator(config, examples.vocabulary)
+    summarizer = Summarizer(config, examples.vocabulary, jax.jit(model.initial_params)(np.uint32(0)))
+    vars(summarizer)["model"] = paced(model, beams=True)
+    decoded = summarizer.decode([examples.source(index) for index in range(8)])[:, 0]
+    assert (decoded == EOS).argmax(-1).tolist() == output_lengths(8, 1)[:, 0].tolist()
+    assert output_lengths(64, 2).mean() == pytest.approx(8.3, abs=0.1)
+
+
+def test_a_round_of_adversarial_steps_counts_real_examples_and_the_hosts_rewards(tmp_path):
+    timed = prepare_work("adversarial", config_for("adversarial", SMALL), GIGAWORD_SENTENCES, 2, tmp_path)()
+    assert (timed.batches, timed.examples) == (2, 16)
+    assert 16 < timed.source_tokens < 16 * 32
+    assert 0 < timed.host_seconds["rewards"] < timed.seconds
+
+
+def test_figures_come_from_the_median_round():
+    figures = summarize_rounds([Round(4, 128, 900, 100, seconds, {"rewards": 0.1}) for seconds in (1.0, 2.0, 7.0)])
+    assert (figures["examples_per_second"], figures["tokens_per_second"]) == (64, 500)
+    assert (figures["batch_ms"], figures["batch_ms_range"]) == (500, [250, 1750])
+    assert figures["host_share"] == pytest.approx(0.03)
+
+
+def test_the_command_prints_json_that_makes_a_table():
+    command = [sys.executable, "-m", "jaxsumm", "bench", "tiny", "--work", "greedy", "--rounds", "1", "--json"]
+    report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert [(result["work"], result["batch_size"]) for result in report["results"]] == [("greedy", 32)]
+    assert report["results"][0]["device"] in table.results_table(report)
+    assert f"jax {jax.__version__}" in table.hardware_line(report)
+
+
+def test_a_sweep_goes_on_past_a_size_that_does_not_fit(monkeypatch):
+    def child(command, input, **_):
+        if json.loads(input)["settings"]["batch_size"] == 4096:
+            return subprocess.CompletedProcess(command, 1, "", "RESOURCE_EXHAUSTED: Out of memory")
+        result = {"device": "cpu", "matrix_rate_flops": 400, "examples_per_second": 10, "example_flops": 20}
+        return subprocess.CompletedProcess(command, 0, json.dumps(result), "")
+
+    monkeypatch.setattr(subprocess, "run", child)
+    too_large, small = sweep.bench(SMALL, ["ml"], [4096, 8])["results"]
+    assert too_large["error"] == "does not fit in memory"
+    assert small["share_of_matrix_rate"] == 0.5
+
+
+def test_an_unknown_work_is_refused_by_name():
+    with pytest.raises(UserError, match="not sampling"):
+        sweep.bench(SMALL, ["sampling"])
