@@ -6,7 +6,7 @@ from pathlib import Path
 from jaxsumm.config import Config
 from jaxsumm.config.loading import Overrides
 from jaxsumm.data.batches import Examples
-from jaxsumm.data.prepare import prepare, prepare_test_set
+from jaxsumm.data.prepare import is_corpus_of, prepare, prepare_test_set
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
 from jaxsumm.run.folder import Location, Run
@@ -30,8 +30,7 @@ def evaluate(run: Location, split: str = "test", data: Location | None = None, o
     config = summarizer.config
     if split not in ("train", "valid", "test"):
         raise UserError(f"--split must be train, valid or test, not {split!r}")
-    own = data is None or Path(data).resolve() == Path(Run(run).record.data)
-    store = own_store(Run(run), config) if own else prepare_test_set(str(data), config, split)
+    store = own_store(Run(run), config) if data is None else _named_store(Run(run), str(data), config, split)
     if split not in store.splits:
         raise UserError(f"the data has no {split} split; choose another --split, or give a test set with --data")
     examples, outputs = store.examples(split, summarizer.vocabulary), []
@@ -59,3 +58,10 @@ def own_store(run: Run, config: Config) -> Store:
     if store.fingerprint != record.data_fingerprint:
         raise UserError(f"{record.data} has changed since the run was trained; give the data to score with --data")
     return store
+
+
+def _named_store(run: Run, data: str, config: Config, split: str) -> Store:
+    """The run's own corpus, moved or edited, is split as in training; or its training pairs would be scored too."""
+    record = run.record
+    own = Path(data).resolve() == Path(record.data) or is_corpus_of(data, record.config.data, record.data_fingerprint)
+    return prepare(data, config) if own else prepare_test_set(data, config, split)

@@ -39,6 +39,14 @@ def prepare_test_set(location: str, config: Config, split: str = "test") -> Stor
     return _prepare(location, config, split, None, partial(open_test_set, location, config.data, split))
 
 
+def is_corpus_of(location: str, config: DataConfig, fingerprint: str) -> bool:
+    """Whether the store with `fingerprint` was built from these very files, wherever they lay then."""
+    try:
+        return not _is_store(location) and _fingerprint(open_corpus(location, config), config) == fingerprint
+    except UserError:  # Such as a test set alone.
+        return False
+
+
 def _prepare(location: str, config: Config, needed_split: str, out: Path | None, open_: Callable[[], Corpus]) -> Store:
     try:
         if out:
@@ -87,13 +95,17 @@ def _open(location: str, config: DataConfig, out: Path | None) -> Store:
 
 def _find_or_build(corpus: Corpus, location: str, config: Config, out: Path | None) -> Store:
     settings = _settings(config.data)
-    content = json.dumps([FORMAT_VERSION, corpus.fingerprint(), corpus.splits, settings], sort_keys=True)
-    fingerprint = hashlib.sha256(content.encode()).hexdigest()
+    fingerprint = _fingerprint(corpus, config.data)
     folder = out or _cached(fingerprint)
     if config.model.tags and not has_content(folder):
         require_tagger(config.data.spacy_model)
     identity = {"fingerprint": fingerprint, "settings": settings}
     return _publish_store(folder, fingerprint, lambda new: build_store(new, corpus, location, config.data, identity))
+
+
+def _fingerprint(corpus: Corpus, config: DataConfig) -> str:
+    content = json.dumps([FORMAT_VERSION, corpus.fingerprint(), corpus.splits, _settings(config)], sort_keys=True)
+    return hashlib.sha256(content.encode()).hexdigest()
 
 
 def _publish_store(folder: Path, fingerprint: str, fill: Callable[[Path], None]) -> Store:
