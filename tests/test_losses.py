@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jaxtyping import TypeCheckError
 
 from jaxsumm import losses
 
@@ -61,3 +62,9 @@ def test_alpha_weighs_the_policy_gradient():
 def test_the_discriminators_loss_is_finite_even_when_it_is_sure_and_wrong():
     values = jax.jit(losses.discriminator)(array([0, math.log(3), -200]), array([0, -math.log(4), 200]))
     assert values.tolist() == pytest.approx([2 * math.log(2), -math.log(0.75 * 0.8), 400])
+
+
+def test_shapes_in_signatures_are_checked_while_tests_run():
+    pytest.importorskip("beartype")
+    with pytest.raises(TypeCheckError):
+        losses.discriminator(array([0, 0]), array([0]))

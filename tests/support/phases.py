@@ -8,6 +8,7 @@ from jaxsumm.data.batches import Examples
 from jaxsumm.training import devices
 from jaxsumm.training.phases import PHASE_TYPES
 from tests.support.models import random_like
+from tests.support.runs import counting_compilations
 
 NARROW = {
     "length_buckets": 1,
@@ -29,9 +30,13 @@ def random_weights(phase, scale=0.5):
 
 
 def run_steps(phase, state, steps):
-    """The last state, and each metric's values in order."""
+    """The last state, each metric's values in order, and what was compiled after the first step."""
     state, rows = devices.replicate(state), []
-    for step in steps:
-        state, metrics = phase.step(state, step)
-        rows.append(jax.device_get(metrics))
-    return state, {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    with counting_compilations() as compiled:
+        for step in steps:
+            state, metrics = phase.step(state, step)
+            rows.append(jax.device_get(metrics))
+            if len(rows) == 1:
+                assert compiled
+                compiled.clear()
+    return state, {name: np.array([row[name] for row in rows]) for name in rows[0]}, compiled

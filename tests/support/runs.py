@@ -43,7 +43,7 @@ def counting_compilations():
 
     def listen(event, seconds, fun_name="", **_):
         if event.endswith("jaxpr_to_mlir_module_duration"):
-            counts[fun_name.rpartition("(")[2].rstrip(")")] += 1
+            counts[fun_name] += 1
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:

@@ -73,7 +73,7 @@ def test_training_in_bfloat16_follows_float32_and_keeps_float32_weights():
     curves = {}
     for precision in "float32", "bfloat16":
         phase = small_phase("ml", {"ml.learning_rate": 0.01}, precision)
-        state, metrics = run_steps(phase, phase.start(random_weights(phase)), range(1, 21))
+        state, metrics, _ = run_steps(phase, phase.start(random_weights(phase)), range(1, 21))
         assert {leaf.dtype.name for leaf in jax.tree.leaves(state.weights)} == {"float32"}
         curves[precision] = metrics["loss"]
     np.testing.assert_allclose(curves["bfloat16"], curves["float32"], atol=0.05)
