@@ -3,7 +3,10 @@
 import gzip
 import json
 import math
+import pkgutil
+import re
 from itertools import islice
+from pathlib import Path
 
 import pytest
 
@@ -101,3 +104,12 @@ def test_tags_coverage_and_the_adversarial_reward_are_one_command(news, spacy_mo
     assert unknown == other_unknown
     assert len({unknown, *others}) == 3
     assert all(0 < probability < 1 for probability in [unknown, *others])
+
+
+def test_the_page_on_the_papers_lists_every_preset_and_names_only_functions_that_exist():
+    page = (Path(__file__).parents[1] / "docs" / "papers.md").read_text("utf-8")
+    assert set(re.findall(r"^\| `(\w+/[\w-]+)`", page, re.MULTILINE)) == set(PRESETS)
+    names = re.findall(r"`((?:model|decoding|losses|rewards|scores|training|experiments)\.[\w.]+)`", page)
+    assert len(names) > 30
+    for name in names:
+        assert callable(pkgutil.resolve_name(f"jaxsumm.{name}"))
