@@ -89,7 +89,7 @@ class Study:
     split: str
     texts: Texts
     systems: list[System]
-    reference: str
+    reference: str | None  # A single run has none.
     seeds: list[int]
     notes: list[str]
 
@@ -121,9 +121,9 @@ class Study:
         waiting = [f"Not finished yet: {self.waiting} of {total} runs."] if self.waiting and total > 1 else []
         return [*failed, *waiting, *self.notes]
 
-    def difference(self, name: str, measure: str, reference: str | None = None) -> Difference | None:
+    def difference(self, name: str, measure: str) -> Difference | None:
         """A system less the reference, paired by example and by seed. None if they have no seed in common."""
-        sides = self[name].trials, self[reference or self.reference].trials
+        sides = self[name].trials, self[self.reference].trials if self.reference else {}
         pairs = [
             (seed if other_seed is None else other_seed, trial.measures[measure] - other.measures[measure])
             for seed, trial in sides[0].items()

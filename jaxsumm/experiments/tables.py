@@ -44,6 +44,10 @@ class Table:
     def numeric(self) -> list[bool]:
         return [any(row[column].numbers for row in self.rows) for column in range(len(self.header))]
 
+    @property
+    def detailed(self) -> list[bool]:
+        return [any(row[column].detail for row in self.rows) for column in range(len(self.header))]
+
     def as_text(self) -> str:
         lines = [self.header, *([_plain(cell) + " *" * cell.holds for cell in row] for row in self.rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -94,7 +98,7 @@ class Table:
 
 
 def number(value: float, digits: int = 2, signed: bool = False) -> str:
-    return f"{value:{'+' if signed else ''}z,.{digits}f}".replace("-", "−")
+    return f"{value:{'+' if signed and round(value, digits) else ''}z,.{digits}f}".replace("-", "−")
 
 
 def _one_line(text: str) -> str:

@@ -17,9 +17,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxsumm.config import Config, flatten, from_dict, to_dict
+from jaxsumm.config import Config, from_dict, to_dict
 from jaxsumm.errors import UserError
-from jaxsumm.experiments.ablation.stages import Stage, stages_of, telling_settings
+from jaxsumm.experiments.ablation.stages import DEFAULT_SETTINGS, Stage, stages_of, telling_settings
 from jaxsumm.experiments.ablation.suite import Job, Suite, blamed_on
 from jaxsumm.experiments.files import local_folder, reading_json, write_file, write_json
 from jaxsumm.experiments.study import Study, System, Texts, Trace, Trial, first_words_system
@@ -63,13 +63,13 @@ class Folder:
 
     def require_same_variant(self, name: str, config: Config, fingerprint: str | None) -> None:
         """A name keeps its meaning once it has a finished run. Before that it may be mended."""
+        here = DEFAULT_SETTINGS | telling_settings(to_dict(config))
         for earlier, data in self._finished(name):
-            there, here = (flatten(to_dict(each)) for each in (earlier, config))
-            keys = (telling_settings(earlier) | telling_settings(config)).keys() - {"seed"}
+            there = DEFAULT_SETTINGS | telling_settings(earlier)
             changes = [
                 f"{key} is {json.dumps(there[key])} there and {json.dumps(here[key])} here"
-                for key in sorted(keys)
-                if there[key] != here[key]
+                for key in here
+                if there[key] != here[key] and key != "seed"
             ]
             if changes:
                 raise UserError(
@@ -123,7 +123,7 @@ class Folder:
                     outdated["their reward"].append(job)
             for what, jobs in outdated.items():
                 if jobs:
-                    notes.append(f"Made with another version of {what} than the latest `ablate`: {_listed(jobs)}.")
+                    notes.append(f"Made with another version of {what} than is now in use: {_listed(jobs)}.")
             rows = [*systems.values(), first_words_system(manifest["first_words"], texts), *self._outside(split, texts)]
             return Study(suite.name, manifest["corpus"], split, texts, rows, suite.reference, seeds, notes)
 
@@ -144,12 +144,17 @@ class Folder:
             system.trials[seed] = Trial(outputs["headlines"], measures, traces, training)
         return versions
 
-    def _finished(self, name: str) -> Iterator[tuple[Config, str]]:
+    def _finished(self, name: str) -> Iterator[tuple[dict[str, Any], str]]:
+        """The settings and data of each. A result may outlive its run, and a run may not be scored yet."""
+        scored = set()
         for path in self.path.glob(f"results/*/{_folder_name(name)}/seed-*.json"):
+            scored.add(path.stem)
             with reading_json(path) as result:
-                yield from_dict(result["config"]), result["data_fingerprint"]
-        for run in map(Run, self.path.glob(f"runs/{_folder_name(name)}/seed-*")):
-            yield run.config, run.record.data_fingerprint
+                yield dict(result["config"]), result["data_fingerprint"]
+        for path in self.path.glob(f"runs/{_folder_name(name)}/seed-*"):
+            if path.name not in scored:
+                record = Run(path).record
+                yield to_dict(record.config), record.data_fingerprint
 
     def _texts(self, split: str) -> Texts:
         with reading_json(self.path / "outputs" / split / "examples.json") as fields:

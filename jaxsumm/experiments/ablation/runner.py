@@ -1,15 +1,13 @@
 """`ablate`: check everything, prepare once, then train and score whatever is left."""
 
-import gc
 import traceback
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import jax
 
-from jaxsumm.config import Config
 from jaxsumm.config.loading import Overrides
 from jaxsumm.data.formats.lines import read_lines
 from jaxsumm.data.prepare import prepare
@@ -23,6 +21,7 @@ from jaxsumm.experiments.study import SPLIT_NAMES, Study, Texts, first_words_nam
 from jaxsumm.experiments.trials import run_trial
 from jaxsumm.publish import has_content, publish
 from jaxsumm.run.folder import Location, Run, software_versions
+from jaxsumm.run.tagger import with_lasting_tagger
 from jaxsumm.terminal import say
 from jaxsumm.training.train import check_trainable, train
 
@@ -44,6 +43,7 @@ def ablate(
 ) -> Outcome:
     """Run what is left of `suite` in `out`, or of its share I of N. `systems` names outside systems' output files."""
     loaded, folder = load_suite(suite, overrides), Folder(out)
+    loaded = replace(loaded, variants={name: with_lasting_tagger(config) for name, config in loaded.variants.items()})
     jobs, rewards = _share_of(loaded, share), _check(loaded, folder, split)
     if jax.process_count() > 1:
         raise UserError("ablate runs in one process: start one for each machine or GPU, each with its own --share I/N")
@@ -113,10 +113,6 @@ class _Worker:
             write_file(failure, message)
             traceback.clear_frames(error.__traceback__)  # They hold the failed run's arrays.
             return False
-        finally:
-            # A long suite would keep every program that it compiled. They come back from the cache on disk.
-            jax.clear_caches()
-            gc.collect()
         return True
 
     def _finish(self, job: Job) -> None:
@@ -184,16 +180,17 @@ def _prepare(suite: Suite, data: str, folder: Folder) -> dict[str, Store]:
             stores[name].vocabulary(config)
         folder.require_same_variant(name, config, stores[name].fingerprint)
     for job in suite.jobs:
-        _require_same_inputs(folder, job.config, stores[job.variant])
+        _require_same_inputs(folder, stages_of(job.config)[0], stores[job.variant])
     return stores
 
 
-def _require_same_inputs(folder: Folder, config: Config, store: Store) -> None:
-    for run in filter(None, map(folder.begun, stages_of(config))):
+def _require_same_inputs(folder: Folder, first: Stage, store: Store) -> None:
+    """A stage's name says nothing of the data. Later stages are copies of the first, and have its inputs."""
+    if run := folder.begun(first):
         if run.record.data_fingerprint != store.fingerprint:
             raise folder.other_data()
         tagger = run.record.versions["tagger"]
-        if tagger and tagger != store.tagger_for(config.data.spacy_model):
+        if tagger and tagger != store.tagger_for(first.config.data.spacy_model):
             raise UserError(
                 f"{folder.path} holds runs tagged by {tagger}; give that data.spacy_model, or another --out"
             )

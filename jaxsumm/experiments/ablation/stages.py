@@ -6,19 +6,18 @@ A checkpoint carries the whole progress of its run, so `train` takes a copy for 
 import hashlib
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from jaxsumm.config import PHASES, Config, flatten, to_dict
-from jaxsumm.run.folder import Run
+from jaxsumm.run.folder import _FREE_KEYS, Run
 
-# As when a run is resumed, these may change without making it another run.
-_FREE_KEYS = ("log.", "checkpoint.", "micro_batches", "data.spacy_model")
 _UNUSED_BY_GREEDY_DECODING = ("beam_size", "samples", "temperature", "length_penalty")
 _DEFAULTS = Config()
+DEFAULT_SETTINGS = flatten(to_dict(_DEFAULTS))
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,8 @@ class Stage:
 
     @cached_property
     def name(self) -> str:
-        digest = hashlib.sha256(json.dumps(telling_settings(self.config), sort_keys=True).encode()).hexdigest()
+        settings = json.dumps(telling_settings(to_dict(self.config)), sort_keys=True)
+        digest = hashlib.sha256(settings.encode()).hexdigest()
         return f"{self.phase}-seed-{self.config.seed}-{digest[:12]}"
 
 
@@ -41,11 +41,13 @@ def stages_of(config: Config) -> list[Stage]:
     return [Stage(_up_to(config, phase)) for phase in config.phases]
 
 
-def telling_settings(config: Config) -> dict[str, Any]:
+def telling_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """What tells one run from another. Defaults are left out, so that a new key in a later version changes nothing."""
-    defaults = flatten(to_dict(_DEFAULTS))
-    settings = flatten(to_dict(config)).items()
-    return {key: value for key, value in settings if value != defaults[key] and not key.startswith(_FREE_KEYS)}
+    return {
+        key: value
+        for key, value in flatten(settings).items()
+        if value != DEFAULT_SETTINGS.get(key) and not key.startswith(_FREE_KEYS)
+    }
 
 
 def copy_run(origin: Run, folder: Path, **changes: Any) -> None:

@@ -40,6 +40,7 @@ _STYLE: Any = {
     **dict.fromkeys(("xtick.color", "ytick.color"), "#c5cbd2"),
 }
 _MOST_POINTS = 120
+_ROUND_STEPS = (1, 2, 5, 10)
 _WIDTH = 10.0
 
 Rows = list[dict[str, Any]]
@@ -74,10 +75,10 @@ def differences(study: Study) -> Drawing | None:
                 fill = colour if difference.holds else "white"
                 axes.errorbar(mean, place, xerr=margin if margin < math.inf else None, fmt="o", color=colour, mfc=fill)
             axes.set(title=HEADINGS[measure], ylim=(len(names) - 0.4, -0.6))
-            axes.xaxis.set_major_locator(MaxNLocator(5))
+            axes.xaxis.set_major_locator(MaxNLocator(5, steps=_ROUND_STEPS))
         panels[0].set_yticks(range(len(names)), map(_label, names))
-        note = "Paired 95% intervals. A filled mark is a difference that holds."
-        return _saved(figure, "differences", f"Difference from {study.reference}", note)
+        note = f"From {study.reference}, with paired 95% intervals. A filled mark is a difference that holds."
+        return _saved(figure, "differences", "The differences at a glance", note)
 
 
 def learning_curves(study: Study) -> Drawing | None:
@@ -126,12 +127,17 @@ def _curves(
         for axes, (key, heading) in zip(all_axes, panels.items(), strict=True):
             for system, seeds in reversed(logs.items()):  # The first, often the reference, lies on top.
                 _plot_seeds(axes, [_series(rows, key) for rows in seeds], colours(study)[system])
-            axes.set(title=heading, xlabel=unit)
-            axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+            axes.set(title=heading, xlabel=unit, **({"ylim": (0, 1.05)} if key == "alpha" else {}))
+            axes.xaxis.set_major_locator(MaxNLocator(4, steps=_ROUND_STEPS, integer=True))
             axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
         _legend(figure, study, [system for system in study.variants if logs[system.name]])
         several = any(len(seeds) > 1 for seeds in logs.values())
-        return _saved(figure, name, title, note + " Faint lines are seeds, and strong ones their mean." * several)
+        return _saved(
+            figure,
+            name,
+            title,
+            note + " Faint lines are seeds, and strong ones the mean of those still training." * several,
+        )
 
 
 def _plot_seeds(axes: Axes, seeds: list[np.ndarray], colour: str) -> None:
@@ -141,8 +147,8 @@ def _plot_seeds(axes: Axes, seeds: list[np.ndarray], colour: str) -> None:
     if len(seeds) > 1:
         for steps, values in seeds:
             axes.plot(steps, values, color=colour, alpha=0.22, linewidth=0.7)
-    steps = min(seeds, key=lambda series: series[0, -1])[0]  # The mean ends where the first seed does.
-    mean = np.mean([np.interp(steps, *series) for series in seeds], axis=0)
+    steps = max(seeds, key=lambda series: series[0, -1])[0]
+    mean = np.nanmean([np.interp(steps, *series, right=np.nan) for series in seeds], axis=0)
     axes.plot(steps, mean, color=colour, linewidth=1.4, marker="o" if len(steps) < 15 else None, markersize=2.5)
 
 

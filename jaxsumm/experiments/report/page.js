@@ -4,7 +4,7 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const colours = new Map(data.colours);
 const [search, onlyRepeats, position, previous, next, cards] =
   ["search", "only-repeats", "position", "previous", "next", "cards"].map((id) => document.getElementById(id));
-const pageSize = data.examples[0].outputs.length > 4 ? 2 : 3;
+const pageSize = 2;
 let page = 0;
 
 function element(tag, className, ...children) {
@@ -70,11 +70,13 @@ function card(example) {
     return line([dot, output.system], headline, output.rougeL.toFixed(1));
   }
 
-  showSource(0, []);
   const references = example.references.map((text, place) =>
     line(["Reference"], element("div", "reference", text), place ? "" : "ROUGE-L"));
   const top = line([`Source ${example.number}`], source);
-  return element("article", "card", top, ...references, ...example.outputs.map(outputLine), readout);
+  const node = element("article", "card", top, ...references, ...example.outputs.map(outputLine), readout);
+  showSource(0, []);
+  node.querySelector(".word")?.dispatchEvent(new Event("mouseenter"));
+  return node;
 }
 
 function matches(example) {

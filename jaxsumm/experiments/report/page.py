@@ -2,13 +2,15 @@
 
 import base64
 import hashlib
+import re
+from contextlib import suppress
 from pathlib import Path
 
 import jinja2
 import yaml
 from markupsafe import Markup
 
-from jaxsumm.config import to_dict
+from jaxsumm.config import DataConfig, to_dict
 from jaxsumm.data.tags import Tagger
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.files import write_file
@@ -23,6 +25,12 @@ from jaxsumm.run.folder import Location
 from jaxsumm.version import __version__
 
 _HERE = Path(__file__).parent
+_PAGE = "report.html"
+_NAMED_FILES = re.compile(r"<code>((?:tables|figures)/[\w-]+)\.\{(csv,md,tex|pdf,svg)\}</code>")
+_NO_TAGGER = (
+    "The table of parts of speech needs a spaCy model. Install one with “python -m spacy download en_core_web_sm” "
+    "and run “jaxsumm report” again, or name another with “--spacy-model”."
+)
 
 Part = Table | Drawing | str  # A string is a remark.
 
@@ -30,22 +38,28 @@ Part = Table | Drawing | str  # A string is a remark.
 def report(location: Location, spacy_model: str | None = None) -> Path:
     """Write `report.html`, `tables/` and `figures/` into a run or an ablation, and return the page's path."""
     study, folder = load_study(location), Path(location)
-    sections = {title: list(filter(None, parts)) for title, parts in _sections(study, spacy_model).items()}
-    parts = [part for section in sections.values() for part in section]
-    for part in [*parts, *([side_by_side(study)] if study.scored else [])]:
+    tagger = Tagger(spacy_model) if spacy_model else _usual_tagger(study, folder)
+    sections = {title: list(filter(None, parts)) for title, parts in _sections(study, tagger).items()}
+    parts = [*(part for section in sections.values() for part in section), study.scored and side_by_side(study)]
+    _remove_earlier_files(folder)
+    for part in parts:
         if isinstance(part, Table):
             part.write(folder / "tables")
         elif isinstance(part, Drawing):
             for suffix, content in part.files.items():
                 write_file(folder / "figures" / f"{part.name}.{suffix}", content)
-    write_file(folder / "report.html", _render(study, {title: parts for title, parts in sections.items() if parts}))
-    return folder / "report.html"
+    write_file(folder / _PAGE, _render(study, sections))
+    return folder / _PAGE
 
 
-def _sections(study: Study, spacy_model: str | None) -> dict[str, list[Part | None]]:
-    curves: list[Part | None] = [figures.learning_curves(study), figures.policy_gradient(study)]
+def _sections(study: Study, tagger: Tagger | None) -> dict[str, list[Part | None]]:
+    curves: list[Part | None] = [
+        figures.learning_curves(study) or "No training step has been logged yet.",
+        figures.policy_gradient(study),
+    ]
+    variants: list[Part | None] = [score_tables.settings(study)] if len(study.variants) > 1 else []
     if not study.scored:
-        return {"Training": curves}
+        return {"Training": curves, "Settings": variants}
     references = System.from_headlines("references", [each[0] for each in study.texts.references], study.texts)
     return {
         "Results": [
@@ -54,31 +68,35 @@ def _sections(study: Study, spacy_model: str | None) -> dict[str, list[Part | No
             figures.differences(study),
             score_tables.published(study),
         ],
+        "Examples": [],
         "Training": [*curves, score_tables.training(study), score_tables.discriminator(study)],
         "Analyses": [
             score_tables.symptoms(study, references),
             score_tables.differences(study, score_tables.SYMPTOMS, "headline-differences"),
             figures.against_length(study, "rouge2", "Le's Figure 5"),
             figures.against_length(study, "repetition_ratio", "Le's Figure 4"),
-            _parts_of_speech(study, references, spacy_model),
+            parts_of_speech(study, references, tagger) if tagger else _NO_TAGGER,
         ],
-        "Settings": [score_tables.settings(study) if len(study.variants) > 1 else None],
+        "Settings": variants,
     }
 
 
-def _parts_of_speech(study: Study, references: System, spacy_model: str | None) -> Part:
-    named = next(system.config.data.spacy_model for system in study.systems if system.config)
-    try:
-        tagger = Tagger(spacy_model or named)
-    except UserError:
-        if spacy_model:
-            raise
-        return (
-            "The table of parts of speech needs a spaCy model. Install one with "
-            "“python -m spacy download en_core_web_sm”, then run “jaxsumm report” again with "
-            "“--spacy-model en_core_web_sm”."
-        )
-    return parts_of_speech(study, references, tagger)
+def _remove_earlier_files(folder: Path) -> None:
+    """Those that the earlier page showed, lest a table of another split or suite stay among the new ones."""
+    earlier = (folder / _PAGE).read_text("utf-8", errors="replace") if (folder / _PAGE).is_file() else ""
+    for stem, suffixes in _NAMED_FILES.findall(earlier):
+        for suffix in suffixes.split(","):
+            (folder / f"{stem}.{suffix}").unlink(missing_ok=True)
+
+
+def _usual_tagger(study: Study, folder: Path) -> Tagger | None:
+    """A pipeline can run code, so a folder may name one only by a plain absolute path outside itself."""
+    named = [Path(system.config.data.spacy_model) for system in study.systems if system.config]
+    trusted = [path for path in named if path == path.resolve() and not path.is_relative_to(folder.resolve())]
+    for name in [*map(str, trusted[:1]), DataConfig.spacy_model] if study.scored else []:
+        with suppress(UserError):
+            return Tagger(name)
+    return None
 
 
 def _render(study: Study, sections: dict[str, list[Part]]) -> str:
@@ -91,8 +109,7 @@ def _render(study: Study, sections: dict[str, list[Part]]) -> str:
     page, style, script = ((_HERE / f"page.{suffix}").read_text("utf-8") for suffix in ("html", "css", "js"))
     return templates.from_string(page).render(
         study=study,
-        split=SPLIT_NAMES[study.split],
-        settings=sections.pop("Settings", []),
+        facts=_facts(study),
         sections=sections,
         configs={
             each.name: yaml.safe_dump(to_dict(each.config), sort_keys=False) for each in study.systems if each.config
@@ -104,6 +121,13 @@ def _render(study: Study, sections: dict[str, list[Part]]) -> str:
         script_hash=_base64(hashlib.sha256(script.encode()).digest()),
         version=__version__,
     )
+
+
+def _facts(study: Study) -> list[str]:
+    examples = [f"{len(study.texts):,} {SPLIT_NAMES[study.split]} examples"] if study.scored else []
+    variants = [f"{len(study.variants)} variants"] if len(study.variants) > 1 else []
+    seeds = ("seeds " if len(study.seeds) > 1 else "seed ") + ", ".join(map(str, study.seeds))
+    return [study.corpus, *examples, *variants, seeds]
 
 
 def _base64(content: bytes) -> str:

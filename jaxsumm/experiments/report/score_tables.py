@@ -76,7 +76,7 @@ def published(study: Study) -> Table | None:
             rows.append(cells)
             papers.add(row.paper)
     note = (
-        f"Ours are on {study.corpus}. In brackets, from one seed: {'; '.join(sorted(papers))}. "
+        f'Ours are on "{study.corpus}". In brackets, from one seed: {"; ".join(sorted(papers))}. '
         "On another corpus or at another size, compare the differences between rows and not the scores."
     )
     header = ["System", "In the paper", *(HEADINGS[name] for name in MAIN)]
@@ -129,9 +129,8 @@ def discriminator(study: Study) -> Table | None:
 
 
 def settings(study: Study) -> Table:
-    """What differs between the variants; for a single one, nothing does."""
     flat = {system.name: flatten(to_dict(system.config)) for system in study.variants if system.config}
-    base = flat.get(study.reference) or next(iter(flat.values()))
+    base = flat[str(study.reference)]
     rows = [
         [Cell(name), Cell(", ".join(f"{key}={value}" for key, value in own.items() if value != base[key]) or "–")]
         for name, own in flat.items()

@@ -1,0 +1,148 @@
+import csv
+import json
+import shutil
+import statistics
+
+import pytest
+
+import jaxsumm
+from jaxsumm.experiments.loading import load_study
+from jaxsumm.experiments.report import page
+from jaxsumm.experiments.report.examples import split_as
+from tests.conftest import skip_unless_ci
+from tests.support.command import attempt
+from tests.support.studies import write_ablation
+
+MARKUP = "</script><b>x</b><img/src=//example.invalid/x>"
+ODD = "_<b> $5 & 10%$ \\q [/x] 日本"
+SOURCES = [f"the bank{n} cuts its rates {MARKUP}" for n in range(6)]
+REFERENCES = [f"bank{n} cuts rates" for n in range(6)]
+HEADLINES = {
+    "plain": [[f"bank{n} cuts rates" for n in range(6)]] * 2,
+    ODD: [["bank0 lowers rates rates", *["cuts"] * 4, MARKUP], ["cuts"] * 6],
+    "=1+1": [[""] * 6],
+}
+CHROMIUM_FLAGS = "gpu", "quic", "background-networking", "component-update", "sync"
+
+
+@pytest.fixture(scope="module")
+def reported(tmp_path_factory, spacy_model):
+    folder = tmp_path_factory.mktemp("ablation")
+    write_ablation(folder, SOURCES, REFERENCES, HEADLINES, {"theirs": ["rates"] * 6}, {"data.spacy_model": spacy_model})
+    jaxsumm.report(folder, spacy_model)
+    return folder
+
+
+def table(folder, name):
+    with (folder / "tables" / f"{name}.csv").open(encoding="utf-8-sig") as file:
+        return {row["System"]: row for row in csv.DictReader(file)}
+
+
+def test_scores_are_the_mean_and_deviation_over_seeds(reported):
+    rows = table(reported, "scores")
+    assert list(rows) == ["plain", ODD, "'=1+1", "first 2 words", "theirs"]
+    seeds = [jaxsumm.score(headlines, REFERENCES)["rougeL"] for headlines in HEADLINES[ODD]]
+    shown = float(rows[ODD]["ROUGE-L"]), float(rows[ODD]["ROUGE-L sd"])
+    assert shown == pytest.approx((statistics.mean(seeds), statistics.stdev(seeds)))
+    assert [rows["theirs"][key] for key in ("Seeds", "ROUGE-1", "ROUGE-1 sd")] == ["", "50", ""]
+    differences = table(reported, "differences")
+    assert [differences[name]["ROUGE-1 holds"] for name in ("theirs", "'=1+1")] == ["1", "0"]
+    assert table(reported, "published")["plain"]["ROUGE-1 published"] == "27.57"
+    assert table(reported, "training")["plain"]["Seconds an epoch"] == "2.5"
+
+
+def test_headlines_equal_to_the_references_have_their_parts_of_speech(reported):
+    rows = table(reported, "parts-of-speech")
+    assert rows["plain"] | {"System": "references", "Error to gold sd": ""} == rows["references"]
+    assert (rows["theirs"]["NN"], rows["plain"]["Error to gold"]) == ("100", "0")
+
+
+def test_a_name_is_drawn_as_it_is_written(reported):
+    for name in "differences", "rouge2-by-length":
+        assert f"<!-- {ODD.replace('&', '&amp;').replace('<b>', '&lt;b&gt;')} -->" in (
+            reported / "figures" / f"{name}.svg"
+        ).read_text("utf-8")
+
+
+def test_without_a_spacy_model_the_rest_is_there_and_none_is_taken_from_the_folder(reported, tmp_path, monkeypatch):
+    folder, asked = shutil.copytree(reported, tmp_path / "copy"), []
+    manifest = json.loads((folder / "suite.json").read_text())
+    for settings, name in zip(manifest["variants"].values(), (folder / "model", "model", "../x"), strict=True):
+        settings["data"]["spacy_model"] = str(name)
+    (folder / "suite.json").write_text(json.dumps(manifest | {"code": "later"}))
+
+    def no_tagger(name):
+        asked.append(name)
+        raise jaxsumm.UserError("not installed")
+
+    monkeypatch.setattr(page, "Tagger", no_tagger)
+    text = jaxsumm.report(folder).read_text("utf-8")
+    assert asked == ["en_core_web_sm"]
+    assert "python -m spacy download en_core_web_sm" in text
+    assert "Made with another version of the code than is now in use: plain (seed 0, 1);" in text
+    assert table(folder, "scores") == table(reported, "scores")
+    assert not list(folder.glob("tables/parts-of-speech.*"))
+
+
+def test_a_damaged_or_foreign_folder_is_named(reported, tmp_path):
+    assert "neither a run nor an ablation" in attempt("report", tmp_path).err
+    folder = shutil.copytree(reported, tmp_path / "copy")
+    for content, message in (('{"format": 1}', "seed-1.json is damaged"), ('{"format": 2}', "has format 2")):
+        (folder / "outputs" / "test" / "plain" / "seed-1.json").write_text(content)
+        with pytest.raises(jaxsumm.UserError, match=message):
+            load_study(folder)
+
+
+@pytest.mark.parametrize(
+    ("headline", "tokens", "pieces"),
+    [
+        (
+            "U.S. three-day talks",
+            ["u.s.", "three", "\N{HYPHEN}", "day", "talks"],
+            ["U.S.", " three", "-", "day", " talks"],
+        ),
+        ("Up 12.5 (est)", ["up", "##.#", "-lrb-", "est", "-rrb-"], ["Up", " 12.5", " (", "est", ")"]),
+        ("<unk> Straße", ["unk", "strasse"], ["<unk>", " Straße"]),
+        ("", [], []),
+    ],
+)
+def test_a_printed_headline_is_cut_at_the_models_tokens(headline, tokens, pieces):
+    assert split_as(headline, tokens) == pieces
+
+
+def test_the_page_works_offline_in_a_browser(reported):
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or skip_unless_ci("Chromium is not on PATH")
+    from playwright.sync_api import sync_playwright
+
+    address, requests, complaints = (reported / "report.html").as_uri(), [], []
+    with sync_playwright() as playwright:
+        flags = ["--no-first-run", *(f"--disable-{flag}" for flag in CHROMIUM_FLAGS)]
+        tab = playwright.chromium.launch(executable_path=chromium, args=flags).new_page()
+        tab.on("request", lambda request: requests.append(request.url))
+        tab.on("console", lambda message: complaints.append(message.text))
+        tab.on("pageerror", complaints.append)
+        tab.goto(address)
+        assert tab.locator("#table-scores tbody th").all_inner_texts()[:3] == list(HEADLINES)
+        assert tab.evaluate("document.images.length > 2 && [...document.images].every(image => image.naturalWidth)")
+
+        card = tab.locator(".card").first
+        assert card.locator(".source").inner_text() == SOURCES[0]
+        assert card.locator(".repeat").all_inner_texts() == ["rates"]
+        card.locator(".word", has_text="cuts").hover()
+        assert card.locator(".attended").all_inner_texts() == ["cuts"]
+        assert "copy probability 75%" in card.locator(".readout").inner_text()
+        card.locator(".word", has_text="lowers").focus()
+        assert card.locator(".attended").count() == 0
+
+        tab.click("#next")
+        assert tab.inner_text("#position") == "3–4 of 6"
+        tab.fill("#search", "BANK5")
+        assert tab.locator(".headline").nth(1).inner_text() == MARKUP
+        assert tab.locator("b").count() == 0
+        tab.fill("#search", "bank3")
+        tab.check("#only-repeats")
+        assert tab.inner_text("#position") == "No example matches"
+        tab.set_viewport_size({"width": 390, "height": 800})
+        assert tab.evaluate("document.documentElement.scrollWidth") == 390
+    assert [url for url in requests if not url.startswith("data:")] == [address]
+    assert not complaints
