@@ -16,8 +16,7 @@ def serve(prepare: Callable[..., Work], **calls: Callable[..., Any]) -> None:
     """A request names a function and its arguments. "prepare" sets up the work that each later "round" does."""
     answers, sys.stdout = sys.stdout, sys.stderr
     torch.set_flush_denormal(True)  # As XLA does: denormal numbers are many times slower.
-    if hasattr(os, "sched_getaffinity"):
-        torch.set_num_threads(len(os.sched_getaffinity(0)))
+    torch.set_num_threads(len(os.sched_getaffinity(0)))
     calls["prepare"] = lambda **job: calls.update(round=prepare(**job))
     for line in sys.stdin:
         name, arguments = json.loads(line)
