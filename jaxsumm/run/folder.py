@@ -15,7 +15,7 @@ from etils import epath
 from jaxsumm.config import Config, flatten, from_dict, to_dict
 from jaxsumm.data.vocabulary import Vocabulary
 from jaxsumm.errors import UserError
-from jaxsumm.run.files import UNFINISHED, in_bucket, write_whole
+from jaxsumm.run.files import UNFINISHED, write_whole
 from jaxsumm.run.lock import LOCK, lock
 from jaxsumm.version import __version__
 
@@ -44,9 +44,10 @@ class Record:
 
 class Run:
     def __init__(self, location: Location) -> None:
-        self.path = epath.Path(location)
-        if "://" in str(location) and not in_bucket(self.path):
-            raise UserError(f"{location} is neither a folder nor in a bucket that we know: gs://, s3:// or az://")
+        try:
+            self.path = epath.Path(location)
+        except KeyError:
+            raise UserError(f"{location} is neither a folder nor in a bucket that we know, such as gs://") from None
 
     @property
     def exists(self) -> bool:

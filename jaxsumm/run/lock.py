@@ -34,8 +34,8 @@ def _file_lock(path: epath.Path) -> Iterator[None]:
     try:
         yield
     finally:
-        if is_new and list(path.parent.iterdir()) == [path]:  # A command that was refused leaves no folder behind.
-            with suppress(OSError):
+        with suppress(OSError):
+            if is_new and list(path.parent.iterdir()) == [path]:  # A command that was refused leaves no folder behind.
                 path.unlink()
                 path.parent.rmdir()
         held.release()

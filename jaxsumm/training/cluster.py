@@ -12,6 +12,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr
 from io import StringIO
+from textwrap import shorten
 from typing import Any
 
 import jax
@@ -52,7 +53,7 @@ def membership() -> Iterator[None]:
         if isinstance(error, RuntimeError | ValueError) and _BROKEN_COLLECTIVE.search(str(error)):
             raise UserError(
                 "another process of this job has ended or cannot be reached; see its output. "
-                "The same command resumes from the last checkpoint"
+                f"The same command resumes from the last checkpoint. JAX said: {shorten(str(error), 300)}"
             ) from error
         raise
 

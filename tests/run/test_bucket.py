@@ -1,0 +1,122 @@
+"""A run in a mock bucket, which lives in this process's memory and refuses what a real one cannot do."""
+
+import io
+
+import pytest
+from etils import epath
+from etils.epath import backend
+from fsspec.implementations.memory import MemoryFileSystem
+
+from jaxsumm import UserError, evaluate, load
+from jaxsumm.run import lock
+from jaxsumm.run.checkpoints import Checkpoints
+from jaxsumm.run.folder import Run
+from jaxsumm.run.metrics import read_metrics
+from tests.run.saving import save, step_of
+from tests.run.toy import ML_ONLY, assert_identical, checkpoint_names, shared_toy
+
+OUT = "s3://mock/runs/mine"
+
+
+class Bucket(MemoryFileSystem):
+    """Files appear when they are closed. `history` has the content after each change."""
+
+    cachable = False
+
+    def __init__(self):
+        super().__init__()
+        self.store, self.pseudo_dirs, self.history = {}, [""], []
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return super()._strip_protocol(path.removeprefix("s3://"))
+
+    def _open(self, path, mode="rb", **options):
+        assert mode in ("rb", "wb"), "a bucket cannot append"
+        if mode == "rb":
+            return io.BytesIO(self.cat_file(path))
+        return _Upload(self, path)
+
+    def upload(self, path, content):
+        super()._open(path, "wb").write(content)
+        self.history.append(dict(self.store))
+
+    def rm_file(self, path):
+        super().rm_file(path)
+        self.history.append(dict(self.store))
+
+    def mkdir(self, *_, **__):
+        """A folder is only the start of some names."""
+
+
+class _Upload(io.BytesIO):
+    def __init__(self, bucket, path):
+        super().__init__()
+        self._bucket, self._path = bucket, path
+
+    def close(self):
+        if not self.closed:
+            self._bucket.upload(self._path, self.getvalue())
+        super().close()
+
+
+@pytest.fixture(autouse=True)
+def bucket(monkeypatch):
+    bucket = Bucket()
+    monkeypatch.setattr(backend.fsspec_backend, "fs", lambda path: bucket)
+    monkeypatch.setattr(lock, "RENEW_SECONDS", 0.2)
+    assert epath.Path(OUT)._backend is backend.fsspec_backend  # Nothing may go past the mock.
+    return bucket
+
+
+def test_a_run_in_a_bucket_resumes_to_the_same_end_and_can_be_read(tmp_path_factory, tmp_path, monkeypatch):
+    toy = shared_toy(tmp_path_factory)
+    monkeypatch.chdir(tmp_path)
+    toy.train(OUT, *ML_ONLY, "ml.steps=8")
+    assert read_metrics(Run(OUT))[-1]["step"] == 8
+    toy.train(OUT, *ML_ONLY)
+    assert_identical(OUT, toy.unbroken(*ML_ONLY))
+    assert evaluate(OUT).outputs == evaluate(toy.unbroken(*ML_ONLY)).outputs
+    assert not list(tmp_path.iterdir())
+    with pytest.raises(UserError, match=r"log\.tensorboard"):
+        toy.train(OUT, *ML_ONLY, "ml.steps=20", "log.tensorboard=true")
+
+
+def test_a_kill_after_any_upload_or_deletion_leaves_a_whole_checkpoint(bucket, capsys):
+    checkpoints = Checkpoints(Run(OUT))
+    for step in (1, 2, 3):
+        bucket.history.clear()
+        save(checkpoints, "ml", step, best=step)
+    steps = []
+    for content in list(bucket.history):
+        bucket.store = content
+        steps.append(step_of(checkpoints.recover().parts))
+        assert checkpoint_names(OUT) == [f"ml-{step:08.0f}" for step in (steps[-1] - 1, steps[-1])]
+    assert steps == sorted(steps)
+    assert min(steps.count(2), steps.count(3)) > 5
+    assert capsys.readouterr().err == ""
+
+
+def test_a_damaged_checkpoint_is_set_aside():
+    checkpoints = Checkpoints(Run(OUT))
+    for step in (1, 2):
+        save(checkpoints, "ml", step, best=step)
+    (checkpoints.path("ml", 2) / "generator" / "manifest.ocdbt").write_bytes(b"noise")
+    assert step_of(checkpoints.recover().parts) == 1
+    assert checkpoint_names(OUT) == ["ml-00000001", "ml-00000002.damaged"]
+
+
+def test_a_living_trainer_keeps_its_lease_and_a_dead_one_loses_it(capsys):
+    with Run(OUT).locked(), pytest.raises(UserError, match="in use"), Run(OUT).locked():
+        pass
+    lease = Run(OUT).path / ".lock"
+    assert not lease.exists()
+    lease.write_bytes(b"left by a kill")
+    with Run(OUT).locked():
+        assert lease.read_bytes() != b"left by a kill"
+    assert "to see whether its trainer is alive" in capsys.readouterr().err
+
+
+def test_an_unknown_scheme_is_not_taken_for_a_folder():
+    with pytest.raises(UserError, match="nor in a bucket"):
+        load("gcs://mock/runs/mine")

@@ -1,0 +1,38 @@
+from contextlib import closing
+
+import pytest
+
+from jaxsumm import UserError
+from jaxsumm.run.folder import Run
+from jaxsumm.run.metrics import MetricsLog, read_metrics
+
+ROW = b'{"phase": "ml", "step": 1, "loss": 2.5}\n'
+
+
+@pytest.mark.parametrize(
+    ("found", "size", "steps"),
+    [(ROW * 3, len(ROW), [1, 2]), (ROW + ROW[:9], len(ROW), [1, 2]), (ROW + ROW[:9], 999, [1, 2]), (b"", 999, [2])],
+    ids=["rows after the checkpoint", "half a row", "cut short since", "emptied since"],
+)
+def test_the_log_goes_on_from_a_whole_row(tmp_path, found, size, steps):
+    (tmp_path / "metrics.jsonl").write_bytes(found)
+    with closing(MetricsLog(Run(tmp_path), size, tensorboard=False)) as log:
+        log.write("ml", 2, {"loss": 2.0})
+    assert [row["step"] for row in read_metrics(Run(tmp_path))] == steps
+    assert log.size == (tmp_path / "metrics.jsonl").stat().st_size
+
+
+def test_a_reader_skips_a_row_being_written_and_names_a_damaged_one(tmp_path):
+    (tmp_path / "metrics.jsonl").write_bytes(ROW + ROW[:9])
+    assert read_metrics(Run(tmp_path)) == [{"phase": "ml", "step": 1, "loss": 2.5}]
+    (tmp_path / "metrics.jsonl").write_bytes(ROW + ROW[:9] + b"\n")
+    with pytest.raises(UserError, match=r"metrics\.jsonl, line 2"):
+        read_metrics(Run(tmp_path))
+
+
+def test_tensorboard_reads_the_same_curve(tmp_path):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    with closing(MetricsLog(Run(tmp_path), 0, tensorboard=True)) as log:
+        log.write("ml", 7, {"loss": 2.5})
+    [event] = events.EventAccumulator(str(tmp_path / "tensorboard")).Reload().Tensors("ml/loss")
+    assert (event.step, event.tensor_proto.float_val) == (7, [2.5])
