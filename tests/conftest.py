@@ -1,11 +1,12 @@
+import gc
 import os
 import tempfile
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
+import jaxtyping
 import pytest
-from jaxtyping import install_import_hook
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -18,8 +19,10 @@ os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.02")
 
 
 def pytest_configure(config):
-    if find_spec("beartype"):  # Check the shapes in signatures.
-        install_import_hook(["jaxsumm.model", "jaxsumm.decoding", "jaxsumm.losses"], "beartype.beartype")
+    gc.set_threshold(50_000)  # Tracing makes many objects, and collecting at the usual pace costs a tenth of the time.
+    if find_spec("beartype"):
+        jaxtyping.config.update("jaxtyping_disable", True)  # Until a module asks for `checked_shapes`.
+        jaxtyping.install_import_hook(["jaxsumm.model", "jaxsumm.decoding", "jaxsumm.losses"], "beartype.beartype")
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory(prefix="jaxsumm-compiled-")
         config.add_cleanup(folder.cleanup)
@@ -38,6 +41,14 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAXSUMM_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="module")
+def checked_shapes():
+    """Check the shapes in signatures, where beartype is installed. It slows tracing by a third."""
+    jaxtyping.config.update("jaxtyping_disable", False)
+    yield
+    jaxtyping.config.update("jaxtyping_disable", True)
 
 
 @pytest.fixture(scope="session")

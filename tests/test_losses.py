@@ -10,6 +10,8 @@ from jaxtyping import TypeCheckError
 
 from jaxsumm import losses
 
+pytestmark = pytest.mark.usefixtures("checked_shapes")
+
 
 def array(values):
     return jnp.asarray(np.asarray(values, np.float32))

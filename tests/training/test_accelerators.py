@@ -13,6 +13,8 @@ from jaxsumm.decoding.search import search
 from jaxsumm.training.steps import Rewarded
 from tests.support.phases import XU, phase_of, random_weights, run_steps
 
+pytestmark = pytest.mark.usefixtures("checked_shapes")
+
 LE = {"model.tags": ["pos"], "rl.alpha": 0.5, "ml.dropout": 0.1, "decode.block_ngrams": 2}
 ADVERSARIAL = XU | {"rl.baseline": "learned", "rl.reward": "rouge-rp-adv"}
 

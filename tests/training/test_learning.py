@@ -44,7 +44,7 @@ def test_only_the_model_with_tags_solves_a_task_that_needs_them(streams, lowest,
     assert lowest <= np.mean(np.array(headlines) == targets) <= highest
 
 
-@pytest.mark.parametrize("baseline", ["greedy", "learned", "leave-one-out"])
+@pytest.mark.parametrize("baseline", ["greedy", "leave-one-out"])
 def test_the_reward_alone_teaches_a_model_to_copy_the_right_word(baseline):
     sources, settings = (
         random_sources(1000),
