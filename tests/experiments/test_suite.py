@@ -66,11 +66,13 @@ def test_each_layer_changes_the_one_before(suite_of, tmp_path):
 
 
 def test_a_phases_length_for_all_switches_it_on_only_where_no_variant_has_it(suite_of):
-    variants = load_suite("le2020", ["ml.steps=5", "rl.steps=6"]).variants
+    variants = load_suite("le2020", ["ml.steps=5", "rl.steps=6", "discriminator.steps=7"]).variants
     assert (variants["pos"].phases, variants["pos"].ml.steps) == (("ml",), 5)
     assert (variants["rl"].phases, variants["rl"].rl.steps) == (("rl",), 6)
-    suite = suite_of("base: le2020/baseline\nsettings: {rl.steps: 6}\nvariants: {a: {}, b: {rl.steps: 0}}")
+    suite = suite_of("base: le2020/baseline\nsettings: {rl.steps: 6}\nvariants: {a: {}, b: {rl.epochs: 0}}")
     assert [config.phases for config in suite.variants.values()] == [("ml", "rl"), ("ml",)]
+    suite = suite_of("base: tiny\nsettings: {discriminator.steps: 7}\nvariants: {a: {}, b: {rl.reward: rouge-rp-adv}}")
+    assert [config.discriminator.steps for config in suite.variants.values()] == [None, 7]
 
 
 @pytest.mark.parametrize(

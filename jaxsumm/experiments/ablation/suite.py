@@ -159,9 +159,9 @@ def _resolve(own: dict[str, Settings], fields: Settings, changes: Settings, fold
             base = str(settings.pop("base", fields.get("base")) or "")
             if not base:
                 raise UserError("it has no `base`: name a preset or a YAML file, for the suite or for the variant")
-            bases[name] = load_config(base if base in preset_names() else folder / base)
-    written = _changed(bases, {name: settings | own[name] for name, settings in _for_each(bases, common).items()})
-    variants = _changed(written, _for_each(written, changes))
+            bases[name] = load_config(base if base in preset_names() else folder / base, {"seed": 0})
+    written = _layered(bases, common, own)
+    variants = _layered(written, changes, {name: {} for name in own})
     first_with: dict[Config, str] = {}
     for name, config in variants.items():
         twin = first_with.setdefault(config, name)
@@ -170,18 +170,22 @@ def _resolve(own: dict[str, Settings], fields: Settings, changes: Settings, fold
     return variants
 
 
-def _for_each(configs: dict[str, Config], changes: Settings) -> dict[str, Settings]:
-    """`rl.steps=100` for all must not turn the row without RL into one with it."""
-    in_use = {phase for config in configs.values() for phase in config.phases}
-    return {
-        name: {key: value for key, value in changes.items() if _PHASE_LENGTHS.get(key) not in in_use - {*config.phases}}
-        for name, config in configs.items()
-    }
+def _layered(configs: dict[str, Config], common: Settings, own: dict[str, Settings]) -> dict[str, Config]:
+    """`rl.steps=100` for all must not turn the row without RL into one with it, nor outweigh its own `rl.epochs`."""
+    lengths = {key: value for key, value in common.items() if key in _PHASE_LENGTHS}
+    others = {key: value for key, value in common.items() if key not in lengths}
+    configs = {name: _changed(name, config, others | own[name]) for name, config in configs.items()}
+    fitting: dict[str, Settings] = {name: {} for name in configs}
+    for key, value in lengths.items():
+        phase = _PHASE_LENGTHS[key]
+        free = [name for name in configs if phase not in map(_PHASE_LENGTHS.get, own[name])]
+        with_phase = [name for name in free if configs[name].runs(phase)]
+        # If none has the phase, all are meant to get it. A discriminator is of use only to the reward that brings it.
+        for name in with_phase or (free if phase != "discriminator" else []):
+            fitting[name][key] = value
+    return {name: _changed(name, config, fitting[name]) for name, config in configs.items()}
 
 
-def _changed(configs: dict[str, Config], changes: dict[str, Settings]) -> dict[str, Config]:
-    changed = {}
-    for name, config in configs.items():
-        with blamed_on(f"variant {name}"):
-            changed[name] = replace(load_config(config, changes[name]), seed=0)
-    return changed
+def _changed(name: str, config: Config, changes: Settings) -> Config:
+    with blamed_on(f"variant {name}"):
+        return load_config(config, changes) if changes else config

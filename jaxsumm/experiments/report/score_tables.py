@@ -31,7 +31,7 @@ def scores(study: Study) -> Table:
     rows = [[Cell(each.name), _seeds(study, each), *(_measured(each, name) for name in MAIN)] for each in study.systems]
     note = (
         f"ROUGE is F1 with stemming, on {len(study.texts):,} {SPLIT_NAMES[study.split]} examples. "
-        f"The repetition rate is the share of words that a headline has used before.{_spread_note(study)}"
+        f"The repetition rate is the share of repeated words.{_spread_note(study)}"
     )
     return Table("scores", "Scores", note, ["System", "Seeds", *(HEADINGS[name] for name in MAIN)], rows)
 
