@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
 from jaxsumm.config import ModelConfig
+from jaxsumm.model.additive import additive_energies
 
 
 class Memory(NamedTuple):
@@ -63,7 +64,5 @@ class Attention(nn.Module):
         coverage: Float[Array, "batch hyp source"],
     ) -> Float[Array, "batch hyp source"]:
         """Xu eq. 1: e = v · tanh(W_h h + W_s s + w_c c + b)."""
-        features = keys[:, None].astype(jnp.float32) + query[:, :, None]
-        if self.config.coverage:
-            features += coverage[..., None] * self.coverage[None, None, None]
-        return (jnp.tanh(features) * self.score[None, None, None]).sum(-1)
+        w_c = self.coverage if self.config.coverage else jnp.zeros_like(self.score)
+        return additive_energies(keys, query, coverage, self.score, w_c)

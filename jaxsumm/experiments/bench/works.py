@@ -43,7 +43,10 @@ def config_for(work: str, config: Config) -> Config:
         "beam": {"decode.beam_size": beam if (beam := config.decode.beam_size or 1) > 1 else 5},
         "consensus": {"decode.beam_size": None, "decode.samples": config.decode.samples or 32},
     }
-    common = {f"{_PHASE_OF[work]}.steps": 10**6} if work in _PHASE_OF else {"decode.batch_size": config.batch_size}
+    common: dict[str, Any] = (
+        {f"{_PHASE_OF[work]}.steps": 10**6} if work in _PHASE_OF else {"decode.batch_size": config.batch_size}
+    )
+    common["rl.learning_rate"] = 1e-12  # Or the model would learn to end its outputs sooner than it is paced to.
     return load_config(config, common | changes.get(work, {}))
 
 
