@@ -63,9 +63,11 @@ def policy_samples(
     _, length, samples, _ = uniforms.shape
 
     def choose(probs: Array, history: Array, position: Array) -> tuple[Array, Array]:
-        words = draw(probs[:, :samples], uniforms[:, position])
-        if probs.shape[1] > samples:
-            words = jnp.concatenate([words, most_likely(probs[:, samples:])], axis=1)
+        # Choosing both ways for every hypothesis costs less than cutting the wide distribution in two.
+        greedy_count = probs.shape[1] - samples
+        words = draw(probs, jnp.pad(uniforms[:, position], ((0, 0), (0, greedy_count), (0, 0))))
+        if greedy_count:
+            words = words.at[:, samples:].set(most_likely(probs)[:, samples:])
         return words, _probability_of(words, probs)
 
     return _rollout(step, state, real, length, choose)

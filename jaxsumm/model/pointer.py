@@ -55,9 +55,10 @@ def extended_distribution(
     batch, hypotheses, source_width = prediction.attention.shape
     generate_logit = prediction.generate_logit.reshape(-1, 1)
     logits = vocabulary_logits(layer, prediction.output.reshape(batch * hypotheses, -1))
-    generated = jax.nn.sigmoid(generate_logit) * jax.nn.softmax(logits)
-    copied = jax.nn.sigmoid(-generate_logit) * prediction.attention.reshape(-1, source_width)
     extension = source_width + -(logits.shape[1] + source_width) % BLOCK
+    logits = jnp.pad(logits, ((0, 0), (0, extension)), constant_values=_IMPOSSIBLE)
+    generated = jnp.exp(logits - logits.max(-1, keepdims=True))
+    generated *= jax.nn.sigmoid(generate_logit) / generated.sum(-1, keepdims=True)
+    copied = jax.nn.sigmoid(-generate_logit) * prediction.attention.reshape(-1, source_width)
     rows = jnp.arange(batch * hypotheses)[:, None]
-    mixture = jnp.pad(generated, ((0, 0), (0, extension))).at[rows, jnp.repeat(source, hypotheses, axis=0)].add(copied)
-    return mixture.reshape(batch, hypotheses, -1)
+    return generated.at[rows, jnp.repeat(source, hypotheses, axis=0)].add(copied).reshape(batch, hypotheses, -1)

@@ -104,12 +104,16 @@ def summed_gradients(
     """Add up each shard's share of the gradients and metrics, with one `psum`, outside every scan."""
     shares = jax.grad(loss, has_aux=True)
     if _count(shards) == 1:
-        return jax.lax.psum(shares(weights, _first(shards)), _AXIS)
+        return _sum_over_devices(shares(weights, _first(shards)))
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(shares, weights, _first(shards)))
     sums, _ = jax.lax.scan(
         lambda sums, shard: (jax.tree.map(jnp.add, sums, shares(weights, shard)), None), zeros, shards
     )
-    return jax.lax.psum(sums, _AXIS)
+    return _sum_over_devices(sums)
+
+
+def _sum_over_devices(tree: Any) -> Any:
+    return tree if jax.lax.axis_size(_AXIS) == 1 else jax.lax.psum(tree, _AXIS)  # Even alone, `psum` copies.
 
 
 def _has_nvidia_gpu() -> bool:
