@@ -143,3 +143,10 @@ def test_the_adversarial_reward_brings_its_pretraining_with_it():
     assert load_config("tiny").phases == ("ml", "rl")
     assert load_config("tiny", ["rl.reward=rouge-rp-adv"]).phases == ("ml", "discriminator", "rl")
     assert load_config("tiny", ["rl.reward=rouge-rp-adv", "rl.steps=0"]).phases == ("ml",)
+
+
+def test_a_change_is_never_silenced_by_a_key_of_its_base(tmp_path):
+    assert load_config("tiny", ["ml.epochs=3"]).ml.steps is None
+    assert load_config("tiny", ["ml.epochs=3", "ml.steps=7"]).ml.steps == 7
+    (tmp_path / "mine.yaml").write_text("base: xu2019/coverage\ndecode: {samples: 8}")
+    assert load_config(tmp_path / "mine.yaml").decode.beam_size is None

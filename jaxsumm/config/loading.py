@@ -12,7 +12,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from jaxsumm.config.checks import check
-from jaxsumm.config.schema import Config
+from jaxsumm.config.schema import PHASES, Config
 from jaxsumm.errors import UserError
 
 MAX_YAML_BYTES = 100_000
@@ -23,13 +23,21 @@ _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the presets inside the package; a checkout holds them beside it.
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
+_WINNERS = {f"{phase}.epochs": f"{phase}.steps" for phase in PHASES} | {"decode.samples": "decode.beam_size"}
+
 Overrides = Iterable[str] | Mapping[str, Any]
 
 
 def load_config(source: str | Path | Config, overrides: Overrides = ()) -> Config:
     """Resolve a preset's name, a YAML file or a `Config`, and apply `key=value` strings or a mapping on top."""
     settings = flatten(to_dict(source)) if isinstance(source, Config) else _read_with_bases(str(source), Path())
-    return from_dict(settings | parse_overrides(overrides))
+    return from_dict(_layered(settings, parse_overrides(overrides)))
+
+
+def _layered(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Dotted keys of `changes` on top of `base`. A change also clears the key of `base` that would win over it."""
+    cleared = {winner: None for key, winner in _WINNERS.items() if changes.get(key) is not None}
+    return {**base, **cleared, **changes}
 
 
 def override(config: Config, overrides: Overrides, only: tuple[str, ...]) -> Config:
@@ -157,9 +165,9 @@ def _read_with_bases(name: str, folder: Path, children: tuple[Path, ...] = ()) -
         raise UserError(f"{path} is its own base")
     settings = flatten(read_yaml(path))
     base = settings.pop("base", None)
-    return (
-        settings if base is None else _read_with_bases(str(base), path.parent, (*children, path.resolve())) | settings
-    )
+    if base is None:
+        return settings
+    return _layered(_read_with_bases(str(base), path.parent, (*children, path.resolve())), settings)
 
 
 def _unknown_key_message(key: str, known: list[str]) -> str:
