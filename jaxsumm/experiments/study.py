@@ -133,7 +133,8 @@ class Study:
         if not pairs:
             return None
         seeds, differences = zip(*pairs, strict=True)
-        return Difference(crossed_interval(np.stack(differences)), len(set(seeds) - {None}))
+        # Stored measures are rounded, which must not pass for a difference.
+        return Difference(crossed_interval(np.stack(differences).round(5)), len(set(seeds) - {None}))
 
 
 def first_words_name(count: int) -> str:

@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 from itertools import islice
+from unittest import mock
 
 import pytest
 
@@ -38,7 +39,8 @@ def xu(news, tmp_path_factory):
     """Xu's suite with two seeds, in two shares. Also gives what each share printed."""
     out = tmp_path_factory.mktemp("xu") / "out"
     arguments = "ablate", "xu2019", "--data", news, "--out", out, "seeds=2", *ARGUMENTS
-    return out, [command.attempt(*arguments, "--share", share) for share in ("2/2", "1/2")]
+    with mock.patch("jax.clear_caches"):  # All ten runs decode with one program.
+        return out, [command.attempt(*arguments, "--share", share) for share in ("2/2", "1/2")]
 
 
 @pytest.fixture

@@ -92,7 +92,8 @@ def test_a_sheet_reads_the_same_as_a_spreadsheet_saves_it(folder):
     for sheet in (folder / "sheets").glob("*.csv"):
         header, *rows = read(sheet)
         rows = [
-            [f" {row[4]},0", row[0].upper(), f"{row[3]}.00", "a note"] for row in sorted(rows, key=lambda row: row[2])
+            [f" {row[4]},0", row[0].upper(), f"{row[3]}.00E+00", "a note"]
+            for row in sorted(rows, key=lambda row: row[2])
         ]
         header = ["GRAMMATICALITY", "Item", "Relevance ", "Notes"]
         write(

@@ -1,5 +1,6 @@
 """`ablate`: check everything, prepare once, then train and score whatever is left."""
 
+import gc
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -113,6 +114,10 @@ class _Worker:
             write_file(failure, message)
             traceback.clear_frames(error.__traceback__)  # They hold the failed run's arrays.
             return False
+        finally:
+            # Or memory would grow with every run. Compiled programs come back from the cache on disk.
+            jax.clear_caches()
+            gc.collect()
         return True
 
     def _finish(self, job: Job) -> None:

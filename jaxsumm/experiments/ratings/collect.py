@@ -1,7 +1,6 @@
 """Read the raters' sheets against the key, and sum them up."""
 
 import math
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,6 @@ from jaxsumm.run.folder import Location
 from jaxsumm.terminal import say
 
 _BEST = 5
-_RATING = re.compile(r"\+?\d+([.,]\d*)?")
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 _MOST_PROBLEMS = 20
 
@@ -93,7 +91,7 @@ def _read_sheets(paths: list[Path], items: Items, encoding: str) -> dict[str, li
                 problems += [
                     f"{place}: {name} is {repr(cells[name][:40]) if cells[name] else 'blank'}, not from 0 to {_BEST}"
                     for name, rating in zip(CRITERIA, rated[item], strict=True)
-                    if not rating <= _BEST
+                    if not 0 <= rating <= _BEST
                 ]
     problems += [
         f"{sheet_of[about['rater']]}: the row of item {item} is missing"
@@ -107,7 +105,10 @@ def _read_sheets(paths: list[Path], items: Items, encoding: str) -> dict[str, li
 
 
 def _rating(cell: str) -> float:
-    return float(cell.replace(",", ".")) if _RATING.fullmatch(cell) else math.nan
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return math.nan
 
 
 def _table(
