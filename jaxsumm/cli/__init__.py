@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from contextlib import nullcontext
 
 from jaxsumm.cli import bench, runs, studies, text  # noqa: F401  (importing a module registers its commands)
 from jaxsumm.cli.app import app
@@ -10,7 +11,9 @@ from jaxsumm.errors import Interrupted, UserError
 from jaxsumm.terminal import say
 from jaxsumm.training import launch, memory
 
-_DECODING_COMMANDS = ("summarize", "evaluate", "report")
+_MEMORY_ADVICE = dict.fromkeys(("summarize", "evaluate", "report"), memory.FOR_DECODING) | {
+    "bench": memory.FOR_TRAINING
+}
 # These train on every device in sight, but write their results as one process.
 _ONE_PROCESS_COMMANDS = ("ablate", "bench", "demo")
 _WEEK_IN_SECONDS = 7 * 24 * 3600
@@ -43,7 +46,7 @@ def _run_command() -> None:
     command = next((argument for argument in sys.argv[1:] if not argument.startswith("-")), None)
     if launch.requested() and command not in (None, "train") and not _leads(command):
         return
-    with memory.advice(memory.FOR_DECODING if command in _DECODING_COMMANDS else memory.FOR_TRAINING):
+    with memory.advice(_MEMORY_ADVICE[command]) if command in _MEMORY_ADVICE else nullcontext():
         app(prog_name="jaxsumm")
 
 
