@@ -7,7 +7,7 @@ from etils import epath
 from etils.epath import backend
 from fsspec.implementations.memory import MemoryFileSystem
 
-from jaxsumm import UserError, evaluate, load
+from jaxsumm import UserError, describe, evaluate, load
 from jaxsumm.run import lock
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
@@ -77,6 +77,7 @@ def test_a_run_in_a_bucket_resumes_to_the_same_end_and_can_be_read(tmp_path_fact
     toy.train(OUT, *ML_ONLY)
     assert_identical(OUT, toy.unbroken(*ML_ONLY))
     assert evaluate(OUT).outputs == evaluate(toy.unbroken(*ML_ONLY)).outputs
+    assert describe(OUT)["progress"]["ml"]["step"] == 14
     assert not list(tmp_path.iterdir())
     with pytest.raises(UserError, match=r"log\.tensorboard"):
         toy.train(OUT, *ML_ONLY, "ml.steps=20", "log.tensorboard=true")

@@ -148,7 +148,7 @@ def test_a_reward_that_raises_loses_only_its_own_step(toy, tmp_path, monkeypatch
     [(phases.Phase, "step", "micro_batches.* batch_size"), (Summarizer, "headlines", r"Lower decode\.batch_size")],
 )
 def test_running_out_of_memory_names_the_key(toy, tmp_path, monkeypatch, owner, method, keys):
-    monkeypatch.setattr(owner, method, lambda *_: jnp.zeros((2**29, 2**29)).block_until_ready())
+    monkeypatch.setattr(owner, method, lambda *_: jnp.zeros((2**24, 2**24)).block_until_ready())
     with pytest.raises(UserError, match=f"out of memory.*{keys}"):
         toy.train(tmp_path / "run", *ML_ONLY)
 
