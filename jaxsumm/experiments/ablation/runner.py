@@ -21,6 +21,7 @@ from jaxsumm.experiments.files import write_file
 from jaxsumm.experiments.study import SPLIT_NAMES, Study, Texts, first_words_name, usual_headline_length
 from jaxsumm.experiments.trials import run_trial
 from jaxsumm.publish import has_content, publish
+from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, Run, software_versions
 from jaxsumm.run.tagger import with_lasting_tagger
 from jaxsumm.terminal import say
@@ -140,7 +141,7 @@ class _Worker:
         try:
             with publish(self.folder.stage(stage), resume=True) as draft:
                 if draft:
-                    if before and not Run(draft).exists:
+                    if before and not _has_trained(Run(draft), stage.phase):
                         reward = self.rewards[job.variant] if stage.phase == "rl" else None
                         versions = before.record.versions | software_versions() | {"reward": reward}
                         copy_run(before, draft, config=stage.config, versions=versions)
@@ -151,6 +152,11 @@ class _Worker:
             self.broken[stage.name] = error
             raise
         return Run(self.folder.stage(stage))
+
+
+def _has_trained(run: Run, phase: str) -> bool:
+    """Until then a stage is copied afresh, so that it records the reward as mended and not as it failed."""
+    return any(name == phase and step > 0 for name, step in Checkpoints(run).newest_first())
 
 
 def _share_of(suite: Suite, share: tuple[int, int]) -> list[Job]:

@@ -51,7 +51,7 @@ def telling_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def copy_run(origin: Run, folder: Path, **changes: Any) -> None:
-    """Fill `folder` with `origin`, with `changes` to its record. The record comes last, and marks the copy as whole."""
+    """Fill `folder` with `origin`, with `changes` to its record. That comes last, so a reader finds a whole run."""
     for path in _files(Path(origin.path)):
         copy = folder / path.relative_to(origin.path)
         copy.parent.mkdir(parents=True, exist_ok=True)

@@ -148,7 +148,7 @@ def _plot_seeds(axes: Axes, seeds: list[np.ndarray], colour: str) -> None:
         for steps, values in seeds:
             axes.plot(steps, values, color=colour, alpha=0.22, linewidth=0.7)
     steps = max(seeds, key=lambda series: series[0, -1])[0]
-    mean = np.nanmean([np.interp(steps, *series, right=np.nan) for series in seeds], axis=0)
+    mean = np.nanmean([np.interp(steps, x, y, right=np.nan) for x, y in seeds], axis=0)
     axes.plot(steps, mean, color=colour, linewidth=1.4, marker="o" if len(steps) < 15 else None, markersize=2.5)
 
 
