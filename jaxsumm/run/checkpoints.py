@@ -55,6 +55,10 @@ class Checkpoints:
         found = [(name[1], int(name[2])) for name in names if name]
         return sorted(found, key=lambda found: (PHASES.index(found[0]), found[1]), reverse=True)
 
+    def were_saved(self) -> bool:
+        """Whether there is any checkpoint, even one that was set aside as damaged."""
+        return any(_NAME.match(path.name) for path in self._entries())
+
     def load(self, phase: str, step: int, names: Iterable[str] | None = None) -> Checkpoint:
         """Those of the named parts that the checkpoint has; by default, all of them."""
         return checkpoint.read(self.path(phase, step), PARTS if names is None else names)
@@ -93,9 +97,7 @@ class Checkpoints:
             latest = self._latest(found, PARTS, faults)
         except DamagedCheckpoint as error:
             if len(found) > 1:  # More likely the wrong copy or the wrong software than bad luck: move nothing.
-                raise UserError(
-                    f"{error}, and so is every later one. Restore them, or delete {self.folder} to train from the start"
-                ) from error
+                raise UserError(f"{error}, and so is every later one. Restore them, or choose another --out") from error
             faults.append(f"{error}; starting again")
         for fault, (phase, step) in zip(faults, found, strict=False):
             say(f"{fault}. The damaged one is set aside as {self._set_aside(self.path(phase, step)).name}")

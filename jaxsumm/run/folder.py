@@ -68,7 +68,7 @@ class Run:
                 raise UserError(f"{path} has format {version}, and this jaxsumm reads {FORMAT_VERSION}: upgrade it")
             return Record(**fields | {"config": from_dict(fields["config"])})
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-            raise UserError(f"{path} is damaged: {error}") from None
+            raise UserError(f"{path} is damaged, or is not the record of a jaxsumm run: {error}") from None
 
     @property
     def config(self) -> Config:
@@ -83,7 +83,9 @@ class Run:
             raise UserError(f"cannot read {path}: {error}") from None
 
     def require_ours_or_empty(self) -> None:
-        if not self.exists and self.path.exists():
+        if self.exists:
+            _ = self.record  # Other tools write a `run.json` too.
+        elif self.path.exists():
             ours = self.path.is_dir() and all(entry.name in (LOCK, UNFINISHED) for entry in self.path.iterdir())
             if not ours:
                 raise UserError(f"{self.path} holds something other than a run; choose a new or empty folder for --out")

@@ -6,10 +6,11 @@ from typing import Any
 
 from jaxsumm.config import Config
 from jaxsumm.data.vocabulary import Vocabulary
+from jaxsumm.errors import UserError
 from jaxsumm.run.checkpoint import Parts
 from jaxsumm.run.checkpoints import Answer, Checkpoints
 from jaxsumm.run.folder import Record, Run
-from jaxsumm.run.metrics import MetricsLog
+from jaxsumm.run.metrics import MetricsLog, read_metrics
 from jaxsumm.run.progress import Progress
 from jaxsumm.terminal import say
 from jaxsumm.training import cluster, schedules
@@ -30,6 +31,7 @@ class Keeper(ExitStack):
         if cluster.is_leader():
             run.require_ours_or_empty()
             self.enter_context(run.locked())
+            self._has_begun = self._holds_results()
             if self._has_begun:
                 run.require_same_settings(config)
 
@@ -52,10 +54,17 @@ class Keeper(ExitStack):
     def answer(self) -> Answer:
         return Answer(*cluster.from_leader(lambda: list(self._checkpoints.answer() or ())))
 
-    @property
-    def _has_begun(self) -> bool:
-        """A run that failed before its first checkpoint has nothing to lose, and may start with other settings."""
-        return self._run.exists and bool(self._checkpoints.newest_first())
+    def _holds_results(self) -> bool:
+        """A run with no checkpoint and no row in its log has nothing to lose, and may start with other settings."""
+        if self._checkpoints.were_saved():
+            return True
+        rows = read_metrics(self._run)
+        if sum("loss" not in row for row in rows) > 1:  # The first validation is followed by a save.
+            raise UserError(
+                f"{self._run.path} has been trained, but its checkpoints are gone, and starting again would erase "
+                f"its log. Restore {self._checkpoints.folder}, or choose another --out"
+            )
+        return bool(rows)
 
     def _begin(self, record: Record, vocabulary: Vocabulary) -> dict[str, Any]:
         run, config = self._run, record.config

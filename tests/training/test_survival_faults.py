@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import sys
 
 import jax.numpy as jnp
@@ -64,6 +65,31 @@ def test_other_data_and_another_start_are_refused(toy, tmp_path):
         train(toy.config, toy.data, out, init=toy.unbroken())
     train(toy.config, write_corpus(tmp_path / "moved", seed=0), out)
     assert Run(out).record.data == str(tmp_path / "moved")
+
+
+@pytest.mark.parametrize("record", ['{"status": "COMPLETED"}', '{"format": 2}'])
+def test_a_run_of_another_tool_or_format_is_not_started_again(toy, tmp_path, record):
+    (tmp_path / "run.json").write_text(record)
+    before = files_of(tmp_path)
+    with pytest.raises(UserError, match=r"run\.json"):
+        toy.train(tmp_path)
+    assert files_of(tmp_path) == before
+
+
+def test_a_run_without_checkpoints_starts_again_only_if_that_loses_nothing(toy, tmp_path):
+    out = toy.copy(tmp_path / "run", *ML_ONLY)
+    shutil.rmtree(out / "checkpoints")
+    log = out / "metrics.jsonl"
+    rows = log.read_text().splitlines(keepends=True)
+    killed_in_the_first_save = rows[:5]
+    for kept, settings, message in [(rows, (), "checkpoints are gone"), (killed_in_the_first_save, ["seed=1"], "seed")]:
+        log.write_text("".join(kept))
+        before = files_of(out)
+        with pytest.raises(UserError, match=message):
+            toy.train(out, *ML_ONLY, *settings)
+        assert files_of(out) == before
+    log.write_text("")
+    assert toy.train(out, *ML_ONLY, "ml.steps=1", "ml.patience=9").config.ml.patience == 9
 
 
 def test_a_longer_last_phase_and_other_watching_end_like_a_run_that_had_them(toy, tmp_path):
