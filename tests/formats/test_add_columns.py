@@ -7,15 +7,16 @@ import pytest
 
 from jaxsumm.config.schema import DataConfig
 from jaxsumm.data.formats.tables import add_columns, is_table, spreadsheet_text
+from jaxsumm.errors import UserError
 
 
 def shout(sources):
     return [[source.upper()] for source in sources]
 
 
-def extended(path, names=("headline",), compute=shout):
+def extended(path, names=("headline",), compute=shout, **settings):
     output = io.BytesIO()
-    add_columns(path, DataConfig(), names, compute, output)
+    add_columns(path, DataConfig(**settings), names, compute, output)
     return output.getvalue().decode()
 
 
@@ -27,6 +28,20 @@ def test_tables_are_known_by_their_suffix():
 def test_a_sheet_comes_back_with_its_separator_mark_and_cells(write):
     path = write("a.csv.gz", '\ufeffExport\r\nid;Text\r\n007;"é;\r\nb"\r\n;\r\n8;\r\n')
     assert extended(path) == '\ufeffid;Text;headline\n007;"é;\nb";"É;\nB"\n8;;\n'
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_sheet_in_another_encoding_comes_back_marked_as_utf_8(write, encoding):
+    path = write("a.csv", "id;text\n1;é\n".encode(encoding))
+    assert extended(path, encoding=encoding) == "\ufeffid;text;headline\n1;é;É\n"
+
+
+def test_a_row_that_says_article_is_not_taken_for_the_header(write):
+    rows = "1,article,Nurses walked off the job on Wednesday in a dispute over pay.\n2,story,Rain.\n"
+    with pytest.raises(UserError, match=r"Its columns are: 'id', 'type', 'lead'.*data\.source_column"):
+        extended(write("a.csv", "id,type,lead\n" + rows))
+    title = "All that the news desk wrote in the first week of March\n"
+    assert extended(write("b.csv", title + "id,type,text\n" + rows)).endswith("2,story,Rain.,RAIN.\n")
 
 
 def test_a_single_column_keeps_its_commas(write):

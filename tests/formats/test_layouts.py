@@ -116,6 +116,15 @@ def test_a_split_column_is_obeyed(write, read_splits, read):
         read(write("b.csv", "Split,text,title\n" + rows + "tset,a,b\n"))
 
 
+def test_a_split_that_is_not_understood_is_not_dropped_in_silence(write, read_splits, tmp_path, capsys):
+    write("a/train.jsonl", table(*"abc"))
+    write("a/holdout.jsonl", table("d"))
+    assert list(read_splits(tmp_path / "a")) == ["train", "valid"]
+    assert f"neither train, valid nor test: {tmp_path / 'a/holdout.jsonl'}." in capsys.readouterr().err
+    read_splits(write("b.csv", "split,text,title\n0,a,t\n1,b,t\n2,c,t\n"))
+    assert "row 2: the split is '0', not train, valid or test. No row" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("files", "message"),
     [

@@ -14,6 +14,7 @@ from jaxsumm.data.formats.lines import read_aligned_pairs
 from jaxsumm.data.formats.parts import SPLITS, Part
 from jaxsumm.data.formats.tables import is_table, named_splits, read_table_pairs, table_kind
 from jaxsumm.errors import UserError
+from jaxsumm.terminal import say
 
 _DUC_RECALL_BYTES = 75
 _MAX_DEPTH = 3
@@ -97,6 +98,8 @@ def _files_by_split(files: list[str], subfolders: list[epath.Path]) -> dict[str 
         if not is_metadata and _kind(file):
             grouped[split].append(file)
     if any(split in grouped for split in SPLITS):
+        if None in grouped:
+            say(f"Not read, since the name says neither train, valid nor test: {_listed(grouped[None])}.")
         return {split: grouped[split] for split in SPLITS if split in grouped}
     return dict(grouped)
 

@@ -17,6 +17,7 @@ from jaxsumm.errors import UserError
 _SEPARATORS = ",;\t|"
 _HEADER_SEARCH_LINES = 50
 _MAX_HEADER_CHARACTERS = 100_000
+_MAX_WORDS_IN_A_NAME = 8
 _FORMULA = re.compile(r"[\t\r]|\s*[-+=@－＋＝＠]\s*\S")
 _NUMBER = re.compile(r"\s*[-+][.,]?\d[\d.,]*([eE][-+]?\d+)?%?\s*")
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*+"')
@@ -61,9 +62,10 @@ def write_rows(rows: Iterable[Sequence[str]], output: BinaryIO, separator: str =
     output.write(text.getvalue().encode())
 
 
-def byte_order_mark(path: str) -> bytes:
-    """The file's UTF-8 mark, if it has one. Excel needs it back to show accents."""
-    return codecs.BOM_UTF8 if first_bytes(path, 3) == codecs.BOM_UTF8 else b""
+def byte_order_mark(path: str, encoding: str) -> bytes:
+    """Without the mark, Excel takes UTF-8 for its own encoding. Only a file that was bare UTF-8 goes back bare."""
+    bare = codecs.lookup(encoding).name == "utf-8" and first_bytes(path, 3) != codecs.BOM_UTF8
+    return b"" if bare else codecs.BOM_UTF8
 
 
 def _find_header(path: str, columns: Sequence[Column], encoding: str, usual: str) -> tuple[int, str, list[str]]:
@@ -75,6 +77,13 @@ def _find_header(path: str, columns: Sequence[Column], encoding: str, usual: str
         for separator in dict.fromkeys(usual + _SEPARATORS):
             names = next(csv.reader([line[:_MAX_HEADER_CHARACTERS]], delimiter=separator, skipinitialspace=True))
             score = (sum(bool(column.matches(names)) for column in columns), sum(map(bool, names)) > 1)
+            if (
+                best
+                and above > best[0]
+                and score[0]
+                and any(len(name.split()) > _MAX_WORDS_IN_A_NAME for name in names)
+            ):
+                return best  # The rows have begun. This one only has "article" or "story" in a cell.
             if score > best_score:
                 best, best_score = (above, separator, names), score
         if best_score[0] == len(columns):

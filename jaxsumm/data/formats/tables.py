@@ -19,6 +19,7 @@ from jaxsumm.data.formats.files import plain_name
 from jaxsumm.data.formats.parts import SPLIT_NAMES, Pair
 from jaxsumm.data.formats.sheets import read_rows, spreadsheet_text
 from jaxsumm.errors import UserError
+from jaxsumm.terminal import say
 
 __all__ = ["add_columns", "is_table", "named_splits", "read_rows", "read_table_pairs", "spreadsheet_text", "table_kind"]
 
@@ -66,9 +67,12 @@ def named_splits(path: str, config: DataConfig) -> set[str]:
         if split := _split_of(name):
             splits.add(split)
         elif stray is None and any(texts):
-            stray = f"{_place(path, number)}: the split is {str(name or '')[:40]!r}, not train, valid or test."
+            shown = "" if name is None else str(name)[:40]
+            stray = f"{_place(path, number)}: the split is {shown!r}, not train, valid or test."
     if splits and stray:
         raise UserError(stray)
+    if stray:
+        say(f"{stray} No row names one of those, so the split column is not used.")
     return splits
 
 
@@ -99,7 +103,7 @@ def _extend_sheet(
     path: str, source: Column, encoding: str, names: Sequence[str], new_cells: _NewCells, output: BinaryIO
 ) -> None:
     sheet = sheets.open_sheet(path, [source], encoding)
-    output.write(sheets.byte_order_mark(path))
+    output.write(sheets.byte_order_mark(path, encoding))
     sheets.write_rows([sheet.header + unused_names(names, sheet.header)], output, sheet.separator)
     for rows in _chunks(sheet.rows):
         added = new_cells((number, cells[sheet.positions[0]]) for number, cells in rows)
