@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from hashlib import blake2b
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from jaxtyping import Int
 
 from jaxsumm.config import DataConfig
 from jaxsumm.data.corpus import Corpus, Pair
+from jaxsumm.data.formats.splitting import text_digest
 from jaxsumm.data.lexicon import EncodedPairs, Lexicon, Texts, count_forms, encode_pairs, numbering, rank_words
 from jaxsumm.data.store import FORMAT_VERSION, MANIFEST, write_lexicon
 from jaxsumm.data.tokens import mostly_tokenized
@@ -52,7 +52,7 @@ def build_store(folder: Path, corpus: Corpus, location: str, config: DataConfig,
     forms = numbering()
     counts = np.zeros((0, 3), np.int64)
     digests = defaultdict(list)
-    cut_sources = cut_targets = 0
+    cut_sources = cut_targets = backwards = 0
     with progress("Preparing pairs", None) as advance:
         for chunk in map_on_cores(encode, _chunks(chain(voters, pairs)), FEW_CHUNKS, _MAX_WORKERS):
             form_ids = np.fromiter(map(forms.__getitem__, chunk.forms), np.int32)
@@ -64,6 +64,7 @@ def build_store(folder: Path, corpus: Corpus, location: str, config: DataConfig,
             digests[chunk.split].append(chunk.digests)
             cut_sources += chunk.cut_sources
             cut_targets += chunk.cut_targets
+            backwards += int((chunk.pairs.sources.lengths < chunk.pairs.targets.lengths).sum())
             advance(len(chunk.digests))
 
     notes = [f"Pairs skipped ({reason}): {count:,}." for reason, count in corpus.skipped.most_common() if count]
@@ -76,6 +77,10 @@ def build_store(folder: Path, corpus: Corpus, location: str, config: DataConfig,
         notes.append(f"Targets cut to data.max_target_tokens={config.max_target_tokens}: {cut_targets:,}.")
     split_digests = {split: np.concatenate(digests[split]) for split in corpus.splits}
     notes += [f"Pairs of {split} that are also in train: {count:,}." for split, count in _leaks(split_digests).items()]
+    if 2 * backwards > sum(map(len, split_digests.values())):
+        notes.append(
+            "Most sources are shorter than their targets. Is data.source_column right, or are two files swapped?"
+        )
 
     lexicon = Lexicon.from_forms(list(forms))
     write_lexicon(folder, lexicon, rank_words(lexicon, counts[: len(forms)]))
@@ -105,14 +110,14 @@ def _chunks(pairs: Iterable[tuple[str, Pair]]) -> Iterator[tuple[str, list[Texts
 def _encode(task: tuple[str, list[Texts]], tokenized: bool, config: DataConfig) -> _Chunk:
     split, texts = task
     pairs, forms, cut_sources = encode_pairs(texts, tokenized, config.max_source_tokens, config.max_target_tokens)
-    digests = b"".join(blake2b(f"{pair[0]}\n{pair[1]}".lower().encode(), digest_size=8).digest() for pair in texts)
+    digests = b"".join(text_digest(f"{pair[0]}\0{pair[1]}") for pair in texts)
     cut_targets = int((pairs.targets.lengths > config.max_target_tokens).sum())
     counts = count_forms(pairs, forms)
     return _Chunk(split, pairs, forms, counts, np.frombuffer(digests, np.int64), cut_sources, cut_targets)
 
 
 def _leaks(digests: dict[str, Int[np.ndarray, " _pairs"]]) -> dict[str, int]:
-    """How many pairs of each held-out split are in train too, letter case aside. Splits with none are left out."""
+    """How many pairs of each held-out split are in train too, case and spacing aside, if any are."""
     if "train" not in digests:
         return {}
     train = np.sort(digests["train"])

@@ -53,7 +53,7 @@ def test_a_store_gives_back_forms_and_uncut_texts(write_corpus):
 
 def test_skipped_cut_and_leaked_pairs_are_reported_each_time(write_corpus, capsys):
     train = [("a b c d .", "a b"), ("a b .", "a b c"), ("a .", " ")]
-    corpus = write_corpus(train=train, valid=[("c .", "c")], test=[("A b .", "a b c"), ("a b .", "b")])
+    corpus = write_corpus(train=train, valid=[("c .", "c")], test=[("A\r\nb  .", "a b c"), ("a b .", "b")])
     for _ in range(2):
         prepare(corpus, config(max_source_tokens=3, max_target_tokens=2))
         first, skipped, *rest = capsys.readouterr().err.splitlines()
@@ -65,6 +65,13 @@ def test_skipped_cut_and_leaked_pairs_are_reported_each_time(write_corpus, capsy
             "Targets cut to data.max_target_tokens=2: 2.",
             "Pairs of test that are also in train: 1.",
         ]
+
+
+def test_sources_that_are_shorter_than_their_targets_are_questioned(write_corpus):
+    usual = prepare(write_corpus(), config())
+    agency = prepare(write_corpus("agency", train=[("Wire", f"Rates rise {n} times") for n in range(3)]), config())
+    assert usual.notes == []
+    assert [note.partition(".")[0] for note in agency.notes] == ["Most sources are shorter than their targets"]
 
 
 def test_the_cache_is_keyed_by_content_and_the_settings_that_matter(write_corpus):

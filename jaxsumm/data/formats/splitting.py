@@ -18,6 +18,12 @@ def default_size(pairs: int) -> int:
     return max(1, min(max(pairs // 20, 50), _MAX_DEFAULT_SIZE, pairs // 10))
 
 
+def text_digest(text: str, salt: bytes = b"") -> bytes:
+    """Eight bytes that are equal for texts that differ only in case and spacing."""
+    folded = text.lower().replace("\xa0", "").encode().translate(None, b" \t\r\n")
+    return blake2b(folded, digest_size=8, salt=salt).digest()
+
+
 def hold_out(
     name: str, pairs: Iterable[Pair], sizes: Mapping[str, int | None], seed: int
 ) -> Iterator[tuple[str, Pair]]:
@@ -36,8 +42,7 @@ def hold_out(
             yield "train", pair
             continue
         total += 1
-        text = pair.source.lower().replace("\xa0", "").encode().translate(None, b" \t\r\n")
-        rank = int.from_bytes(blake2b(text, digest_size=8, salt=salt).digest())
+        rank = int.from_bytes(text_digest(pair.source, salt))
         if len(held) == capacity and rank > -highest_first[0]:
             yield "train", pair
         elif rank not in held:
