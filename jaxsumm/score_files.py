@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from jaxsumm.data.formats.lines import read_lines
+from jaxsumm.data.formats.tables import is_table
 from jaxsumm.errors import UserError
 from jaxsumm.scores import repetition_ratio, score
 
@@ -12,6 +13,8 @@ def score_files(
 ) -> dict[str, float]:
     """Line n of `outputs` is scored against line n of each reference file. An empty output scores 0."""
     paths = [outputs, *references]
+    if table := next(filter(is_table, paths), None):
+        raise UserError(f"{table} is a table; `score` reads plain text, with one headline a line")
     files = [[line.strip() for line in read_lines(path, encoding)] for path in paths]
     # Editors add and drop blank lines at the end of a file.
     count = max((number for lines in files for number, line in enumerate(lines, 1) if line), default=0)

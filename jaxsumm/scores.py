@@ -2,8 +2,9 @@
 
 import functools
 import re
+import reprlib
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -71,16 +72,22 @@ def _repeats(tokens: list[str]) -> int:
     return len(tokens) - len(set(tokens))
 
 
-def _examples(outputs: Sequence[str], references: References) -> list[tuple[str, Sequence[str]]]:
+def _examples(outputs: Sequence[str], references: References) -> list[tuple[str, list[str]]]:
+    if isinstance(outputs, str) or isinstance(references, str):
+        raise UserError("pass a list of outputs and a list of references, not one string")
     if len(outputs) != len(references):
         raise UserError(f"cannot score {len(outputs):,} outputs against references for {len(references):,}")
     if len(outputs) == 0:
         raise UserError("there are no examples to score")
     examples = []
     for number, (output, targets) in enumerate(zip(outputs, references, strict=True), start=1):
-        if not isinstance(targets, str) and len(targets) == 0:
+        texts = list(targets) if isinstance(targets, Iterable) and not isinstance(targets, str) else [targets]
+        if not texts:
             raise UserError(f"example {number:,} has no reference")
-        examples.append((output, [targets] if isinstance(targets, str) else targets))
+        for text in output, *texts:
+            if not isinstance(text, str):
+                raise UserError(f"example {number:,} has {reprlib.repr(text)} in place of a text")
+        examples.append((output, texts))
     return examples
 
 

@@ -111,3 +111,18 @@ def test_the_limit_counts_bytes_and_may_fall_inside_a_character():
 def test_outputs_and_references_must_pair_up(function, outputs, references, complaint):
     with pytest.raises(UserError, match=complaint):
         function(outputs, references)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "references", "message"),
+    [
+        ("bank cuts rate", "bank cuts rats", "not one string"),
+        (["a", "b"], "ab", "not one string"),
+        (["a", None], ["a", "b"], "example 2 has None"),
+        (["a"], [float("nan")], "example 1 has nan"),
+        ([["bank", "cuts"]], ["bank cuts"], "example 1 has"),
+    ],
+)
+def test_what_is_not_a_list_of_texts_is_refused_and_never_scored_letter_by_letter(outputs, references, message):
+    with pytest.raises(UserError, match=message):
+        score(outputs, references)
