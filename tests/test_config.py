@@ -1,11 +1,13 @@
 import operator
 import re
 
+import numpy as np
 import pytest
 
 from jaxsumm import UserError, load_config
 from jaxsumm.config import Config, flatten, from_dict, override, to_dict
-from jaxsumm.config.loading import preset_names
+from jaxsumm.config.checks import say_idle_keys
+from jaxsumm.config.loading import parse_overrides, preset_names
 
 
 def write(path, text):
@@ -71,6 +73,8 @@ def test_a_setting_means_what_was_typed(setting, expected):
         "discriminator.filter_widths=[]",
         "rl.reward=bleu",
         "rl.alpha=1.1",
+        "rl.beta=1e200",
+        "decode.temperature=1e-50",
         "decode.beam_size=0",
         "decode.min_length=16",
         "data.encoding=rot13",
@@ -80,6 +84,27 @@ def test_a_setting_means_what_was_typed(setting, expected):
 def test_a_wrong_value_is_refused_in_one_line_that_starts_with_its_key(setting):
     with pytest.raises(UserError, match=rf"\A{re.escape(setting.partition('=')[0])}\b.*\Z"):
         load_config("tiny", [setting])
+
+
+def test_overrides_can_be_one_string_or_numpys_numbers():
+    expected = load_config("tiny", ["seed=3", "ml.dropout=0.5"])
+    assert load_config("tiny", {"seed": np.int64(3), "ml": {"dropout": np.float32(0.5)}}) == expected
+    assert load_config("tiny", "seed=3").seed == 3
+
+
+@pytest.mark.parametrize(
+    ("preset", "settings", "idle"),
+    [
+        ("le2020/baseline", "rl.reward=rouge-rp ml.dropout=0.1", ["rl.reward"]),
+        ("le2020/baseline", "rl.reward=rouge-rp rl.epochs=1", []),
+        ("le2020/rl", "ml.dropout=0.1 discriminator.steps=0", ["ml.dropout"]),
+        ("small", "decode.length_penalty=1 decode.temperature=1", ["decode.length_penalty"]),
+        ("small", "decode.length_penalty=1 decode.temperature=1 decode.beam_size=2", ["decode.temperature"]),
+    ],
+)
+def test_a_key_that_can_have_no_effect_is_named(preset, settings, idle, capsys):
+    say_idle_keys(load_config(preset, settings.split()), parse_overrides(settings.split()))
+    assert [line.split()[0] for line in capsys.readouterr().err.splitlines()] == idle
 
 
 def test_no_number_may_be_negative():

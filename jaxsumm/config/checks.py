@@ -3,11 +3,12 @@
 import math
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from jaxsumm.config.schema import BUILT_IN_REWARDS, PHASES, TAG_STREAMS, Config
+from jaxsumm.config.schema import BUILT_IN_REWARDS, MAX_BEAM_SIZE, PHASES, TAG_STREAMS, Config
 from jaxsumm.errors import UserError
+from jaxsumm.terminal import say
 
 Rule = tuple[Callable[[Any], bool], str]
 
@@ -17,7 +18,7 @@ _SHARE: Rule = (lambda value: 0 <= value < 1, "at least 0 and below 1")
 _USER_REWARD = re.compile(r"[\w.]+:\w+")
 
 
-def _between(low: int, high: int) -> Rule:
+def _between(low: float, high: float) -> Rule:
     return lambda value: low <= value <= high, f"from {low:,} to {high:,}"
 
 
@@ -84,15 +85,15 @@ _RULES: dict[str, Rule] = {
         lambda name: name in BUILT_IN_REWARDS or bool(_USER_REWARD.fullmatch(name)),
         f"one of {', '.join(BUILT_IN_REWARDS)}, or package.module:function",
     ),
-    "rl.beta": _POSITIVE,
+    "rl.beta": _between(0.001, 10**9),
     "rl.baseline": _one_of("greedy", "learned", "leave-one-out"),
     "rl.baseline_learning_rate": _POSITIVE,
     "rl.samples": _between(1, 256),
     "rl.alpha": _between(0, 1),
     "rl.alpha_ramp_examples": _NOT_NEGATIVE,
-    "decode.beam_size": _between(1, 256),
+    "decode.beam_size": _between(1, MAX_BEAM_SIZE),
     "decode.samples": _between(0, 256),
-    "decode.temperature": _POSITIVE,
+    "decode.temperature": _between(0.001, 1_000),
     "decode.min_length": _NOT_NEGATIVE,
     "decode.max_length": _between(1, 1_000),
     "decode.length_penalty": _between(0, 10),
@@ -120,3 +121,17 @@ def check(config: Config) -> None:
         raise UserError("rl.baseline=leave-one-out compares samples with each other: rl.samples must be 2 or more")
     if config.adversarial and not config.runs("discriminator"):
         raise UserError(f"rl.reward={rl.reward} needs a pretrained discriminator: discriminator.steps must be above 0")
+
+
+def say_idle_keys(config: Config, keys: Iterable[str]) -> None:
+    """Name those of the keys that a user typed which the other settings leave with nothing to do."""
+    decode = config.decode
+    needs = {f"{phase}.": f"{phase}.epochs or {phase}.steps above 0" for phase in PHASES if not config.runs(phase)}
+    if (decode.beam_size or 1) == 1:
+        needs["decode.length_penalty"] = "decode.beam_size above 1"
+    if decode.beam_size or decode.samples < 2:
+        needs["decode.temperature"] = "decode.samples above 1, and no decode.beam_size"
+    for key in keys:
+        for start, need in needs.items():
+            if key.startswith(start) and not key.endswith((".steps", ".epochs")):
+                say(f"{key} has no effect: it needs {need}.")

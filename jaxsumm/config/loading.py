@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import json
 from collections.abc import Iterable, Mapping
+from os import PathLike
 from pathlib import Path
 from typing import Any, get_origin
 
@@ -28,7 +29,7 @@ _WINNERS = {f"{phase}.epochs": f"{phase}.steps" for phase in PHASES} | {"decode.
 Overrides = Iterable[str] | Mapping[str, Any]
 
 
-def load_config(source: str | Path | Config, overrides: Overrides = ()) -> Config:
+def load_config(source: str | PathLike[str] | Config, overrides: Overrides = ()) -> Config:
     """Resolve a preset's name, a YAML file or a `Config`, and apply `key=value` strings or a mapping on top."""
     settings = flatten(to_dict(source)) if isinstance(source, Config) else _read_with_bases(str(source), Path())
     return from_dict(_layered(settings, parse_overrides(overrides)))
@@ -94,9 +95,10 @@ def from_dict(settings: Mapping[str, Any]) -> Config:
 
 def parse_overrides(overrides: Overrides) -> dict[str, Any]:
     if isinstance(overrides, Mapping):
-        return flatten(overrides)
+        # A sweep made with NumPy gives NumPy's numbers.
+        return {key: value.tolist() if hasattr(value, "tolist") else value for key, value in flatten(overrides).items()}
     settings = {}
-    for item in overrides:
+    for item in [overrides] if isinstance(overrides, str) else overrides:
         key, equals, value = map(str.strip, item.partition("="))
         if not (equals and key):
             raise UserError(f"{item!r} is not a setting; write key=value, such as ml.steps=1000")

@@ -6,6 +6,7 @@ PHASES = ("ml", "discriminator", "rl")
 ADVERSARIAL_REWARD = "rouge-rp-adv"
 BUILT_IN_REWARDS = ("rouge-1", "rouge-2", "rouge-l", "rouge-rp", ADVERSARIAL_REWARD)
 TAG_STREAMS = ("pos", "dep")
+MAX_BEAM_SIZE = 256
 
 
 @dataclass(frozen=True)
