@@ -1,7 +1,7 @@
 """Text in, headlines out. Validation decodes through here too."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -13,7 +13,9 @@ from jaxtyping import Array, Float, Int
 
 from jaxsumm.config import Config, override
 from jaxsumm.config.loading import Overrides, parse_overrides
+from jaxsumm.config.schema import MAX_BEAM_SIZE
 from jaxsumm.data.batches import Batch, encode_headline, encode_sources
+from jaxsumm.data.formats.columns import cell_texts
 from jaxsumm.data.render import render
 from jaxsumm.data.tags import Tagger
 from jaxsumm.data.tokens import Source, tokenize_source
@@ -28,6 +30,7 @@ from jaxsumm.rewards.consensus import consensus_scores
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.tagger import require_trusted_tagger
+from jaxsumm.terminal import say
 
 _NARROWEST = 32
 _KEYS_OF_A_TRAINED_RUN = (
@@ -66,6 +69,8 @@ class Summarizer:
 
     def n_best(self, texts: Sequence[str], n: int) -> list[list[str]]:
         """The n best headlines of a beam search at least n wide, best first."""
+        if not 1 <= n <= MAX_BEAM_SIZE:
+            raise UserError(f"n must be from 1 to {MAX_BEAM_SIZE}, not {n}")
         beam = max(n, self.config.decode.beam_size or 1)
         searcher = replace(self, config=override(self.config, {"decode.beam_size": beam}, _KEYS_OF_A_TRAINED_RUN))
         sources = self.read(texts)
@@ -78,10 +83,10 @@ class Summarizer:
         """The discriminator's probability that each headline is its article's real one."""
         if self.discriminator_params is None:
             raise UserError("this run has no discriminator; train one with discriminator.steps or discriminator.epochs")
-        if len(articles) != len(headlines):
-            raise UserError(f"{len(articles):,} articles came with {len(headlines):,} headlines")
-        model, sources = build_discriminator(self.config, self.vocabulary), self.read(articles)
-        probabilities = np.zeros(len(sources))
+        sources, headlines = self.read(articles), _as_texts(headlines)
+        if len(sources) != len(headlines):
+            raise UserError(f"{len(sources):,} articles came with {len(headlines):,} headlines")
+        model, probabilities = build_discriminator(self.config, self.vocabulary), np.zeros(len(sources))
         for places, batch in self._batches(sources):
             tokens = np.full((len(batch.source), 1, model.headline_limit + 1), PAD, np.int32)
             for row, place in enumerate(places):
@@ -93,9 +98,7 @@ class Summarizer:
 
     def read(self, texts: Sequence[str]) -> list[Source]:
         """Tokenise and, if the model takes tags, tag."""
-        if isinstance(texts, str):
-            raise UserError("pass a list of texts, not one string")
-        sources = [tokenize_source(text, self.config.data, self.vocabulary) for text in texts]
+        sources = [tokenize_source(text, self.config.data, self.vocabulary) for text in _as_texts(texts)]
         return self._tagger.tag(sources) if self.config.model.tags else sources
 
     def headlines(self, sources: Sequence[Source]) -> list[str]:
@@ -146,7 +149,9 @@ class Summarizer:
 
     @cached_property
     def _tagger(self) -> Tagger:
-        return Tagger(self.config.data.spacy_model)
+        tagger = Tagger(self.config.data.spacy_model)
+        say_if_tagger_changed(self.vocabulary, tagger.name)
+        return tagger
 
 
 def load(location: Location, overrides: Overrides = ()) -> Summarizer:
@@ -160,6 +165,22 @@ def load(location: Location, overrides: Overrides = ()) -> Summarizer:
         raise UserError(f"{run.path} has no checkpoint yet")
     parts, phase, step = jax.device_put(answer.parts), answer.phase, answer.step
     return Summarizer(config, run.vocabulary, parts["generator"], parts.get("discriminator"), phase, step)
+
+
+def say_if_tagger_changed(vocabulary: Vocabulary, tagger: str) -> None:
+    if tagger != vocabulary.tagger:
+        say(f"Tags are from {tagger}, but the run was trained on those of {vocabulary.tagger}; headlines may differ.")
+
+
+def _as_texts(texts: Iterable[object]) -> list[str]:
+    """Each is read as a table's cell is, so None and pandas's NaN are blanks."""
+    if isinstance(texts, str | bytes):
+        raise UserError("pass a list of texts, not one string")
+    try:
+        # A byte-order mark is left wherever files were joined, and by Python's own `open`.
+        return ["\n".join(cell_texts(text)).removeprefix("\ufeff") for text in texts]
+    except (TypeError, UnicodeError):
+        raise UserError("pass a list of texts, each of them a string") from None
 
 
 def _padded_width(length: int, limit: int) -> int:

@@ -87,6 +87,12 @@ def test_what_lies_past_the_source_limit_is_not_read(summarizer):
     assert summarizer.summarize([long]) == summarizer.summarize([long + " Shares fell." * 1000])
 
 
+def test_texts_from_python_are_read_as_the_cells_of_a_table_are(summarizer):
+    texts = None, float("nan"), "\ufeff", f"\ufeff{UNSEEN_NAME}", UNSEEN_NAME.replace("bank", "b\ud83dk,")
+    clean = ["", "", "", UNSEEN_NAME, UNSEEN_NAME.replace("bank", "b\ufffdk,")]
+    assert summarizer.read(texts) == summarizer.read(clean)
+
+
 def test_no_texts_give_no_headlines(summarizer):
     assert summarizer.summarize([]) == []
 
@@ -94,6 +100,10 @@ def test_no_texts_give_no_headlines(summarizer):
 def test_misuse_is_explained(summarizer, trained_run):
     with pytest.raises(UserError, match="a list of texts"):
         summarizer.summarize("One text.")
+    with pytest.raises(UserError, match="a list of texts"):
+        summarizer.summarize([{"source": "One text."}])
+    with pytest.raises(UserError, match="from 1 to 256, not 0"):
+        summarizer.n_best(["One text."], 0)
     with pytest.raises(UserError, match="no discriminator"):
         summarizer.discriminate(["Rates rose."], ["Rates rise"])
     with pytest.raises(UserError, match=r"model\.coverage was fixed"):
