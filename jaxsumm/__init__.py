@@ -12,13 +12,15 @@ from jaxsumm.version import __version__
 
 if TYPE_CHECKING:
     from jaxsumm.config import Config, load_config
-    from jaxsumm.data.prepare import prepare
+    from jaxsumm.config.loading import Overrides
+    from jaxsumm.data.store import Store
     from jaxsumm.evaluation import evaluate
     from jaxsumm.experiments.ablation.runner import ablate
     from jaxsumm.experiments.report.page import report
     from jaxsumm.info import describe
     from jaxsumm.process import tune_process
     from jaxsumm.rewards import RewardBatch
+    from jaxsumm.run.folder import Location
     from jaxsumm.scores import score
     from jaxsumm.summarizer import Summarizer, load
     from jaxsumm.training.train import train
@@ -33,7 +35,6 @@ _HOMES = {
     "evaluate": "evaluation",
     "load": "summarizer",
     "load_config": "config",
-    "prepare": "data.prepare",
     "report": "experiments.report.page",
     "score": "scores",
     "train": "training.train",
@@ -57,6 +58,20 @@ __all__ = [
     "train",
     "tune_process",
 ]
+
+
+def prepare(
+    data: "Location", config: "Location | Config", out: "Location | None" = None, overrides: "Overrides" = ()
+) -> "Store":
+    """Tokenise and tag a corpus for a preset, a YAML file or a `Config`: into `out`, or else into the cache."""
+    from jaxsumm.config import load_config
+    from jaxsumm.data.prepare import prepare
+
+    return prepare(data, load_config(config, overrides), out)
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> Any:

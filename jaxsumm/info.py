@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from jaxsumm.config import load_config, to_dict
+from jaxsumm.config import Config, load_config, to_dict
 from jaxsumm.config.loading import Overrides
 from jaxsumm.data.vocabulary import SPECIAL_COUNT
 from jaxsumm.errors import UserError
@@ -15,11 +15,10 @@ from jaxsumm.run.folder import Location, Run
 _LE_TAG_COUNTS = {"pos": 40, "dep": 244}
 
 
-def describe(config_or_run: Location, overrides: Overrides = ()) -> dict[str, Any]:
+def describe(config_or_run: Config | Location, overrides: Overrides = ()) -> dict[str, Any]:
     """Resolved settings and the generator's parameter count; for a run, also its data, versions and progress."""
-    run = Run(config_or_run)
-    if not run.exists:
-        config = load_config(str(config_or_run), overrides)
+    if isinstance(config_or_run, Config) or not (run := Run(config_or_run)).exists:
+        config = load_config(config_or_run, overrides)
         generator = sized_generator(config, config.data.vocab_size + SPECIAL_COUNT, _LE_TAG_COUNTS)
         return {"parameters": count_parameters(generator.param_shapes()), "config": to_dict(config)}
     if overrides:

@@ -1,6 +1,7 @@
 """Commands that make and inspect runs."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,7 @@ import typer
 
 import jaxsumm
 from jaxsumm.cli.app import AsJson, ConfigName, Data, Encoding, Settings, app, print_result, with_encoding
+from jaxsumm.errors import UserError
 from jaxsumm.terminal import printable
 
 
@@ -35,7 +37,7 @@ def prepare(
     encoding: Encoding = None,
 ) -> None:
     """Tokenise and tag a corpus ahead of time. `train` also does so by itself."""
-    store = jaxsumm.prepare(data, jaxsumm.load_config(config, with_encoding(settings, encoding)), out)
+    store = jaxsumm.prepare(data, config, out, with_encoding(settings, encoding))
     print(printable(str(store.path)))
 
 
@@ -49,6 +51,11 @@ def train(
     encoding: Encoding = None,
 ) -> None:
     """Train a summariser. The same command resumes it."""
+    from jaxsumm.config.checks import say_idle_keys
+    from jaxsumm.config.loading import parse_overrides
+
+    with suppress(UserError):  # `train` reports a mistake, in a way that ends every process of a job.
+        say_idle_keys(jaxsumm.load_config(config, settings or []), parse_overrides(settings or []))
     jaxsumm.tune_process()
     jaxsumm.train(config, data, out, with_encoding(settings, encoding), init)
 
