@@ -1,17 +1,21 @@
 """Score a trained run on a split of its own corpus, or on another test set."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from jaxsumm.config import Config
-from jaxsumm.config.loading import Overrides
+from jaxsumm.config import Config, load_config
+from jaxsumm.config.checks import say_idle_keys
+from jaxsumm.config.loading import Overrides, parse_overrides
 from jaxsumm.data.batches import Examples
 from jaxsumm.data.prepare import is_corpus_of, prepare, prepare_test_set
 from jaxsumm.data.store import Store
+from jaxsumm.data.vocabulary import Vocabulary
 from jaxsumm.errors import UserError
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.scores import repetition_ratio, score
-from jaxsumm.summarizer import Summarizer, load
+from jaxsumm.summarizer import Summarizer, load, say_if_tagger_changed
 from jaxsumm.terminal import progress
 
 _CHUNK = 4096
@@ -26,14 +30,16 @@ class Evaluation:
 
 
 def evaluate(run: Location, split: str = "test", data: Location | None = None, overrides: Overrides = ()) -> Evaluation:
-    summarizer = load(run, overrides)
-    config = summarizer.config
     if split not in ("train", "valid", "test"):
         raise UserError(f"--split must be train, valid or test, not {split!r}")
-    store = own_store(Run(run), config) if data is None else _named_store(Run(run), str(data), config, split)
+    changes = parse_overrides(overrides)
+    summarizer = load(run, changes)
+    config = summarizer.config
+    say_idle_keys(config, changes)
+    store = own_store(Run(run), config) if data is None else _named_store(Run(run), str(data), config, split, changes)
     if split not in store.splits:
         raise UserError(f"the data has no {split} split; choose another --split, or give a test set with --data")
-    examples, outputs = store.examples(split, summarizer.vocabulary), []
+    examples, outputs = store.examples(split, _tagged_vocabulary(summarizer, store)), []
     with progress("Summarising", len(examples)) as advance:
         for start in range(0, len(examples), _CHUNK):
             sources = [examples.source(index) for index in range(start, min(start + _CHUNK, len(examples)))]
@@ -49,19 +55,32 @@ def evaluate(run: Location, split: str = "test", data: Location | None = None, o
 def own_store(run: Run, config: Config) -> Store:
     """The store that the run was trained on: where it was, or prepared again from the same corpus."""
     record = run.record
-    if config.data != record.config.data:
-        return prepare(record.data, config)
+    read_alike = replace(config.data, spacy_model=record.config.data.spacy_model) == record.config.data
     try:
-        store = prepare(record.store if Path(record.store).is_dir() else record.data, config)
+        store = prepare(record.store if read_alike and Path(record.store).is_dir() else record.data, config)
     except UserError as error:
-        raise UserError(f"{error}. That is the run's corpus; give its new place with --data") from None
-    if store.fingerprint != record.data_fingerprint:
+        raise UserError(f"{str(error).rstrip('.')}. If the run's corpus has moved, name it with --data") from None
+    if store.fingerprint != record.data_fingerprint and not _holds_its_corpus(run, record.data):
         raise UserError(f"{record.data} has changed since the run was trained; give the data to score with --data")
     return store
 
 
-def _named_store(run: Run, data: str, config: Config, split: str) -> Store:
+def _named_store(run: Run, data: str, config: Config, split: str, changes: Mapping[str, Any]) -> Store:
     """The run's own corpus, moved or edited, is split as in training; or its training pairs would be scored too."""
-    record = run.record
-    own = Path(data).resolve() == Path(record.data) or is_corpus_of(data, record.config.data, record.data_fingerprint)
-    return prepare(data, config) if own else prepare_test_set(data, config, split)
+    if run.record.data in (data, str(Path(data).resolve())) or _holds_its_corpus(run, data):
+        return prepare(data, config)
+    # The run's encoding is a fact about its own files. cp1252 would garble others without an error.
+    return prepare_test_set(data, load_config(config, {"data.encoding": "utf-8", **changes}), split)
+
+
+def _holds_its_corpus(run: Run, location: str) -> bool:
+    return is_corpus_of(location, run.config.data, run.record.data_fingerprint)
+
+
+def _tagged_vocabulary(summarizer: Summarizer, store: Store) -> Vocabulary:
+    """Score with the tagger that `summarize` would use, which may be newer than the run's."""
+    if not summarizer.config.model.tags:
+        return summarizer.vocabulary
+    tagger = store.tagger_for(summarizer.config.data.spacy_model)
+    say_if_tagger_changed(summarizer.vocabulary, tagger)
+    return replace(summarizer.vocabulary, tagger=tagger)
