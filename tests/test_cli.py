@@ -8,7 +8,7 @@ import jax
 import pytest
 import yaml
 
-from jaxsumm import load
+from jaxsumm import describe, load, load_config, prepare
 from tests.support.command import as_arguments, attempt, jaxsumm
 from tests.support.runs import SETTINGS, json_lines, write_json_lines
 
@@ -90,6 +90,7 @@ def test_another_runs_settings_are_refused_and_its_own_find_it_finished(trained_
         ("summarize RUN latin.txt", "--encoding"),
         ("summarize RUN decode.beam=2", "decode.beam_size"),
         ("summarize RUN ml.steps=2", "ml.steps"),
+        ("summarize RUN one.txt two.txt", "one file"),
         ("evaluate absent", "absent"),
         ("evaluate RUN --split dev", "--split"),
         ("evaluate RUN --data absent.jsonl", "absent.jsonl"),
@@ -98,11 +99,13 @@ def test_another_runs_settings_are_refused_and_its_own_find_it_finished(trained_
         ("score two.txt one.txt", "one.txt has 1"),
         ("score two.txt gap.txt", "gap.txt, line 1"),
         ("score two.txt two.txt --encoding klingon", "klingon"),
+        ("score one.txt one.jsonl", "one.jsonl is a table"),
         ("info absent", "absent"),
         ("info RUN seed=1", "fixed"),
     ],
 )
 def test_bad_input_to_other_commands_gets_one_message(trained_run, folder, arguments, name):
+    write(folder, {"one.jsonl": PAIR})
     write(folder, {"latin.txt": b"caf\xe9 opens\n", "one.txt": "a\n", "two.txt": "a\nb\n", "gap.txt": "\nb\n"})
     assert_refused(attempt(*(trained_run if word == "RUN" else word for word in arguments.split())), name)
 
@@ -122,9 +125,17 @@ def test_summarize_writes_one_line_for_each_line(trained_run, folder):
     assert jaxsumm("summarize", trained_run) == ""
 
 
-def test_summarize_takes_decoding_settings_with_no_file(trained_run):
+def test_summarize_takes_decoding_settings_with_no_file_or_before_it(trained_run, folder):
     out = jaxsumm("summarize", trained_run, "decode.max_length=3", stdin=TEXT.encode())
     assert out.split() == load(trained_run).summarize([TEXT])[0].split()[:3]
+    write(folder, {"in.txt": TEXT})
+    assert jaxsumm("summarize", trained_run, "decode.max_length=3", "in.txt") == out
+
+
+@pytest.mark.parametrize("command", ["summarize RUN", "evaluate RUN", "train tiny --data absent --out out"])
+def test_a_setting_with_no_effect_is_pointed_out(trained_run, command):
+    arguments = (trained_run if word == "RUN" else word for word in command.split())
+    assert "decode.length_penalty has no effect" in attempt(*arguments, "decode.length_penalty=1").err
 
 
 def test_summarize_answers_before_its_input_ends_and_leaves_a_closed_pipe_quietly(trained_run):
@@ -138,7 +149,7 @@ def test_summarize_answers_before_its_input_ends_and_leaves_a_closed_pipe_quietl
         process.stdin.write(line)
         process.stdin.close()
         assert process.stderr.read() == b""
-    assert process.returncode in (1, 141)
+    assert process.returncode == 141
 
 
 def test_evaluate_agrees_with_summarize_and_score(trained_run, corpus, folder):
@@ -185,6 +196,12 @@ def test_evaluate_reads_the_corpus_as_it_is_now_when_it_is_named(trained_run, co
     assert json.loads(jaxsumm("evaluate", "run", "--data", "corpus", "--json"))["examples"] == 3
 
 
+def test_prepare_takes_a_preset_and_settings_as_train_does(corpus, folder):
+    assert jaxsumm("prepare", "tiny", "--data", corpus, "--out", "store", "data.max_source_tokens=5").strip()
+    store = prepare(folder / "store", "tiny", overrides={"data.max_source_tokens": 5})
+    assert set(store.pairs("train").sources.lengths) == {5}
+
+
 def test_score_takes_the_best_reference_and_counts_an_empty_output_as_zero(folder):
     write(folder, {"out.txt": "Bank cuts cuts\n\n", "a.txt": "bank cut rates now\nb\n", "b.txt": "none\r\nb\r\n\r\n"})
     # The first line has 2 of its 3 words among the 4 of a.txt, and 1 of its 2 bigrams among 3.
@@ -197,6 +214,7 @@ def test_score_takes_the_best_reference_and_counts_an_empty_output_as_zero(folde
 def test_info_counts_the_parameters_of_a_preset_or_a_run(trained_run):
     assert json.loads(jaxsumm("info", "le2020/baseline", "--json"))["parameters"] == 5_778_945
     assert yaml.safe_load(jaxsumm("info", "le2020/baseline", "model.tags=pos"))["parameters"] == 5_778_945 + 311_984
+    assert describe(load_config("le2020/baseline"))["parameters"] == 5_778_945
     facts = json.loads(jaxsumm("info", trained_run, "--json"))
     assert facts["parameters"] == sum(leaf.size for leaf in jax.tree.leaves(load(trained_run).params))
     assert facts["config"]["batch_size"] == SETTINGS["batch_size"]

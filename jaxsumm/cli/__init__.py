@@ -47,7 +47,11 @@ def _run_command() -> None:
     if launch.requested() and command not in (None, "train") and not _leads(command):
         return
     with memory.advice(_MEMORY_ADVICE[command]) if command in _MEMORY_ADVICE else nullcontext():
-        app(prog_name="jaxsumm")
+        try:
+            app(prog_name="jaxsumm")
+        except SystemExit as stop:
+            # Typer turns a closed pipe into status 1, which a script cannot tell from a mistake.
+            raise stop.__context__ if isinstance(stop.__context__, BrokenPipeError) else stop from None
 
 
 def _leads(command: str | None) -> bool:

@@ -1,5 +1,6 @@
 """Commands that write and score headlines."""
 
+import os
 import re
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ from jaxsumm.errors import UserError
 from jaxsumm.terminal import printable
 
 _LINES_AT_ONCE = 2048
-_SETTING = re.compile(r"[\w.]+=.*", re.DOTALL)
+_SETTING = re.compile(r"\s*[\w.]+\s*=.*", re.DOTALL)
 
 
 @app.command()
@@ -23,18 +24,22 @@ def summarize(
         str | None, typer.Argument(metavar="[FILE]", help="A text a line, or a table. Standard input by default.")
     ] = None,
     settings: Settings = None,
-    n_best: Annotated[int, typer.Option(min=1, metavar="N", help="Give the N best, apart by tabs or in columns.")] = 1,
+    n_best: Annotated[
+        int, typer.Option(min=1, max=256, metavar="N", help="The N best, apart by tabs or in columns.")
+    ] = 1,
     encoding: Encoding = None,
 ) -> None:
     """Write a headline for each line, or add a column of headlines to a table."""
+    from jaxsumm.config.checks import say_idle_keys
+    from jaxsumm.config.loading import parse_overrides
     from jaxsumm.data.formats.lines import read_line_chunks
     from jaxsumm.data.formats.tables import add_columns, is_table
 
-    if file and _SETTING.fullmatch(file) and not Path(file).exists():
-        settings = [file, *(settings or [])]
-        file = None
+    file, settings = _file_and_settings([*filter(None, [file]), *(settings or [])])
     jaxsumm.tune_process()
     summarizer = jaxsumm.load(run, ["data.encoding=utf-8", *with_encoding(settings, encoding)])
+    if n_best == 1:
+        say_idle_keys(summarizer.config, parse_overrides(settings))
 
     def headlines(texts: list[str]) -> list[list[str]]:
         return summarizer.n_best(texts, n_best) if n_best > 1 else [[best] for best in summarizer.summarize(texts)]
@@ -86,6 +91,14 @@ def score(
     from jaxsumm.score_files import score_files
 
     print_result(score_files(outputs, references, encoding or "utf-8", recall_bytes), as_json)
+
+
+def _file_and_settings(arguments: list[str]) -> tuple[str | None, list[str]]:
+    """The file may stand before, among or after the settings."""
+    files = [word for word in arguments if not _SETTING.fullmatch(word) or os.path.lexists(word)]
+    if len(files) > 1:
+        raise UserError(f"give one file, and settings as key=value, not both {files[0]!r} and {files[1]!r}")
+    return next(iter(files), None), [word for word in arguments if word not in files]
 
 
 def _require_safe_to_write(outputs: Path, run: str, data: str | None) -> None:
