@@ -10,7 +10,7 @@ from jaxsumm.config.checks import say_idle_keys
 from jaxsumm.config.loading import Overrides, parse_overrides
 from jaxsumm.data.batches import Examples
 from jaxsumm.data.prepare import is_corpus_of, prepare, prepare_test_set
-from jaxsumm.data.store import Store
+from jaxsumm.data.store import MANIFEST, Store
 from jaxsumm.data.vocabulary import Vocabulary
 from jaxsumm.errors import UserError
 from jaxsumm.run.folder import Location, Run
@@ -70,7 +70,11 @@ def _named_store(run: Run, data: str, config: Config, split: str, changes: Mappi
     if run.record.data in (data, str(Path(data).resolve())) or _holds_its_corpus(run, data):
         return prepare(data, config)
     # The run's encoding is a fact about its own files. cp1252 would garble others without an error.
-    return prepare_test_set(data, load_config(config, {"data.encoding": "utf-8", **changes}), split)
+    reading = {"data.encoding": "utf-8"}
+    if Path(data, MANIFEST).is_file():  # A store has been read already; only the sources' limit must be the run's.
+        stored = Store(Path(data)).settings
+        reading = {f"data.{key}": value for key, value in stored.items() if key != "max_source_tokens"}
+    return prepare_test_set(data, load_config(config, {**reading, **changes}), split)
 
 
 def _holds_its_corpus(run: Run, location: str) -> bool:

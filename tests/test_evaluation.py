@@ -43,6 +43,13 @@ def test_another_test_set_is_utf_8_unless_named_and_the_runs_own_keeps_its_encod
     assert reference((tmp_path / "own.jsonl").rename(tmp_path / "moved.jsonl")) == PAIR["target"]
 
 
+def test_a_store_of_another_corpus_need_share_only_the_source_limit(western_run, corpus, tmp_path):
+    store = prepare(corpus, "tiny", tmp_path / "store", {"data.max_target_tokens": 3})
+    assert len(evaluate(western_run, data=store.path).outputs) == store.sizes["test"]
+    with pytest.raises(UserError, match=r"data\.max_source_tokens is 5"):
+        evaluate(western_run, data=store.path, overrides={"data.max_source_tokens": 5})
+
+
 def test_a_changed_corpus_is_noticed_also_when_it_must_be_read_again(western_run, tmp_path):
     shorter = {"data.max_source_tokens": 5}
     assert len(evaluate(western_run, overrides=shorter).examples.source(0).forms) == 5
