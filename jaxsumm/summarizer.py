@@ -108,7 +108,9 @@ class Summarizer:
         return [render(ids, source, self.vocabulary) for ids, source in zip(decoded, sources, strict=True)]
 
     def decode(self, sources: Sequence[Source], best: int = 1) -> Int[np.ndarray, "sources best time"]:
-        config = self.config.decode
+        config, known = self.config.decode, len(self.vocabulary.words)
+        if config.block_ngrams and config.min_length > known:
+            raise UserError(f"with decode.block_ngrams, decode.min_length cannot pass the run's {known:,} words")
         decoded = np.full((len(sources), best, config.max_length + 1), PAD, np.int32)
         # Dispatch is asynchronous: the device searches one batch while the host builds the next.
         searches = [

@@ -93,6 +93,12 @@ def test_texts_from_python_are_read_as_the_cells_of_a_table_are(summarizer):
     assert summarizer.read(texts) == summarizer.read(clean)
 
 
+def test_a_minimum_length_that_blocking_puts_out_of_reach_is_refused(summarizer):
+    too_long = len(summarizer.vocabulary.words) + 1
+    with pytest.raises(UserError, match=r"decode\.min_length"):
+        decoding(summarizer, block_ngrams=1, min_length=too_long, max_length=too_long).summarize(["Rates"])
+
+
 def test_no_texts_give_no_headlines(summarizer):
     assert summarizer.summarize([]) == []
 
