@@ -22,7 +22,7 @@ from jaxsumm.version import __version__
 FORMAT_VERSION = 1
 _RECORD, _VOCABULARY = "run.json", "vocabulary.json"
 # These change how a run is watched or fitted into memory, not what it learns.
-_FREE_KEYS = ("log.", "checkpoint.", "micro_batches", "decode.batch_size", "data.spacy_model")
+FREE_KEYS = ("log.", "checkpoint.", "micro_batches", "decode.batch_size", "data.spacy_model")
 
 Location = str | PathLike[str]
 
@@ -98,7 +98,7 @@ class Run:
         """A run resumes with its own settings, except for the free keys and a longer last phase."""
         old, new = flatten(to_dict(self.config)), flatten(to_dict(config))
         last = self.config.phases[-1]
-        free = (*_FREE_KEYS, f"{last}.steps", f"{last}.epochs") if config.runs(last) else _FREE_KEYS
+        free = (*FREE_KEYS, f"{last}.steps", f"{last}.epochs") if config.runs(last) else FREE_KEYS
         changes = [
             f"{key} is {json.dumps(old[key])} there and {json.dumps(new[key])} here"
             for key in old

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxsumm.config import PHASES, Config, flatten, to_dict
-from jaxsumm.run.folder import _FREE_KEYS, Run
+from jaxsumm.run.folder import FREE_KEYS, Run
 
 _UNUSED_BY_GREEDY_DECODING = ("beam_size", "samples", "temperature", "length_penalty")
 _DEFAULTS = Config()
@@ -46,7 +46,7 @@ def telling_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {
         key: value
         for key, value in flatten(settings).items()
-        if value != DEFAULT_SETTINGS.get(key) and not key.startswith(_FREE_KEYS)
+        if value != DEFAULT_SETTINGS.get(key) and not key.startswith(FREE_KEYS)
     }
 
 
