@@ -93,8 +93,9 @@ def started(*arguments, environment=(), cwd=None):
 
 
 @contextmanager
-def started_as_a_job(*arguments, cwd=None):
-    """Two processes that meet on the loopback interface."""
+def started_as_a_job(module, *arguments, cwd=None):
+    """Two processes that run `module`, and talk on the loopback interface alone."""
+    arguments = ("-m", "tests.run.on_loopback", module, *arguments)
     with socket.create_server(("127.0.0.1", 0)) as free:
         job = {"JAXSUMM_COORDINATOR": f"127.0.0.1:{free.getsockname()[1]}", "JAXSUMM_PROCESS_COUNT": "2"}
     with ExitStack() as stack:

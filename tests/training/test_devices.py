@@ -36,7 +36,7 @@ def job(toy, tmp_path_factory):
     folder = tmp_path_factory.mktemp("job")
     (folder / "taken").mkdir()
     (folder / "taken" / "thesis.tex").touch()
-    with started_as_a_job("-m", "tests.run.job", toy.config, toy.data, cwd=folder) as processes:
+    with started_as_a_job("tests.run.job", toy.config, toy.data, cwd=folder) as processes:
         results = [ended(process) for process in processes]
     assert [result.returncode for result in results] == [0, 0], [result.stderr for result in results]
     return folder, results
@@ -84,7 +84,7 @@ def test_a_reward_that_fails_in_one_process_is_followed_by_a_save(job):
 
 def test_a_signal_to_one_process_stops_both_and_a_death_ends_the_other(toy, tmp_path):
     out = tmp_path / "run"
-    with started_as_a_job("-m", "jaxsumm", *toy.arguments(out, *ENDLESS)) as (first, second):
+    with started_as_a_job("jaxsumm", *toy.arguments(out, *ENDLESS)) as (first, second):
         wait_for_line(first, "validation")
         second.terminate()
         results = [ended(first), ended(second)]
@@ -93,7 +93,7 @@ def test_a_signal_to_one_process_stops_both_and_a_death_ends_the_other(toy, tmp_
         assert result.returncode == 143, result.stderr
         assert f"Stopped: saved; the same command resumes after ml step {step}\n" in result.stderr
 
-    with started_as_a_job("-m", "jaxsumm", *toy.arguments(out, *ENDLESS)) as (first, second):
+    with started_as_a_job("jaxsumm", *toy.arguments(out, *ENDLESS)) as (first, second):
         wait_for_line(first, f"Resuming ml after step {step}")
         wait_for_line(first, "validation")
         second.send_signal(signal.SIGKILL)
@@ -104,14 +104,14 @@ def test_a_signal_to_one_process_stops_both_and_a_death_ends_the_other(toy, tmp_
 
 
 def test_other_commands_are_done_once(toy):
-    with started_as_a_job("-m", "jaxsumm", "evaluate", toy.unbroken(), "--json") as processes:
+    with started_as_a_job("jaxsumm", "evaluate", toy.unbroken(), "--json") as processes:
         first, second = map(ended, processes)
     assert (first.returncode, second.returncode, second.stdout) == (0, 0, ""), first.stderr
     assert json.loads(first.stdout)["examples"] == 5
 
 
 def test_a_command_that_cannot_share_its_work_is_refused(tmp_path):
-    with started_as_a_job("-m", "jaxsumm", "demo", cwd=tmp_path) as processes:
+    with started_as_a_job("jaxsumm", "demo", cwd=tmp_path) as processes:
         for result in map(ended, processes):
             assert result.returncode == 1
             assert "`jaxsumm demo` runs in one process, and this job has 2" in result.stderr
