@@ -82,6 +82,7 @@ def open_test_set(location: str, config: DataConfig, split: str = "test") -> Cor
     parts = find_parts(location, config)
     given = {part.split for part in parts}
     if given == {None}:
+        say(f"{location} names no splits, so all of it is scored, even any pairs that the run was trained on.")
         return Corpus([replace(part, split=split) for part in parts], [split], {}, config)
     held_out = _held_out(given, config) if "train" in given else {}
     if split in held_out or (split == "train" and held_out):

@@ -53,6 +53,11 @@ def test_a_size_for_a_split_that_is_given_is_not_silently_ignored(write, read_sp
     assert "data.valid_size is not used" in capsys.readouterr().err
 
 
+def test_a_file_that_is_scored_whole_says_so(write, read, capsys):
+    assert len(read(write("a.csv", sheet(numbered(100))))) == 100
+    assert "a.csv names no splits, so all of it is scored" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_no_pair_is_lost_and_equal_sources_stay_together(seed):
     draw = random.Random(seed)
