@@ -266,3 +266,9 @@ def test_shares_take_every_run_once(tmp_path, count):
     jobs = [(job.config.seed, job.config.rl.alpha) for share in shares for job in share]
     assert jobs == [(seed, alpha) for seed in range(3) for alpha in (0.5, 1)]
     assert max(map(len, shares)) - min(map(len, shares)) <= 1
+
+
+def test_two_taggers_do_not_share_one_training(tmp_path):
+    grid = {"data.spacy_model": ["en_core_web_sm", "en_core_web_lg"]}
+    with pytest.raises(jaxsumm.UserError, match="an ablation for each tagger"):
+        plan(write_suite(tmp_path, base="le2020/pos", grid=grid), tmp_path / "out")

@@ -177,7 +177,21 @@ def _check(suite: Suite, folder: Folder, split: str) -> dict[str, str | None]:
         with blamed_on(f"variant {name}"):
             rewards[name] = check_trainable(config)
         folder.require_same_variant(name, config, None)
+    _require_own_stages(suite)
     return rewards
+
+
+def _require_own_stages(suite: Suite) -> None:
+    """A stage's name leaves out the tagger, which may move. Two that differ only in it would be trained once."""
+    first_with: dict[str, str] = {}
+    for name, config in suite.variants.items():
+        if config.model.tags:
+            twin = first_with.setdefault(stages_of(config)[0].name, name)
+            if suite.variants[twin].data.spacy_model != config.data.spacy_model:
+                raise UserError(
+                    f"the variants {twin} and {name} would share their training, though their data.spacy_model "
+                    "differs; run an ablation for each tagger, each with its own --out"
+                )
 
 
 def _prepare(suite: Suite, data: str, folder: Folder) -> dict[str, Store]:
