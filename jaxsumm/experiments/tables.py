@@ -6,13 +6,12 @@ import re
 import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from jaxsumm.data.formats.sheets import write_rows
-from jaxsumm.experiments.files import write_file
 from jaxsumm.terminal import printable
 
 _MARKDOWN_SPECIALS = re.compile(r"[\\`*_\[\]<>|&$~@]|:(?=\S)|(?<=www)\.")
+_LONGEST_DETAIL_ON_A_LINE = 12  # Four intervals beside their numbers are wider than a page.
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {character: "{" + character + "}" for character in "[]*"}  # After \\ they would be read as its arguments.
@@ -91,10 +90,9 @@ class Table:
             f"\\toprule\n{header} \\\\\n\\midrule\n{body}\\bottomrule\n\\end{{tabular}}\n"
         )
 
-    def write(self, folder: Path) -> None:
-        forms: dict[str, str | bytes] = {"csv": self.as_csv(), "md": self.as_markdown(), "tex": self.as_latex()}
-        for suffix, content in forms.items():
-            write_file(folder / f"{self.name}.{suffix}", content)
+    def as_files(self) -> dict[str, bytes]:
+        forms = {"csv": self.as_csv(), "md": self.as_markdown().encode(), "tex": self.as_latex().encode()}
+        return {f"tables/{self.name}.{suffix}": content for suffix, content in forms.items()}
 
 
 def number(value: float, digits: int = 2, signed: bool = False) -> str:
@@ -125,4 +123,7 @@ def _latex(text: str) -> str:
 
 def _latex_cell(cell: Cell) -> str:
     text = rf"\textbf{{{_latex(cell.text)}}}" if cell.holds else _latex(cell.text)
-    return rf"{text} {{\scriptsize {_latex(cell.detail)}}}" if cell.detail else text
+    detail = rf"{{\scriptsize {_latex(cell.detail)}}}"
+    if len(cell.detail) > _LONGEST_DETAIL_ON_A_LINE:
+        return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{text}\\[-2pt]{detail}\end{{tabular}}"
+    return f"{text} {detail}" if cell.detail else text

@@ -131,3 +131,36 @@ def test_sheets_of_another_export_are_refused_and_none_is_overwritten(ablation, 
         export_ratings(ablation, tmp_path / "new")
     with pytest.raises(UserError, match="no headlines of delta"):
         export_ratings(ablation, tmp_path / "new", samples=6, systems=["delta"])
+
+
+def test_a_blank_sheet_is_passed_over_only_beside_its_filled_copy(folder):
+    expected, sheet = import_ratings(folder), folder / "sheets" / "rater-2.csv"
+    header, *rows = read(sheet)
+    filled = sheet.rename(sheet.with_name("zoe.csv"))
+    write(sheet, [header, *([*row[:3], "", ""] for row in rows)])
+    assert import_ratings(folder) == expected
+    filled.unlink()
+    with pytest.raises(UserError, match=r"^[^\n]*rater-2\.csv has no ratings[^\n]*$"):
+        import_ratings(folder)
+
+
+def test_a_rater_is_not_dropped_for_saving_a_workbook(folder):
+    expected, sheet = import_ratings(folder), folder / "sheets" / "rater-2.csv"
+    sheet.with_suffix(".XLSX").write_bytes(b"PK")
+    assert import_ratings(folder) == expected
+    sheet.unlink()
+    with pytest.raises(UserError, match=r"rater-2\.XLSX is a workbook"):
+        import_ratings(folder)
+
+
+def test_sheets_in_different_encodings_get_advice_that_works(folder):
+    sheet = folder / "sheets" / "rater-2.csv"
+    write(sheet, read(sheet), "cp1252")
+    with pytest.raises(UserError, match=r"rater-2\.csv cannot be decoded.*save them all as CSV in UTF-8"):
+        import_ratings(folder)
+
+
+def test_export_says_that_runs_are_missing(tmp_path, capsys):
+    unfinished = write_ablation(tmp_path / "ablation", SOURCES, ["x"] * 12, HEADLINES | {"delta": []})
+    export_ratings(unfinished.path, tmp_path / "out", samples=6)
+    assert "Not finished yet: 2 of 8 runs" in capsys.readouterr().err

@@ -42,3 +42,10 @@ def test_the_terminal_gets_one_plain_line_a_row():
     lines = TABLE.as_text().splitlines()
     assert [line.partition("  ")[0] for line in lines[2:-1]] == SHOWN
     assert lines[2].endswith("−1.50 ± 0.25 *")
+
+
+def test_latex_sets_an_interval_below_its_number():
+    table = Table("differences", "", "", ["Score"], [[Cell("+1.00", "[+0.50, +1.50]", numbers={"": 1})]])
+    assert table.as_latex().splitlines()[5] == (
+        r"\begin{tabular}[t]{@{}r@{}}+1.00\\[-2pt]{\scriptsize {[}+0.50, +1.50{]}}\end{tabular} \\"
+    )

@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from jaxsumm.data.formats.sheets import read_rows
 from jaxsumm.errors import UserError
-from jaxsumm.experiments.files import local_folder, reading_json
+from jaxsumm.experiments.files import local_folder, reading_json, renew_files
 from jaxsumm.experiments.intervals import t_interval
 from jaxsumm.experiments.ratings import CRITERIA, KEY, SHEETS
 from jaxsumm.experiments.tables import Cell, Table, number
@@ -22,6 +22,7 @@ _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 _MOST_PROBLEMS = 20
 
 Items = dict[str, dict[str, Any]]
+Rows = list[tuple[int, dict[str, str]]]
 
 
 def import_ratings(location: Location, sheets: Sequence[Location] = (), encoding: str = "utf-8") -> Table:
@@ -48,7 +49,7 @@ def import_ratings(location: Location, sheets: Sequence[Location] = (), encoding
         ratings[:, raters.index(about["rater"]), writers, about["sample"]] = np.array(values)[:, None]
         distinct[writers[0], about["sample"]] = True
     table = _table(ratings.mean(1), systems, reference, len(raters), [agreement(each[:, distinct]) for each in ratings])
-    table.write(folder / "tables")
+    renew_files(folder, table.as_files())
     return table
 
 
@@ -62,6 +63,8 @@ def agreement(ratings: Float[np.ndarray, "raters items"]) -> float | None:
 def _sheets_in(folder: Path) -> list[Path]:
     files = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
     sheets = [path for path in files if path.suffix.lower() in (".csv", ".tsv", ".txt")]
+    saved = {path.stem for path in sheets}
+    sheets += [path for path in files if path.suffix.lower() in _WORKBOOKS and path.stem not in saved]  # To be refused.
     if not sheets:
         raise UserError(f"{folder} has no CSV or TSV sheets")
     return sheets
@@ -73,12 +76,13 @@ def _read_sheets(paths: list[Path], items: Items, encoding: str) -> dict[str, li
     places: dict[str, str] = {}
     sheet_of: dict[int, Path] = {}
     problems = []
-    for path in paths:
-        if path.suffix.lower() in _WORKBOOKS:
-            raise UserError(f"{path} is a workbook; save it as CSV")
-        rows = list(read_rows(str(path), ("item", *CRITERIA), encoding))
-        if not rows:
-            problems.append(f"{path} has no rows")
+    sheets = {path: _rows(path, encoding) for path in paths}
+    for path, rows in sorted(sheets.items(), key=lambda sheet: _is_unrated(sheet[1])):
+        if _is_unrated(rows):
+            # "Save as" leaves the blank sheet beside the filled one.
+            if not rows or any(cells["item"].lower() not in rated for _, cells in rows):
+                problems.append(f"{path} has no ratings: save the filled sheet over it as CSV, or take it out")
+            continue
         for row, cells in rows:
             place, item = f"{path}, row {row}", cells["item"].lower()
             if item not in items:
@@ -102,6 +106,21 @@ def _read_sheets(paths: list[Path], items: Items, encoding: str) -> dict[str, li
         more = [f"and {len(problems) - _MOST_PROBLEMS:,} more"] if len(problems) > _MOST_PROBLEMS else []
         raise UserError("\n".join([*problems[:_MOST_PROBLEMS], *more]))
     return rated
+
+
+def _rows(path: Path, encoding: str) -> Rows:
+    if path.suffix.lower() in _WORKBOOKS:
+        raise UserError(f"{path} is a workbook; save it as CSV under the same name")
+    try:
+        return list(read_rows(str(path), ("item", *CRITERIA), encoding))
+    except UserError as error:
+        if isinstance(error.__context__, UnicodeError):
+            raise UserError(f"{error} If the sheets' encodings differ, save them all as CSV in UTF-8.") from None
+        raise
+
+
+def _is_unrated(rows: Rows) -> bool:
+    return not any(cells[criterion] for _, cells in rows for criterion in CRITERIA)
 
 
 def _rating(cell: str) -> float:

@@ -17,6 +17,7 @@ from jaxsumm.experiments.ratings import CRITERIA, KEY, SHEETS
 from jaxsumm.experiments.study import SPLIT_NAMES, Study, System
 from jaxsumm.publish import has_content, publish
 from jaxsumm.run.folder import Location
+from jaxsumm.terminal import say
 
 MAX_RATERS = 100
 _LONGEST_CELL = 30_000  # Excel holds 32,767 characters.
@@ -45,6 +46,8 @@ def export_ratings(
     if not 2 <= samples <= len(study.texts):
         limit = f"{len(study.texts):,}, the size of the {SPLIT_NAMES[study.split]} set"
         raise UserError(f"--samples must be from 2 to {limit}, not {samples:,}")
+    for warning in study.warnings:  # Raters' time is dear, and a missing run cannot be added later.
+        say(warning)
     examples = random.choice(len(study.texts), samples, replace=False).tolist()
     writers = [_writers(rated, example, turn) for turn, example in enumerate(examples)]
     # Items carry a code of this export, so that another's sheets are never read against this key.

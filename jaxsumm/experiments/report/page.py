@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from markupsafe import Markup
 from jaxsumm.config import DataConfig, to_dict
 from jaxsumm.data.tags import Tagger
 from jaxsumm.errors import UserError
-from jaxsumm.experiments.files import write_file
+from jaxsumm.experiments.files import renew_files
 from jaxsumm.experiments.loading import load_study
 from jaxsumm.experiments.report import figures, score_tables
 from jaxsumm.experiments.report.examples import browsed_examples, side_by_side
@@ -26,7 +25,6 @@ from jaxsumm.version import __version__
 
 _HERE = Path(__file__).parent
 _PAGE = "report.html"
-_NAMED_FILES = re.compile(r"<code>((?:tables|figures)/[\w-]+)\.\{(csv,md,tex|pdf,svg)\}</code>")
 _NO_TAGGER = (
     "The table of parts of speech needs a spaCy model. Install one with “python -m spacy download en_core_web_sm” "
     "and run “jaxsumm report” again, or name another with “--spacy-model”."
@@ -41,14 +39,13 @@ def report(location: Location, spacy_model: str | None = None) -> Path:
     tagger = Tagger(spacy_model) if spacy_model else _usual_tagger(study, folder)
     sections = {title: list(filter(None, parts)) for title, parts in _sections(study, tagger).items()}
     parts = [*(part for section in sections.values() for part in section), study.scored and side_by_side(study)]
-    _remove_earlier_files(folder)
+    files = {_PAGE: _render(study, sections).encode(errors="replace")}
     for part in parts:
         if isinstance(part, Table):
-            part.write(folder / "tables")
+            files |= part.as_files()
         elif isinstance(part, Drawing):
-            for suffix, content in part.files.items():
-                write_file(folder / "figures" / f"{part.name}.{suffix}", content)
-    write_file(folder / _PAGE, _render(study, sections))
+            files |= {f"figures/{part.name}.{suffix}": content for suffix, content in part.files.items()}
+    renew_files(folder, files)  # No table of another split or suite may stay among the new ones.
     return folder / _PAGE
 
 
@@ -79,14 +76,6 @@ def _sections(study: Study, tagger: Tagger | None) -> dict[str, list[Part | None
         ],
         "Settings": variants,
     }
-
-
-def _remove_earlier_files(folder: Path) -> None:
-    """Those that the earlier page showed, lest a table of another split or suite stay among the new ones."""
-    earlier = (folder / _PAGE).read_text("utf-8", errors="replace") if (folder / _PAGE).is_file() else ""
-    for stem, suffixes in _NAMED_FILES.findall(earlier):
-        for suffix in suffixes.split(","):
-            (folder / f"{stem}.{suffix}").unlink(missing_ok=True)
 
 
 def _usual_tagger(study: Study, folder: Path) -> Tagger | None:
