@@ -8,12 +8,13 @@ from jaxsumm.config import Config, load_config
 
 class Published(NamedTuple):
     paper: str
+    corpus: str
     model: str
     scores: dict[str, float]
 
 
-LE = "Le et al. 2020, on Gigaword sentences"
-XU = "Xu and Fung 2019, on New York Times articles"
+LE, XU = "Le et al. 2020", "Xu and Fung 2019"
+_CORPORA = {LE: "Gigaword sentences", XU: "New York Times articles"}
 _MEASURES = ("rouge1", "rouge2", "rougeL", "repetition_rate")
 # Le's Table 1 and Xu's Table 2.
 _ROWS = {
@@ -41,7 +42,9 @@ def published_for(config: Config) -> Published | None:
 @cache
 def _by_method() -> dict[tuple[object, ...], Published]:
     return {
-        _method(load_config(preset)): Published(paper, model, dict(zip(_MEASURES, scores, strict=False)))
+        _method(load_config(preset)): Published(
+            paper, _CORPORA[paper], model, dict(zip(_MEASURES, scores, strict=False))
+        )
         for preset, (paper, model, scores) in _ROWS.items()
     }
 

@@ -7,7 +7,7 @@ import pytest
 
 import jaxsumm
 from jaxsumm.experiments.loading import load_study
-from jaxsumm.experiments.report import page
+from jaxsumm.experiments.report import figures, page, score_tables
 from jaxsumm.experiments.report.examples import split_as
 from tests.conftest import skip_unless_ci
 from tests.support.command import attempt
@@ -48,6 +48,7 @@ def test_scores_are_the_mean_and_deviation_over_seeds(reported):
     differences = table(reported, "differences")
     assert [differences[name]["ROUGE-1 holds"] for name in ("theirs", "'=1+1")] == ["1", "0"]
     assert table(reported, "published")["plain"]["ROUGE-1 published"] == "27.57"
+    assert table(reported, "published")["plain"]["The paper's corpus"] == "Gigaword sentences"
     assert table(reported, "training")["plain"]["Seconds an epoch"] == "2.5"
 
 
@@ -62,6 +63,20 @@ def test_a_name_is_drawn_as_it_is_written(reported):
         assert f"<!-- {ODD.replace('&', '&amp;').replace('<b>', '&lt;b&gt;')} -->" in (
             reported / "figures" / f"{name}.svg"
         ).read_text("utf-8")
+
+
+def test_the_points_of_a_large_grid_can_be_told_apart(tmp_path):
+    names = [f"rl.baseline=leave-one-out rl.samples={count} rl.learning_rate=0.0001" for count in range(2, 12)]
+    study = write_ablation(tmp_path, SOURCES, REFERENCES, {name: [REFERENCES] for name in names}).study()
+    assert len({figures.colours(study)[name] for name in names}) == 10
+    drawn = figures.differences(study).files["svg"].decode()
+    assert [count for count in range(2, 12) if f"rl.samples={count} -->" in drawn] == list(range(3, 12))
+
+
+def test_variants_that_wrote_the_same_headlines_are_pointed_out(tmp_path):
+    headlines = {"a": [REFERENCES] * 2, "b": [REFERENCES, SOURCES], "c": [REFERENCES] * 2, "d": [], "e": []}
+    note = score_tables.scores(write_ablation(tmp_path, SOURCES, REFERENCES, headlines).study()).note
+    assert note.endswith("seeds. a and c wrote the same headlines: what sets them apart may have had no effect.")
 
 
 def test_without_a_spacy_model_the_rest_is_there_and_none_is_taken_from_the_folder(reported, tmp_path, monkeypatch):

@@ -1,8 +1,8 @@
 """The papers' figures. Each is drawn once, and saved as SVG for the page and as PDF for a paper."""
 
 import io
-import itertools
 import math
+import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,6 +12,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
@@ -41,7 +42,8 @@ _STYLE: Any = {
 }
 _MOST_POINTS = 120
 _ROUND_STEPS = (1, 2, 5, 10)
-_WIDTH = 10.0
+_WIDTH, _LINE = 10.0, 0.15  # Inches.
+_LABEL_WIDTH = 40
 
 Rows = list[dict[str, Any]]
 
@@ -55,7 +57,9 @@ class Drawing:
 
 
 def colours(study: Study) -> dict[str, str]:
-    variants = {system.name: colour for system, colour in zip(study.variants, itertools.cycle(_COLOURS))}
+    names = [system.name for system in study.variants]
+    many = map(to_hex, matplotlib.colormaps["turbo"](np.linspace(0.05, 0.95, len(names))))
+    variants = dict(zip(names, _COLOURS if len(names) <= len(_COLOURS) else many, strict=False))
     return {system.name: variants.get(system.name, _GREY) for system in study.systems}
 
 
@@ -65,11 +69,12 @@ def differences(study: Study) -> Drawing | None:
     ]
     if len(study.variants) < 2 or not names:
         return None
-    with _canvas(len(MAIN), 0.9 + 0.27 * len(names), sharey=True) as (figure, panels):
+    colour_of = colours(study)
+    with _canvas(len(MAIN), 0.9 + (0.12 + _LINE * _most_lines(names)) * len(names), sharey=True) as (figure, panels):
         for axes, measure in zip(panels, MAIN, strict=True):
             axes.axvline(0, color=_GREY, linewidth=0.8)
             for place, name in enumerate(names):
-                difference, colour = study.difference(name, measure), colours(study)[name]
+                difference, colour = study.difference(name, measure), colour_of[name]
                 assert difference
                 mean, margin = difference.interval
                 fill = colour if difference.holds else "white"
@@ -184,17 +189,24 @@ def _canvas(panels: int, height: float, sharey: bool = False) -> Iterator[tuple[
 
 def _legend(figure: Figure, study: Study, systems: list[System]) -> None:
     if len(study.variants) > 1:
-        labels = [_label(system.name) for system in systems]
-        columns = min(len(labels), 120 // (max(map(len, labels)) + 6))
+        names = [system.name for system in systems]
+        labels = list(map(_label, names))
+        columns = min(len(names), 120 // (min(max(map(len, names)), _LABEL_WIDTH) + 6))
         lines = [Line2D([], [], color=colours(study)[system.name], linewidth=2) for system in systems]
         legend = figure.legend(
             lines, labels, loc="outside lower center", ncols=columns, frameon=False, handlelength=1.4
         )
-        figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(legend.texts) / columns))
+        rows = math.ceil(len(legend.texts) / columns)
+        figure.set_figheight(figure.get_figheight() + (0.05 + _LINE * _most_lines(names)) * rows)
 
 
 def _label(name: str) -> str:
-    return name if len(name) <= 40 else f"{name[:19]}…{name[-20:]}"
+    """Wrapped, not cut: a grid's names may differ only in the middle."""
+    return textwrap.fill(name, _LABEL_WIDTH, break_on_hyphens=False)
+
+
+def _most_lines(names: list[str]) -> int:
+    return max(_label(name).count("\n") + 1 for name in names)
 
 
 def _saved(figure: Figure, name: str, title: str, note: str) -> Drawing:

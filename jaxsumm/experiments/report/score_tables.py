@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from jaxsumm.config import flatten, to_dict
-from jaxsumm.experiments.published import published_for
+from jaxsumm.experiments.published import XU, published_for
 from jaxsumm.experiments.study import SPLIT_NAMES, Difference, Study, System
 from jaxsumm.experiments.tables import Cell, Table, number
 
@@ -31,7 +31,7 @@ def scores(study: Study) -> Table:
     rows = [[Cell(each.name), _seeds(study, each), *(_measured(each, name) for name in MAIN)] for each in study.systems]
     note = (
         f"ROUGE is F1 with stemming, on {len(study.texts):,} {SPLIT_NAMES[study.split]} examples. "
-        f"The repetition rate is the share of repeated words.{_spread_note(study)}"
+        f"The repetition rate is the share of repeated words.{_spread_note(study)}{_twins_note(study)}"
     )
     return Table("scores", "Scores", note, ["System", "Seeds", *(HEADINGS[name] for name in MAIN)], rows)
 
@@ -66,7 +66,7 @@ def published(study: Study) -> Table | None:
     rows, papers = [], set()
     for system in study.scored:
         if row := system.config and published_for(system.config):
-            cells = [Cell(system.name), Cell(row.model)]
+            cells = [Cell(system.name), Cell(row.model), Cell(row.corpus)]
             for name in MAIN:
                 ours, theirs = float(system.values(name).mean()), row.scores.get(name)
                 if theirs is None:
@@ -79,7 +79,9 @@ def published(study: Study) -> Table | None:
         f'Ours are on "{study.corpus}". In brackets, from one seed: {"; ".join(sorted(papers))}. '
         "On another corpus or at another size, compare the differences between rows and not the scores."
     )
-    header = ["System", "In the paper", *(HEADINGS[name] for name in MAIN)]
+    if XU in papers:
+        note += " Xu and Fung's ROUGE-L weighs precision and recall otherwise than our F1."
+    header = ["System", "In the paper", "The paper's corpus", *(HEADINGS[name] for name in MAIN)]
     return Table("published", "Ours beside the published scores", note, header, rows) if rows else None
 
 
@@ -185,3 +187,17 @@ def _difference(difference: Difference | None, measure: str) -> Cell:
 
 def _spread_note(study: Study) -> str:
     return " Mean ± standard deviation over seeds." * any(len(system.trials) > 1 for system in study.systems)
+
+
+def _twins_note(study: Study) -> str:
+    """A setting with no effect, such as a cap that alpha never reaches, would pass for one that makes no difference."""
+    writers: dict[object, list[str]] = {}
+    for system in study.variants:
+        if system.trials:
+            headlines = tuple((seed, *trial.headlines) for seed, trial in system.trials.items())
+            writers.setdefault(headlines, []).append(system.name)
+    return "".join(
+        f" {' and '.join(names)} wrote the same headlines: what sets them apart may have had no effect."
+        for names in writers.values()
+        if len(names) > 1
+    )
