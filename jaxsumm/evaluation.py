@@ -9,6 +9,7 @@ from jaxsumm.config import Config, load_config
 from jaxsumm.config.checks import say_idle_keys
 from jaxsumm.config.loading import Overrides, parse_overrides
 from jaxsumm.data.batches import Examples
+from jaxsumm.data.formats.splitting import text_digest
 from jaxsumm.data.prepare import is_corpus_of, prepare, prepare_test_set
 from jaxsumm.data.store import MANIFEST, Store
 from jaxsumm.data.vocabulary import Vocabulary
@@ -19,6 +20,7 @@ from jaxsumm.summarizer import Summarizer, load, say_if_tagger_changed
 from jaxsumm.terminal import progress
 
 _CHUNK = 4096
+_SAMPLED_TRAINING_PAIRS = 200
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,24 @@ def _named_store(run: Run, data: str, config: Config, split: str, changes: Mappi
     if Path(data, MANIFEST).is_file():  # A store has been read already; only the sources' limit must be the run's.
         stored = Store(Path(data)).settings
         reading = {f"data.{key}": value for key, value in stored.items() if key != "max_source_tokens"}
-    return prepare_test_set(data, load_config(config, {**reading, **changes}), split)
+    store = prepare_test_set(data, load_config(config, {**reading, **changes}), split)
+    if split != "train":
+        _refuse_training_pairs(run, store, split, data)
+    return store
+
+
+def _refuse_training_pairs(run: Run, store: Store, split: str, data: str) -> None:
+    """A converted copy of a file that we split has another fingerprint, but most of the training pairs are in it."""
+    if not Path(run.record.store, MANIFEST).is_file():
+        return
+    trained_on, scored = Store(Path(run.record.store)).pairs("train"), store.pairs(split)
+    sources = {text_digest(scored.original(index)[0]) for index in range(len(scored.sources))}
+    sample = range(0, len(trained_on.sources), len(trained_on.sources) // _SAMPLED_TRAINING_PAIRS + 1)
+    if sum(text_digest(trained_on.original(index)[0]) in sources for index in sample) > len(sample) / 2:
+        raise UserError(
+            f"{data} holds most of the pairs that the run was trained on. Leave out --data to score the held-out "
+            "pairs, or give --split train to score all of these"
+        )
 
 
 def _holds_its_corpus(run: Run, location: str) -> bool:

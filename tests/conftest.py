@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 import tempfile
 from importlib import metadata
 from importlib.util import find_spec
@@ -87,3 +88,11 @@ def trained_run(corpus, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained") / "run"
     train("tiny", corpus, folder, SETTINGS)
     return folder
+
+
+@pytest.fixture(scope="module", autouse=True)
+def drop_compiled_programs():
+    """Each compiled program holds memory maps, and Linux allows a process only so many."""
+    yield
+    if "jax" in sys.modules:
+        sys.modules["jax"].clear_caches()

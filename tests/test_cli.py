@@ -188,6 +188,14 @@ def test_a_run_and_its_corpus_can_each_be_moved_or_lost(trained_run, corpus, fol
     assert examples("--data", "elsewhere.jsonl") == 7  # Not the whole file, which holds the training pairs.
 
 
+def test_training_pairs_in_another_format_are_not_scored_as_a_test_set(trained_run, corpus, folder):
+    pairs = json_lines(corpus / "train.jsonl")
+    (folder / "all.tsv").write_text("source\ttarget\n" + "".join(f"{p['source']}\t{p['target']}\n" for p in pairs))
+    assert_refused(attempt("evaluate", trained_run, "--data", "all.tsv"), "all.tsv", "trained on")
+    scored = json.loads(jaxsumm("evaluate", trained_run, "--data", "all.tsv", "--split", "train", "--json"))
+    assert scored["examples"] == len(pairs)
+
+
 def test_evaluate_reads_the_corpus_as_it_is_now_when_it_is_named(trained_run, corpus, folder):
     shutil.copytree(trained_run, "run")
     shutil.copytree(corpus, "corpus")

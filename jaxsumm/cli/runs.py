@@ -1,7 +1,6 @@
 """Commands that make and inspect runs."""
 
 import json
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +8,6 @@ import typer
 
 import jaxsumm
 from jaxsumm.cli.app import AsJson, ConfigName, Data, Encoding, Settings, app, print_result, with_encoding
-from jaxsumm.errors import UserError
 from jaxsumm.terminal import printable
 
 
@@ -51,11 +49,6 @@ def train(
     encoding: Encoding = None,
 ) -> None:
     """Train a summariser. The same command resumes it."""
-    from jaxsumm.config.checks import say_idle_keys
-    from jaxsumm.config.loading import parse_overrides
-
-    with suppress(UserError):  # `train` reports a mistake, in a way that ends every process of a job.
-        say_idle_keys(jaxsumm.load_config(config, settings or []), parse_overrides(settings or []))
     jaxsumm.tune_process()
     jaxsumm.train(config, data, out, with_encoding(settings, encoding), init)
 

@@ -48,7 +48,7 @@ def dense_layers_using(multiply: Multiply, names: Container[str]) -> AbstractCon
         if not (isinstance(layer, nn.Dense) and call.method_name == "__call__" and layer.name in names):
             return method(*args, **kwargs)
         product = multiply(str(layer.name), args[0])
-        bias = layer.get_variable("params", "bias")
+        bias: Array | None = layer.get_variable("params", "bias")
         return product if bias is None else product + jnp.broadcast_to(bias.astype(product.dtype), product.shape)
 
     return nn.intercept_methods(intercept)

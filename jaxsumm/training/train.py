@@ -5,7 +5,8 @@ from pathlib import Path
 import jax
 
 from jaxsumm.config import Config, flatten, load_config, to_dict
-from jaxsumm.config.loading import Overrides
+from jaxsumm.config.checks import say_idle_keys
+from jaxsumm.config.loading import Overrides, parse_overrides
 from jaxsumm.data.prepare import prepare
 from jaxsumm.data.store import Store
 from jaxsumm.data.vocabulary import Vocabulary
@@ -30,15 +31,23 @@ from jaxsumm.training.warm_start import require_same_architecture, warm_start
 
 
 def train(
-    config: str | Path | Config, data: Location, out: Location, overrides: Overrides = (), init: Location | None = None
+    config: str | Path | Config,
+    data: Location | Store,
+    out: Location,
+    overrides: Overrides = (),
+    init: Location | None = None,
 ) -> Summarizer:
     """Train the run `out`, or resume it, and return its summariser. `init` names a run to start from.
 
-    In a job of several processes, each of them makes this call.
+    In a job of several processes, each of them makes this call. A caller that gives a prepared `Store` is training
+    many runs, and says itself where they train and when they are finished.
     """
+    tell = (lambda _: None) if isinstance(data, Store) else say
     with cluster.membership(), StopRequest() as stop, Keeper() as keeper:
         with stop.at_once():
-            config, run = with_lasting_tagger(load_config(config, overrides)), Run(out)
+            changes = parse_overrides(overrides)
+            config, run = with_lasting_tagger(load_config(config, changes)), Run(out)
+            say_idle_keys(config, changes)
             reward_version = check_trainable(config, has_init=init is not None)
             parent = None if init is None else load(init, {"data.spacy_model": config.data.spacy_model})
             if parent:
@@ -50,12 +59,12 @@ def train(
 
         with stop.at_once():
             keeper.claim(run, config)
-        say(f"Training on {devices.describe()}")
+        tell(f"Training on {devices.describe()}")
         if advice := devices.unused_gpu_advice():
-            say(advice)
+            tell(advice)
 
         with stop.at_once():
-            store = prepare(str(data), config)
+            store = data if isinstance(data, Store) else prepare(str(data), config)
             vocabulary = store.vocabulary(config, parent.vocabulary if parent else None)
         cluster.require_agreement({"the fingerprint of --data": store.fingerprint, "the tagger": vocabulary.tagger})
         versions["tagger"] = vocabulary.tagger
@@ -65,9 +74,9 @@ def train(
         if progress.remaining(config):
             with memory.advice(memory.FOR_TRAINING):
                 _run_phases(config, store, vocabulary, progress, saved or first_weights, keeper, stop)
-            say(f"{run.path} is finished")
+            tell(f"{run.path} is finished")
         else:
-            say(f"{run.path} is finished; there is nothing left to train")
+            tell(f"{run.path} is finished; there is nothing left to train")
         parts, phase, step = keeper.answer()
     parts = jax.device_put(parts)
     return Summarizer(config, vocabulary, parts["generator"], parts.get("discriminator"), phase, step)
@@ -120,5 +129,6 @@ def _require_one_command(config: Config, run: Run, init: str | None, versions: d
     cluster.require_agreement(settings | software | facts)
 
 
-def _lasting_name(data: Location) -> str:
+def _lasting_name(data: Location | Store) -> str:
+    data = data.path if isinstance(data, Store) else data
     return str(Path(data).resolve()) if Path(data).exists() else str(data)

@@ -14,6 +14,8 @@ def require_same_architecture(config: Config, parent: Summarizer) -> None:
     ours, theirs = to_dict(config)["model"], to_dict(parent.config)["model"]
     for settings in ours, theirs:
         settings["tags"].sort()
+    if not theirs["tags"]:
+        del theirs["tag_size"], theirs["tag_embedding_size"]
     needed = [
         f"model.{key}={json.dumps(value, separators=(',', ':'))}" for key, value in theirs.items() if ours[key] != value
     ]

@@ -72,6 +72,7 @@ def test_xus_suite_runs_in_shares_and_the_last_one_writes_the_report(xu):
     assert (first.status, last.status) == (0, 0), first.err + last.err
     assert "Not finished yet: 5 of 10 runs" in first.err
     assert "report.html" not in first.err
+    assert [first.err.count(text) for text in ("Training on", "Pairs:", ".draft")] == [1, 1, 0]
     assert "report.html" in last.err
     assert [line.split()[:2] for line in last.out.splitlines()[2:7]] == [[name, "2"] for name in XU]
     phases = sorted(path.name.split("-")[0] for path in (out / "phases").glob("[!.]*"))

@@ -25,6 +25,7 @@ from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, Run, software_versions
 from jaxsumm.run.tagger import with_lasting_tagger
 from jaxsumm.terminal import say
+from jaxsumm.training import devices
 from jaxsumm.training.train import check_trainable, train
 
 
@@ -64,6 +65,10 @@ def ablate(
     worker, failed = _Worker(folder, split, texts, str(corpus), stores, rewards), []
     left = [job for job in jobs if not folder.is_scored(job, split)]
     say(f"{len(jobs) - len(left)} of {len(jobs)} runs are finished already")
+    if left:
+        say(f"Training on {devices.describe()}")
+        if advice := devices.unused_gpu_advice():
+            say(advice)
     for number, job in enumerate(left, 1):
         say(f"\n[{number}/{len(left)}] {job}")
         if not worker.attempt(job):
@@ -145,7 +150,7 @@ class _Worker:
                         reward = self.rewards[job.variant] if stage.phase == "rl" else None
                         versions = before.record.versions | software_versions() | {"reward": reward}
                         copy_run(before, draft, config=stage.config, versions=versions)
-                    train(stage.config, self.stores[job.variant].path, draft)
+                    train(stage.config, self.stores[job.variant], draft)
                 else:
                     say(f"{stage.phase} is trained already")
         except Exception as error:

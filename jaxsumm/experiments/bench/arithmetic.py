@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxsumm.config import Config
 
 
-def matrix_rate(precision: str) -> float:
+def matrix_rate(precision: str, device_count: int = 1) -> float:
     """FLOP/s of a large square product, at its best of several, times the number of devices."""
     size = 2048 if jax.default_backend() == "cpu" else 8192
     matrix = jax.random.normal(jax.random.key(0), (size, size), jnp.dtype(precision))
@@ -17,7 +17,7 @@ def matrix_rate(precision: str) -> float:
         start = time.perf_counter()
         product(matrix, matrix).block_until_ready()
         seconds.append(time.perf_counter() - start)
-    devices = 1 if jax.default_backend() == "cpu" else jax.device_count()  # CPU devices share the same cores.
+    devices = 1 if jax.default_backend() == "cpu" else device_count  # CPU devices share the same cores.
     return devices * 2 * size**3 / min(seconds)
 
 

@@ -15,10 +15,16 @@ import jax
 from jaxsumm.config import from_dict
 from jaxsumm.experiments.bench.arithmetic import example_flops, matrix_rate
 from jaxsumm.experiments.bench.workload import lengths_for
-from jaxsumm.experiments.bench.works import BATCHES_IN_THE_CORPUS, Round, config_for, hypotheses_of, prepare_work
+from jaxsumm.experiments.bench.works import (
+    BATCHES_IN_THE_CORPUS,
+    TRAINING_WORKS,
+    Round,
+    config_for,
+    hypotheses_of,
+    prepare_work,
+)
 from jaxsumm.process import tune_process
 from jaxsumm.run.folder import software_versions
-from jaxsumm.training import devices
 from jaxsumm.training.stopwatch import compile_seconds
 
 GIGAWORD_PAIRS = 3_803_957
@@ -47,7 +53,9 @@ def measure(
             with jax.profiler.trace(trace):
                 one_round()
 
-    size, rate = timed[0], matrix_rate(config.precision)
+    # Training spreads over all devices; decoding uses the first.
+    device_count = jax.device_count() if work in TRAINING_WORKS else 1
+    size, rate = timed[0], matrix_rate(config.precision, device_count)
     means = size.source_tokens / size.examples, size.target_tokens / size.examples
     flops = example_flops(config, work, *means, hypotheses)
     figures = summarize_rounds(timed)
@@ -58,7 +66,7 @@ def measure(
         "matrix_rate_flops": rate,
         "example_flops": flops,
         "lengths": asdict(lengths),
-        "device": devices.describe(),
+        "device": f"{device_count} x {jax.devices()[0].device_kind}",
         "versions": software_versions(),
     }
 

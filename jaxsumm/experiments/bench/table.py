@@ -19,13 +19,15 @@ _COLUMNS: dict[str, Callable[[dict[str, Any]], str]] = {
 
 def results_table(report: dict[str, Any]) -> str:
     rows = [["Work", "Batch", "Precision", "Devices", *_COLUMNS]]
+    failures = []
     for result in report["results"]:
         case = [result["work"], f"{result['batch_size']:,}", result["precision"]]
         if "error" in result:
-            rows.append([*case, str(result["devices"] or ""), result["error"], *[""] * (len(_COLUMNS) - 1)])
+            rows.append([*case, str(result["devices"] or ""), "failed", *[""] * (len(_COLUMNS) - 1)])
+            failures.append(f"\n{' '.join(case)}: {result['error']}")
         else:
             rows.append([*case, result["device"], *(column(result) for column in _COLUMNS.values())])
-    return markdown_table(rows)
+    return "\n".join([markdown_table(rows), *failures])
 
 
 def hardware_line(report: dict[str, Any]) -> str:

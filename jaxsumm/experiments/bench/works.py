@@ -21,7 +21,8 @@ from jaxsumm.training.phases import PHASE_TYPES, PolicyPhase
 from jaxsumm.training.stepper import Stepper
 
 BATCHES_IN_THE_CORPUS = 64
-_PHASE_OF = {"ml": "ml", "rl": "rl", "adversarial": "rl", "discriminator": "discriminator"}
+# Each with the phase that does it.
+TRAINING_WORKS = {"ml": "ml", "rl": "rl", "adversarial": "rl", "discriminator": "discriminator"}
 
 
 @dataclass
@@ -44,22 +45,22 @@ def config_for(work: str, config: Config) -> Config:
         "consensus": {"decode.beam_size": None, "decode.samples": config.decode.samples or 32},
     }
     common: dict[str, Any] = (
-        {f"{_PHASE_OF[work]}.steps": 10**6} if work in _PHASE_OF else {"decode.batch_size": config.batch_size}
+        {f"{TRAINING_WORKS[work]}.steps": 10**6} if work in TRAINING_WORKS else {"decode.batch_size": config.batch_size}
     )
     common["rl.learning_rate"] = 1e-12  # Or the model would learn to end its outputs sooner than it is paced to.
     return load_config(config, common | changes.get(work, {}))
 
 
 def hypotheses_of(work: str, config: Config) -> int:
-    if work in _PHASE_OF:
+    if work in TRAINING_WORKS:
         return config.rl.sample_count + (config.rl.baseline == "greedy")
     return config.decode.beam_size or config.decode.samples
 
 
 def prepare_work(work: str, config: Config, lengths: Lengths, batches: int, scratch: Path) -> Callable[[], Round]:
     """A function that does one round of `batches` batches. Rounds have the same shapes, so only the first compiles."""
-    if work in _PHASE_OF:
-        return _Training(_PHASE_OF[work], config, lengths, batches, scratch)
+    if work in TRAINING_WORKS:
+        return _Training(TRAINING_WORKS[work], config, lengths, batches, scratch)
     return _Decoding(config, lengths, batches)
 
 
