@@ -18,6 +18,8 @@ _TEXT_SEPARATOR = b"\xff"  # never part of UTF-8
 Texts = tuple[str, ...]
 """A source, then its references."""
 
+_HEADLINESE_RATIO = 4
+
 
 @dataclass(frozen=True)
 class Lexicon:
@@ -113,7 +115,8 @@ def rank_words(lexicon: Lexicon, counts: Int[np.ndarray, "forms 3"]) -> list[tup
     """Each counted word with its count and usual spelling, most frequent first, ties in alphabetical order.
 
     The inside of a sentence decides the spelling. Failing that, a word that only ever starts a sentence is most
-    likely a name. Headlines have a case of their own, so they vouch only for a spelling such as "eBay".
+    likely a name. Headlines have a case of their own, so they vouch only for a spelling such as "eBay". A word
+    that is far commoner in headlines than in sources is no name, even if sources have it in one: "Haskins and Sells".
     """
     seen: defaultdict[int, dict[str, tuple[int, ...]]] = defaultdict(dict)
     for form, word, places in zip(lexicon.forms, lexicon.form_words.tolist(), counts.tolist(), strict=True):
@@ -126,6 +129,9 @@ def rank_words(lexicon: Lexicon, counts: Int[np.ndarray, "forms 3"]) -> list[tup
         (inside, at_start, _), usual = max((places, spelling) for spelling, places in spellings.items())
         if not inside and not at_start and (usual.isupper() or usual.istitle()):
             usual = usual.title() if "." in usual else usual.lower()  # "S.AFRICA"
-        if total := sum(map(sum, spellings.values())):
+        total, in_headlines = sum(map(sum, spellings.values())), sum(places[2] for places in spellings.values())
+        if usual.istitle() and usual.isalpha() and in_headlines > _HEADLINESE_RATIO * (total - in_headlines):
+            usual = usual.lower()
+        if total:
             ranked.append((lexicon.words[word], total, usual))
     return sorted(ranked, key=lambda entry: (-entry[1], entry[0]))
