@@ -116,7 +116,8 @@ def rank_words(lexicon: Lexicon, counts: Int[np.ndarray, "forms 3"]) -> list[tup
 
     The inside of a sentence decides the spelling. Failing that, a word that only ever starts a sentence is most
     likely a name. Headlines have a case of their own, so they vouch only for a spelling such as "eBay". A word
-    that is far commoner in headlines than in sources is no name, even if sources have it in one: "Haskins and Sells".
+    that is far commoner in headlines than in sources is no name if they also have it in lower case: "sells", beside
+    "Haskins and Sells".
     """
     seen: defaultdict[int, dict[str, tuple[int, ...]]] = defaultdict(dict)
     for form, word, places in zip(lexicon.forms, lexicon.form_words.tolist(), counts.tolist(), strict=True):
@@ -130,7 +131,8 @@ def rank_words(lexicon: Lexicon, counts: Int[np.ndarray, "forms 3"]) -> list[tup
         if not inside and not at_start and (usual.isupper() or usual.istitle()):
             usual = usual.title() if "." in usual else usual.lower()  # "S.AFRICA"
         total, in_headlines = sum(map(sum, spellings.values())), sum(places[2] for places in spellings.values())
-        if usual.istitle() and usual.isalpha() and in_headlines > _HEADLINESE_RATIO * (total - in_headlines):
+        often_lower = inside < _HEADLINESE_RATIO * spellings.get(usual.lower(), (0,))[0]
+        if usual.istitle() and often_lower and in_headlines > _HEADLINESE_RATIO * (total - in_headlines):
             usual = usual.lower()
         if total:
             ranked.append((lexicon.words[word], total, usual))

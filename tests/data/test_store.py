@@ -41,10 +41,11 @@ def test_usual_spellings_come_from_inside_the_sentences_of_sources(write_corpus)
 
 
 def test_a_headline_word_does_not_take_its_case_from_a_name(write_corpus):
-    train = [(f"The bank in Oslo sold {n} bonds.", "OSLO BANK SELLS BONDS") for n in range(6)]
-    train.append(("The bank hired Marlow and Sells today.", "BANK HIRES AUDITOR"))
+    train = [(f"The bank sold {n} bonds.", "FED SELLS BONDS") for n in range(20)]
+    train += [(f"It hired Marlow and Sells for {n} days.", "HIRED") for n in range(2)]
+    train += [("The Fed often sells bonds.", "FED SELLS BONDS")]
     spellings = prepare(write_corpus(train=train), config()).vocabulary(config()).spellings
-    assert spellings == {"oslo": "Oslo", "marlow": "Marlow"}
+    assert ("sells" in spellings, spellings["fed"], spellings["marlow"]) == (False, "Fed", "Marlow")
 
 
 def test_a_store_gives_back_forms_and_uncut_texts(write_corpus):
