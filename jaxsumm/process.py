@@ -7,6 +7,7 @@ from jaxsumm.cache import cache_folder
 
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_NEVER = -1  # The largest positive threshold is 2 GB, which a large batch passes.
 
 
 def tune_process() -> None:
@@ -19,7 +20,7 @@ def _keep_freed_memory() -> None:
     """Otherwise glibc hands XLA's scratch memory back after every step, and the next step faults it in again."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        for option, value in ((_M_MMAP_MAX, 0), (_M_ARENA_MAX, 1), (_M_TRIM_THRESHOLD, 2**31 - 1)):
+        for option, value in ((_M_MMAP_MAX, 0), (_M_ARENA_MAX, 1), (_M_TRIM_THRESHOLD, _NEVER)):
             mallopt(option, value)
 
 
