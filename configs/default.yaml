@@ -13,7 +13,7 @@ ml:
   label_smoothing: 0.1
 rl:
   epochs: 1
-  learning_rate: 0.0002
+  learning_rate: 0.0001
   decay: cosine
   reward: rouge-rp
   baseline: leave-one-out
