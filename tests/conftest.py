@@ -1,9 +1,11 @@
 import gc
+import gzip
 import os
 import sys
 import tempfile
 from importlib import metadata
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 
 import jaxtyping
@@ -96,3 +98,12 @@ def drop_compiled_programs():
     yield
     if "jax" in sys.modules:
         sys.modules["jax"].clear_caches()
+
+
+@pytest.fixture(scope="module")
+def news(real_corpora, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("news")
+    for split, count in {"train": 24, "valid": 8, "test": 8}.items():
+        with gzip.open(real_corpora / "reuters-lead" / f"{split}.jsonl.gz") as lines:
+            (folder / f"{split}.jsonl").write_bytes(b"".join(islice(lines, count)))
+    return folder

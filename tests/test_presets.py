@@ -1,11 +1,9 @@
 """Each of the papers' 13 models, at a reduced width, on real news."""
 
-import gzip
 import json
 import math
 import pkgutil
 import re
-from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -36,15 +34,6 @@ REDUCED = {
     "decode": {"min_length": 1, "max_length": 7, "batch_size": 8},
 }
 TEXT = "The central bank of Norway raised its lending rate on Tuesday, dealers said."
-
-
-@pytest.fixture(scope="module")
-def news(real_corpora, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("news")
-    for split, count in {"train": 24, "valid": 8, "test": 8}.items():
-        with gzip.open(real_corpora / "reuters-lead" / f"{split}.jsonl.gz") as lines:
-            (folder / f"{split}.jsonl").write_bytes(b"".join(islice(lines, count)))
-    return folder
 
 
 def test_the_list_here_is_complete():

@@ -43,6 +43,11 @@ class ModelConfig:
     tag_embedding_size: int = 30
     tag_size: int = 64
 
+    @property
+    def output_size(self) -> int:
+        """The width of the decoder's output vector."""
+        return self.embedding_size if self.output == "tied" else self.decoder_size
+
 
 @dataclass(frozen=True)
 class LossConfig:

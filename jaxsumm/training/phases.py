@@ -35,7 +35,8 @@ class Phase:
         self.steps = Steps(config, build_generator(config, vocabulary), build_discriminator(config, vocabulary))
         # A step that samples gains less from a tight source width, and takes longer to compile.
         buckets = config.length_buckets if self.name == "ml" else math.ceil(config.length_buckets / 2)
-        self.plan = plan_batches(config, examples, config.batch_size, buckets, (config.seed, PHASES.index(self.name)))
+        seed, shards = (config.seed, PHASES.index(self.name)), devices.shard_count(config.micro_batches)
+        self.plan = Plan(examples.source_lengths, examples.target_lengths, config.batch_size, buckets, seed, shards)
         self.total_steps = schedules.total_steps(config, self.name, self.plan.steps_per_epoch)
 
     def start(self, weights: Weights) -> TrainState:
@@ -109,8 +110,7 @@ class PolicyPhase(Phase):
     def start(self, weights: Weights) -> TrainState:
         own, trained = self._generator(weights), ["generator"]
         if self.config.rl.baseline == "learned":
-            model = self.config.model
-            width = model.embedding_size if model.output == "tied" else model.decoder_size
+            width = self.config.model.output_size
             own["baseline"] = {"kernel": np.zeros(width, np.float32), "bias": np.zeros((), np.float32)}
             trained.append("baseline")
         if self.config.adversarial:
@@ -164,19 +164,13 @@ class PolicyPhase(Phase):
         widest = max(self.config.decode.max_length + 1, shape.target)
         width = _first_that_fits(longest, [math.ceil(ratio * shape.target) for ratio in _SAMPLE_WIDTHS], widest)
         sizes = [round_up(ratio * count * shape.tokens, 8) for ratio in _SAMPLE_TOKENS]
-        return width, _first_that_fits(
-            sampled_tokens, sizes, self.plan.shard_rows * count * width
-        ) + mixes * shape.tokens
+        for_samples = _first_that_fits(sampled_tokens, sizes, self.plan.shard_rows * count * width)
+        return width, for_samples + mixes * shape.tokens
 
 
 PHASE_TYPES: dict[str, type[Phase]] = {
     phase.name: phase for phase in (LikelihoodPhase, DiscriminatorPhase, PolicyPhase)
 }
-
-
-def plan_batches(config: Config, examples: Examples, batch_size: int, buckets: int, seed: tuple[int, ...]) -> Plan:
-    shards = devices.shard_count(config.micro_batches)
-    return Plan(examples.source_lengths, examples.target_lengths, batch_size, buckets, seed, shards)
 
 
 def load_shards(config: Config, examples: Examples, indices: Int[np.ndarray, " rows"], shape: Shape) -> Any:

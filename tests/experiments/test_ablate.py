@@ -1,11 +1,9 @@
 """Real ablations, at the sizes and on the pairs of `test_presets.py`, so that the two share compiled programs."""
 
-import gzip
 import json
 import shutil
 import signal
 import sys
-from itertools import islice
 from unittest import mock
 
 import pytest
@@ -23,15 +21,6 @@ from tests.test_presets import REDUCED
 SETTINGS = flatten(REDUCED) | {"ml.steps": 2, "discriminator.steps": 2, "rl.steps": 2}
 ARGUMENTS = command.as_arguments(SETTINGS)
 XU = ["coverage", "rouge", "rouge-mle", "rouge-rp", "rouge-rp-adv"]
-
-
-@pytest.fixture(scope="module")
-def news(real_corpora, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("news")
-    for split, count in {"train": 24, "valid": 8, "test": 8}.items():
-        with gzip.open(real_corpora / "reuters-lead" / f"{split}.jsonl.gz") as lines:
-            (folder / f"{split}.jsonl").write_bytes(b"".join(islice(lines, count)))
-    return folder
 
 
 @pytest.fixture(scope="module")

@@ -49,7 +49,7 @@ def _encoder_flops(config: Config) -> int:
 
 def _decoder_flops(config: Config, source: float) -> float:
     model, size = config.model, config.model.decoder_size
-    output = model.embedding_size if model.output == "tied" else size
+    output = model.output_size
     value = 2 * model.encoder_size if model.attention == "additive" else size
     weights = size * size + (size + value) * size + (model.output == "tied") * size * output
     lstm = _lstm_flops(model.embedding_size + model.input_feeding * output, size)

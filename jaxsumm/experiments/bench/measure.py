@@ -36,7 +36,6 @@ def measure(
 ) -> dict[str, Any]:
     config = config_for(work, from_dict(settings))
     lengths, hypotheses = lengths_for(config, source_length), hypotheses_of(work, config)
-    memory_before = _peak_memory()
     # The peak of a process only grows, so the large product for the matrix rate comes last. A guess sizes the rounds.
     guessed_rate = 3e11 if jax.default_backend() == "cpu" else 1e14
     batch_flops = config.batch_size * example_flops(config, work, lengths.source_mean, lengths.target_mean, hypotheses)
@@ -62,7 +61,6 @@ def measure(
     return figures | {
         "compile_seconds": compiling,
         "peak_memory_bytes": memory,
-        "memory_before_bytes": memory_before,
         "matrix_rate_flops": rate,
         "example_flops": flops,
         "lengths": asdict(lengths),
