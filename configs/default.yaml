@@ -1,22 +1,32 @@
-# Our recipe: Le's model, regularised, then a short policy-gradient phase; consensus decoding.
-length_buckets: 4
-data: {max_source_tokens: 96, vocab_size: 30000, min_count: 5}
-model: {embedding_size: 256, encoder_size: 256, decoder_size: 256}
+# Our recipe. docs/recipe.md explains each part, and BENCHMARKS.md has what it adds.
+batch_size: 128
+data: {max_source_tokens: 96, max_target_tokens: 100, vocab_size: 30000, min_count: 10}
+model:
+  embedding_size: 256
+  encoder_size: 192
+  decoder_size: 256
+  word_counts: true
+  word_shortcut: true
+  keywords: true
+  trail: true
+  denoising: true
 ml:
   epochs: 12
-  learning_rate: 0.002
+  epochs_for_pairs: 15000
+  optimizer: muon
+  learning_rate: 0.01
   warmup: 0.04
   decay: cosine
   weight_decay: 0.05
-  dropout: 0.4
-  word_dropout: 0.1
+  dropout: 0.3
+  word_dropout: 0.15
   label_smoothing: 0.1
+  patience: null  # The gain comes late, as the rate falls.
 rl:
-  epochs: 1
-  learning_rate: 0.0001
+  learning_rate: 0.0002
   decay: cosine
   reward: rouge-rp
   baseline: leave-one-out
   alpha: 0.98
-decode: {samples: 32, min_length: 1}
+decode: {samples: 32, min_length: 1, max_length: 100, fit_max_length: true}
 validation: {greedy: true, start_is_candidate: true}

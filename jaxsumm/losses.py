@@ -1,8 +1,10 @@
-"""The papers' losses, token by token. `token_weights` turns any of them into the mean that a paper takes."""
+"""The losses, token by token. `token_weights` turns any of them into the mean that a paper takes."""
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxsumm.data.vocabulary import PAD
 
 
 def token_weights(mask: Bool[Array, "*rows time"], average: str) -> Float[Array, "*rows time"]:
@@ -31,6 +33,14 @@ def coverage(attention: Float[Array, "*rows time source"]) -> Float[Array, "*row
     total = jnp.cumsum(attention, axis=-2)
     before = jnp.concatenate([jnp.zeros_like(total[..., :1, :]), total[..., :-1, :]], axis=-2)
     return jnp.minimum(attention, before).sum(-1)
+
+
+def keywords(
+    logits: Float[Array, "batch source"], source: Int[Array, "batch source"], target: Int[Array, "batch time"]
+) -> Float[Array, " batch"]:
+    """The cross-entropy of saying, for each word of a source, whether its headline has that word."""
+    in_headline = (source[:, :, None] == target[:, None]).any(-1)
+    return -jnp.where(source != PAD, jax.nn.log_sigmoid(jnp.where(in_headline, logits, -logits)), 0).sum(-1)
 
 
 def policy_gradient(

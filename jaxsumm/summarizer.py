@@ -87,11 +87,7 @@ class Summarizer:
         if len(sources) != len(headlines):
             raise UserError(f"{len(sources):,} articles came with {len(headlines):,} headlines")
         model, probabilities = build_discriminator(self.config, self.vocabulary), np.zeros(len(sources))
-        for places, batch in self._batches(sources):
-            tokens = np.full((len(batch.source), 1, model.headline_limit + 1), PAD, np.int32)
-            for row, place in enumerate(places):
-                ids = encode_headline(headlines[place], sources[place], self.vocabulary, model.headline_limit)
-                tokens[row, 0, : len(ids)] = ids
+        for places, batch, tokens in self._batches_with(sources, headlines, model.headline_limit):
             judged = _judge(model, self.discriminator_params, batch.source, tokens)
             probabilities[places] = np.asarray(judged)[: len(places), 0]
         return probabilities.tolist()
@@ -127,13 +123,31 @@ class Summarizer:
         decoded, explanations = self.decode(sources), {}
         for places, batch in self._batches(sources):
             tokens = np.pad(decoded[places], ((0, len(batch.source) - len(places)), (0, 0), (0, 0)))
-            attention, copied = jax.device_get(_look_back(self.model, self.params, batch, tokens))
+            attention, copied, _ = jax.device_get(_look_back(self.model, self.params, batch, tokens))
             for row, place in enumerate(places):
                 source, length = sources[place], int(np.argmax(tokens[row, 0] == EOS))
                 ids, headline = tokens[row, 0, :length], render(tokens[row, 0], source, self.vocabulary)
                 looked_at = attention[row, 0, :length, : len(source.forms)]
                 explanations[place] = Explanation(headline, ids, looked_at, copied[row, 0, :length])
         return [explanations[place] for place in range(len(sources))]
+
+    def loss(self, sources: Sequence[Source], headlines: Sequence[str]) -> float:
+        """The mean of -log P over the headlines' tokens. It varies far less from seed to seed than ROUGE does."""
+        log_probs = [
+            np.asarray(_look_back(self.model, self.params, batch, tokens)[2])[tokens != PAD]
+            for _, batch, tokens in self._batches_with(sources, headlines, self.config.decode.max_length)
+        ]
+        return -float(np.concatenate(log_probs).mean())
+
+    def _batches_with(
+        self, sources: Sequence[Source], headlines: Sequence[str], limit: int
+    ) -> Iterator[tuple[list[int], Batch, Int[np.ndarray, "batch 1 time"]]]:
+        for places, batch in self._batches(sources):
+            tokens = np.full((len(batch.source), 1, limit + 1), PAD, np.int32)
+            for row, place in enumerate(places):
+                ids = encode_headline(headlines[place], sources[place], self.vocabulary, limit)
+                tokens[row, 0, : len(ids)] = ids
+            yield places, batch, tokens
 
     def _batches(self, sources: Sequence[Source]) -> Iterator[tuple[list[int], Batch]]:
         """A source's shape follows from its own length, so not even rounding depends on the rest of its batch."""
@@ -166,6 +180,7 @@ def load(location: Location, overrides: Overrides = ()) -> Summarizer:
     if answer is None:
         raise UserError(f"{run.path} has no checkpoint yet")
     parts, phase, step = jax.device_put(answer.parts), answer.phase, answer.step
+    config = config.fitted_to(run.vocabulary.long_headline)
     return Summarizer(config, run.vocabulary, parts["generator"], parts.get("discriminator"), phase, step)
 
 
@@ -202,8 +217,7 @@ def _judge(
 @partial(jax.jit, static_argnames="model")
 def _look_back(
     model: Generator, params: Params, batch: Batch, tokens: Int[Array, "batch 1 time"]
-) -> tuple[Float[Array, "batch 1 time source"], Float[Array, "batch 1 time"]]:
+) -> tuple[Float[Array, "batch 1 time source"], Float[Array, "batch 1 time"], Float[Array, "batch 1 time"]]:
     scored = encode(model, params, batch).score(tokens, tokens != PAD)
-    return scored.prediction.attention, copy_shares(
-        scored.prediction, scored.log_probs, tokens, jnp.asarray(batch.source)
-    )
+    copied = copy_shares(scored.prediction, scored.log_probs, tokens, jnp.asarray(batch.source))
+    return scored.prediction.attention, copied, scored.log_probs

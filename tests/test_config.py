@@ -175,3 +175,11 @@ def test_a_change_is_never_silenced_by_a_key_of_its_base(tmp_path):
     assert load_config("tiny", ["ml.epochs=3", "ml.steps=7"]).ml.steps == 7
     (tmp_path / "mine.yaml").write_text("base: xu2019/coverage\ndecode: {samples: 8}")
     assert load_config(tmp_path / "mine.yaml").decode.beam_size is None
+
+
+@pytest.mark.parametrize(
+    ("settings", "long_headline", "expected"),
+    [([], 11, 17), ([], 90, 100), (["decode.min_length=25"], 11, 25), (["decode.max_length=40"], 11, 40)],
+)
+def test_the_longest_output_follows_the_corpus_unless_it_is_given(settings, long_headline, expected):
+    assert load_config("default", settings).fitted_to(long_headline).decode.max_length == expected

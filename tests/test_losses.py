@@ -35,6 +35,12 @@ def test_label_smoothing_moves_a_share_onto_the_vocabulary():
     assert losses.likelihood(array([-2]), array([-10]), 0.1).tolist() == pytest.approx([2.8])
 
 
+def test_the_keyword_loss_asks_of_each_real_source_word_whether_the_headline_has_it():
+    logits = array([[math.log(3), math.log(3), 0, 50], [-200, 50, 50, 50]])
+    source, target = jnp.array([[5, 6, 5, 0], [6, 0, 0, 0]]), jnp.array([[5, 3, 0], [6, 5, 3]])
+    assert losses.keywords(logits, source, target).tolist() == pytest.approx([-math.log(0.75 * 0.25 * 0.5), 200])
+
+
 def test_the_policy_gradient_favours_what_beat_the_baseline_and_leaves_the_advantage_alone():
     gradient = jax.jit(jax.grad(lambda *both: losses.policy_gradient(*both).sum(), argnums=(0, 1)))
     of_log_probs, of_advantages = gradient(array([[-1, -2], [-3, -4]]), array([[0.5], [-0.25]]))

@@ -53,6 +53,12 @@ def test_a_preset_has_its_papers_settings(name):
     assert last.clip_norm == 2
     assert not any([decode.min_length, decode.length_penalty, decode.block_ngrams, decode.samples, config.ml.dropout])
     assert not config.validation.start_is_candidate
+    model, ml = config.model, config.ml
+    assert not any([model.word_counts, model.word_shortcut, model.keywords, model.trail, model.denoising])
+    assert not any([ml.word_dropout, ml.label_smoothing, config.data.word_vectors, decode.fit_max_length])
+    for phase in map(config.phase, phases):
+        assert (phase.optimizer, phase.decay, phase.epochs_for_pairs) == ("adam", "none", None)
+        assert phase.warmup == phase.weight_decay == 0
 
 
 def train_evaluate_and_summarize(preset, phases, news, run, *settings):

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 from jaxsumm import UserError, load
-from jaxsumm.data.batches import encode_sources
+from jaxsumm.data.batches import encode_headline, encode_sources, extended_ids
 from jaxsumm.data.vocabulary import BOS, EOS, PAD, SPECIAL_COUNT, UNK
 from jaxsumm.decoding.search import search
 from jaxsumm.rewards.consensus import consensus_scores
+from tests.support import reference
+from tests.support.models import in_float64
 from tests.support.runs import json_lines
 
 UNSEEN_NAME = "The Quexbridge central bank raised its benchmark interest rate to 5.6 percent on Wednesday."
@@ -30,6 +32,18 @@ def decoding(summarizer, **settings):
 def test_an_unseen_name_is_copied_as_the_source_spells_it(summarizer):
     assert "quexbridge" not in summarizer.vocabulary.words
     assert "Quexbridge" in summarizer.summarize([UNSEEN_NAME])[0].split()
+
+
+def test_the_loss_on_headlines_is_that_of_the_plain_model(summarizer, texts):
+    sources, headlines = summarizer.read([UNSEEN_NAME, texts[0]]), ["Quexbridge raises rate", "Zzyzx"]
+    config, params, terms = summarizer.config.model, in_float64(summarizer.params), []
+    for source, headline in zip(sources, headlines, strict=True):
+        ids = extended_ids(source.forms, source, summarizer.vocabulary)
+        tokens = encode_headline(headline, source, summarizer.vocabulary)
+        steps = reference.decode(config, params, ids, {}, tokens)
+        terms += [-np.log(step.distribution[token]) for step, token in zip(steps, tokens, strict=True)]
+    assert len(terms) == 6
+    assert summarizer.loss(sources, headlines) == pytest.approx(np.mean(terms), rel=1e-4)
 
 
 def test_an_explanation_points_at_the_word_that_was_copied(summarizer):

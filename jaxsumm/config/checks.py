@@ -38,6 +38,8 @@ _SIZE = _between(1, 16_384)
 _PHASE_RULES: dict[str, Rule] = {
     "steps": _between(0, 2**31 - 1),
     "epochs": _between(0, 100_000),
+    "epochs_for_pairs": _between(1, 10**12),
+    "optimizer": _one_of("adam", "muon"),
     "learning_rate": _POSITIVE,
     "warmup": _SHARE,
     "decay": _one_of("none", "cosine"),
@@ -71,6 +73,8 @@ _RULES: dict[str, Rule] = {
     "model.tag_size": _SIZE,
     "loss.average": _one_of("token", "headline"),
     "loss.coverage_weight": _NOT_NEGATIVE,
+    "loss.keyword_weight": _NOT_NEGATIVE,
+    "loss.denoising_weight": _NOT_NEGATIVE,
     **{f"{phase}.{key}": rule for phase in PHASES for key, rule in _PHASE_RULES.items()},
     "ml.dropout": _SHARE,
     "ml.word_dropout": _SHARE,
@@ -127,6 +131,12 @@ def say_idle_keys(config: Config, keys: Iterable[str]) -> None:
     """Name those of the keys that a user typed which the other settings leave with nothing to do."""
     decode = config.decode
     needs = {f"{phase}.": f"{phase}.epochs or {phase}.steps above 0" for phase in PHASES if not config.runs(phase)}
+    if not config.model.keywords:
+        needs["loss.keyword_weight"] = "model.keywords"
+    if not (config.model.denoising and config.ml.word_dropout):
+        needs["loss.denoising_weight"] = "model.denoising, and ml.word_dropout above 0"
+    if config.model.denoising and not config.ml.word_dropout:
+        needs["model.denoising"] = "ml.word_dropout above 0"
     if (decode.beam_size or 1) == 1:
         needs["decode.length_penalty"] = "decode.beam_size above 1"
     if decode.beam_size or decode.samples < 2:

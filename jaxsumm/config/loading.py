@@ -24,7 +24,12 @@ _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the presets inside the package; a checkout holds them beside it.
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
-_WINNERS = {f"{phase}.epochs": f"{phase}.steps" for phase in PHASES} | {"decode.samples": "decode.beam_size"}
+# Setting a key switches off those that would overrule or rescale it.
+_SWITCHED_OFF: dict[str, dict[str, Any]] = {
+    **{f"{phase}.epochs": {f"{phase}.steps": None, f"{phase}.epochs_for_pairs": None} for phase in PHASES},
+    "decode.samples": {"decode.beam_size": None},
+    "decode.max_length": {"decode.fit_max_length": False},
+}
 
 Overrides = Iterable[str] | Mapping[str, Any]
 
@@ -36,9 +41,12 @@ def load_config(source: str | PathLike[str] | Config, overrides: Overrides = ())
 
 
 def _layered(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Dotted keys of `changes` on top of `base`. A change also clears the key of `base` that would win over it."""
-    cleared = {winner: None for key, winner in _WINNERS.items() if changes.get(key) is not None}
-    return {**base, **cleared, **changes}
+    """Dotted keys of `changes` on top of `base`."""
+    settings = dict(base)
+    for key, switched_off in _SWITCHED_OFF.items():
+        if changes.get(key) is not None:
+            settings |= switched_off
+    return {**settings, **changes}
 
 
 def override(config: Config, overrides: Overrides, only: tuple[str, ...]) -> Config:

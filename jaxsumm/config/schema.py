@@ -1,12 +1,15 @@
 """Every setting, with its type and default. The defaults are Le's baseline; `docs/settings.md` explains each key."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 
 PHASES = ("ml", "discriminator", "rl")
 ADVERSARIAL_REWARD = "rouge-rp-adv"
 BUILT_IN_REWARDS = ("rouge-1", "rouge-2", "rouge-l", "rouge-rp", ADVERSARIAL_REWARD)
 TAG_STREAMS = ("pos", "dep")
+PHASE_LENGTH_KEYS = ("steps", "epochs", "epochs_for_pairs")
 MAX_BEAM_SIZE = 256
+_LENGTH_MARGIN = 1.5
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class DataConfig:
     vocab_size: int = 30_000
     min_count: int = 1
     spacy_model: str = "en_core_web_sm"
+    word_vectors: str | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,11 @@ class ModelConfig:
     tags: tuple[str, ...] = ()
     tag_embedding_size: int = 30
     tag_size: int = 64
+    word_counts: bool = False
+    word_shortcut: bool = False
+    keywords: bool = False
+    trail: bool = False
+    denoising: bool = False
 
     @property
     def output_size(self) -> int:
@@ -53,6 +62,8 @@ class ModelConfig:
 class LossConfig:
     average: str = "token"
     coverage_weight: float = 1.0
+    keyword_weight: float = 0.5
+    denoising_weight: float = 0.5
 
 
 @dataclass(frozen=True)
@@ -61,6 +72,8 @@ class PhaseConfig:
 
     steps: int | None = None
     epochs: float | None = None
+    epochs_for_pairs: int | None = None
+    optimizer: str = "adam"
     learning_rate: float = 0.001
     warmup: float = 0.0
     decay: str = "none"
@@ -112,6 +125,7 @@ class DecodeConfig:
     temperature: float = 0.7
     min_length: int = 0
     max_length: int = 30
+    fit_max_length: bool = False
     length_penalty: float = 0.0
     block_ngrams: int = 0
     batch_size: int = 32
@@ -164,6 +178,14 @@ class Config:
         if epochs is not None:
             return epochs
         return 1.0 if phase == "discriminator" and self.adversarial else 0.0
+
+    def fitted_to(self, long_headline: int | None) -> "Config":
+        """With the `decode.max_length` that suits a corpus, if `decode.fit_max_length` asks for that."""
+        decode = self.decode
+        if not (decode.fit_max_length and long_headline):
+            return self
+        length = min(max(math.ceil(_LENGTH_MARGIN * long_headline), decode.min_length), decode.max_length)
+        return replace(self, decode=replace(decode, max_length=length, fit_max_length=False))
 
     def runs(self, phase: str) -> bool:
         steps = self.phase(phase).steps

@@ -24,7 +24,7 @@ from jaxsumm.errors import UserError
 from jaxsumm.publish import has_content, publish
 from jaxsumm.terminal import say
 
-_APPLIED_ON_OPENING = ("vocab_size", "min_count", "spacy_model")
+_APPLIED_ON_OPENING = ("vocab_size", "min_count", "spacy_model", "word_vectors")
 _LENGTH_LIMITS = ("max_source_tokens", "max_target_tokens")
 
 

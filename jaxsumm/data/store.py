@@ -9,6 +9,7 @@ tags/TAGGER/           a tag for each source token in both streams, added when a
 
 import json
 from bisect import bisect_right
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -55,12 +56,13 @@ class Store:
         """The commonest words of the training split and its tags, or those of `base`, which ids must go on meaning."""
         if base is None:
             base = self._commonest_words(config.data.vocab_size, config.data.min_count)
+        untagged = replace(base, tags={}, tagger=None, long_headline=self._long_headline or base.long_headline)
         if not config.model.tags:
-            return Vocabulary(base.words, base.spellings, base.tokenized)
+            return untagged
         tagger = self.tagger_for(config.data.spacy_model)
         seen = self._tag_index(tagger)["seen_in_training"]
         tags = {stream: base.tags.get(stream) or tag_set(seen[stream]) for stream in config.model.tags}
-        return Vocabulary(base.words, base.spellings, base.tokenized, tags, tagger)
+        return replace(untagged, tags=tags, tagger=tagger)
 
     def examples(self, split: str, vocabulary: Vocabulary) -> Examples:
         pairs, tags = self.pairs(split), {}
@@ -84,6 +86,12 @@ class Store:
                 if Path(spacy_model).name in (tagger, tagger.partition("-")[0]):
                     return tagger
             raise
+
+    @cached_property
+    def _long_headline(self) -> int | None:
+        if "train" not in self.splits:
+            return None
+        return int(np.quantile(self.pairs("train").targets.lengths, 0.99, method="inverted_cdf"))
 
     def _tag_index(self, tagger: str) -> dict[str, dict[str, list[str]]]:
         if not self.tag_folder(tagger).is_dir():

@@ -40,6 +40,7 @@ class Vocabulary:
     tokenized: bool = True
     tags: dict[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
     tagger: str | None = None
+    long_headline: int | None = None  # Of 100 training headlines, 99 have no more tokens than this.
 
     @classmethod
     def from_words(
@@ -99,6 +100,7 @@ class Vocabulary:
                     f"The vocabulary has format {saved['format_version']}, but this jaxsumm reads {FORMAT_VERSION}."
                 )
             tags = {stream: tuple(names) for stream, names in saved["tags"].items()}
-            return cls(tuple(saved["words"]), saved["spellings"], saved["tokenized"], tags, saved["tagger"])
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            facts = saved["tagger"], int(saved.get("long_headline") or 0) or None
+            return cls(tuple(saved["words"]), saved["spellings"], saved["tokenized"], tags, *facts)
+        except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
             raise UserError(f"The vocabulary is damaged: {error!r}") from error

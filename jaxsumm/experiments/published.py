@@ -53,7 +53,15 @@ def _method(config: Config) -> tuple[object, ...]:
     model, ml, rl = config.model, config.ml, config.rl
     return (
         (model.encoder, model.attention, model.coverage, model.input_feeding, model.output, frozenset(model.tags)),
-        config.phases,
+        (
+            model.word_counts,
+            model.word_shortcut,
+            model.keywords,
+            model.trail,
+            model.denoising,
+            config.data.word_vectors,
+        ),
+        tuple((phase, config.phase(phase).optimizer) for phase in config.phases),
         config.runs("ml") and (ml.dropout, ml.word_dropout, ml.label_smoothing),
         config.runs("rl") and (rl.reward, rl.baseline, rl.alpha),
         config.adversarial and rl.beta,

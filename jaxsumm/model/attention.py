@@ -19,6 +19,7 @@ class Memory(NamedTuple):
     keys: Float[Array, "batch source key"]
     values: Float[Array, "batch source value"]
     mask: Bool[Array, "batch source"]
+    keyword_logits: Float[Array, "batch source"] | None  # That the headline has this word.
 
 
 class Attention(nn.Module):
@@ -31,22 +32,35 @@ class Attention(nn.Module):
         self.query = nn.Dense(size, use_bias=self.additive, dtype=self.dtype)
         if self.additive:
             self.score = self.param("score", nn.initializers.normal(size**-0.5), (size,))
+        self.keyword = nn.Dense(1)
         if self.config.coverage:
             self.coverage = self.param("coverage", nn.initializers.zeros, (size if self.additive else 1,))
 
     def remember(self, states: Float[Array, "batch source states"], mask: Bool[Array, "batch source"]) -> Memory:
         """Le's projected states serve as keys and values; Xu's values are the encoder's states themselves."""
         keys = self.key(states)
-        return Memory(keys, states.astype(self.dtype) if self.additive else keys, mask)
+        keyword_logits = self.keyword(states)[..., 0] if self.config.keywords else None
+        return Memory(keys, states.astype(self.dtype) if self.additive else keys, mask, keyword_logits)
 
     def __call__(
-        self, memory: Memory, hidden: Float[Array, "batch hyp size"], coverage: Float[Array, "batch hyp source"]
+        self,
+        memory: Memory,
+        hidden: Float[Array, "batch hyp size"],
+        coverage: Float[Array, "batch hyp source"],
+        pull: Float[Array, "batch hyp source"] | None,
     ) -> tuple[Float[Array, "batch hyp source"], Float[Array, "batch hyp value"]]:
         """The attention weights (Xu eq. 2) and the context vector (Xu eq. 3)."""
         score = self.additive_scores if self.additive else self.bilinear_scores
         scores = score(memory.keys, self.query(hidden), coverage)
+        if pull is not None:
+            scores += pull
+        if memory.keyword_logits is not None:
+            scores += jax.nn.log_sigmoid(memory.keyword_logits)[:, None]
         weights = jax.nn.softmax(jnp.where(memory.mask[:, None], scores, -1e30))
-        return weights, jnp.einsum("bhs,bsv->bhv", weights.astype(self.dtype), memory.values).astype(jnp.float32)
+        return weights, self.read(memory, weights)
+
+    def read(self, memory: Memory, weights: Float[Array, "batch hyp source"]) -> Float[Array, "batch hyp value"]:
+        return jnp.einsum("bhs,bsv->bhv", weights.astype(self.dtype), memory.values).astype(jnp.float32)
 
     def bilinear_scores(
         self,

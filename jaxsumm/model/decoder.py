@@ -10,6 +10,12 @@ from jaxtyping import Array, Bool, Float
 from jaxsumm.config import ModelConfig
 from jaxsumm.model.attention import Attention, Memory
 from jaxsumm.model.lstm import LSTMState, lstm_cell, open_forget_gate
+from jaxsumm.model.trail import LANDMARK_COUNT, Trail, last_place, pull_of_landmarks
+
+
+class LastWord(NamedTuple):
+    embedding: Float[Array, "batch hyp embedding"]
+    matches: Bool[Array, "batch hyp source"]  # The positions of the source that hold it.
 
 
 class DecoderState(NamedTuple):
@@ -17,6 +23,7 @@ class DecoderState(NamedTuple):
     cell: Float[Array, "batch hyp size"]
     output: Float[Array, "batch hyp output"]
     coverage: Float[Array, "batch hyp source"]
+    trail: Trail | None
 
 
 class Prediction(NamedTuple):
@@ -40,6 +47,7 @@ class Decoder(nn.Module):
         self.combine = nn.Dense(size, dtype=self.dtype)
         self.to_embedding = nn.Dense(self.config.embedding_size, use_bias=False, dtype=self.dtype)
         self.gate = nn.Dense(1)
+        self.pulls = nn.Dense(LANDMARK_COUNT, kernel_init=nn.initializers.zeros)
 
     def start(
         self, states: Float[Array, "batch source states"], summary: LSTMState, mask: Bool[Array, "batch source"]
@@ -50,18 +58,23 @@ class Decoder(nn.Module):
         cell = self.bridge_cell(summary.cell).astype(jnp.float32)
         total = jnp.where(mask[..., None], memory.values, 0).sum(1, dtype=jnp.float32)
         output = self.output_vector(hidden, total / jnp.maximum(mask.sum(1, keepdims=True), 1))
-        return memory, DecoderState(*(part[:, None] for part in (hidden, cell, output, jnp.zeros(mask.shape))))
+        nowhere = jnp.zeros(mask.shape)[:, None]
+        trail = Trail(nowhere, nowhere > 0) if self.config.trail else None
+        return memory, DecoderState(hidden[:, None], cell[:, None], output[:, None], nowhere, trail)
 
-    def __call__(
-        self, memory: Memory, state: DecoderState, previous_word: Float[Array, "batch hyp embedding"]
-    ) -> tuple[DecoderState, Prediction]:
-        inputs = _join(previous_word, state.output) if self.config.input_feeding else previous_word
+    def __call__(self, memory: Memory, state: DecoderState, word: LastWord) -> tuple[DecoderState, Prediction]:
+        inputs = _join(word.embedding, state.output) if self.config.input_feeding else word.embedding
+        if state.trail:
+            place, said = last_place(state.trail.attention, word.matches), state.trail.said | word.matches
+            inputs = _join(inputs, self.attention.read(memory, place))
         hidden, cell = lstm_cell(self.lstm(_join(inputs, state.hidden)), state.cell)
-        attention, context = self.attention(memory, hidden, state.coverage)
+        pull = pull_of_landmarks(self.pulls(hidden), place, said) if state.trail else None
+        attention, context = self.attention(memory, hidden, state.coverage, pull)
         output = self.output_vector(hidden, context)
         generate_logit = self.gate(_join(context, hidden, inputs))[..., 0]  # Xu eq. 7
         coverage = state.coverage + attention  # Xu eq. 4, for the next step
-        return DecoderState(hidden, cell, output, coverage), Prediction(output, attention, generate_logit)
+        trail = Trail(attention, said) if state.trail else None
+        return DecoderState(hidden, cell, output, coverage, trail), Prediction(output, attention, generate_logit)
 
     def output_vector(
         self, hidden: Float[Array, "*batch size"], context: Float[Array, "*batch value"]

@@ -12,11 +12,13 @@ from jaxsumm.config import Config, ModelConfig
 from jaxsumm.data.vocabulary import PAD, UNK, Vocabulary
 from jaxsumm.errors import UserError
 from jaxsumm.model.attention import Memory
-from jaxsumm.model.decoder import Decoder, DecoderState, Prediction
+from jaxsumm.model.decoder import Decoder, DecoderState, LastWord, Prediction
+from jaxsumm.model.denoising import Guesses, draw_gaps
 from jaxsumm.model.draws import NO_NOISE, Noise, key_for
 from jaxsumm.model.encoders import ENCODERS
 from jaxsumm.model.softmax import OutputLayer
 from jaxsumm.model.syntax import TagEncoder
+from jaxsumm.model.word_counts import COUNT_CLASSES, count_classes
 
 Params = dict[str, Any]
 
@@ -30,9 +32,11 @@ class Generator(nn.Module):
     def setup(self) -> None:
         config = self.config
         self.embedding = self._word_table("embedding", config.embedding_size)
+        self.counts = nn.Embed(COUNT_CLASSES, config.embedding_size)
         self.tags = {stream: TagEncoder(config, count, self.dtype) for stream, count in self.tag_counts}
         self.encoder = ENCODERS[config.encoder](config, self.dtype)
         self.decoder = Decoder(config, self.dtype)
+        self.guess = nn.Dense(config.output_size, dtype=self.dtype)
         if config.output == "linear":
             self.output_table = self._word_table("output_table", config.decoder_size)
             self.output_bias = self.param("output_bias", nn.initializers.zeros, (self.vocabulary_size,))
@@ -47,17 +51,28 @@ class Generator(nn.Module):
 
     def encode(
         self, source: Int[Array, "batch source"], tags: dict[str, Int[Array, "batch source"]], noise: Noise = NO_NOISE
-    ) -> tuple[Memory, DecoderState]:
-        mask = source != PAD
-        words = noise.dropout(self.embed(noise.drop_words(source, "source words")), "source embedding")
+    ) -> tuple[Memory, DecoderState, Guesses | None]:
+        mask, rows, gaps = source != PAD, jnp.arange(len(source))[:, None], None
+        if self.config.denoising and noise.seeds is not None and noise.word_dropout_rate:
+            gaps = draw_gaps(noise.seeds, noise.word_dropout_rate, source.shape[1])
+            words = self.embed(source.at[rows, gaps].set(UNK, mode="drop"))
+        else:
+            words = self.embed(noise.drop_words(source, "source words"))
+        if self.config.word_counts:
+            words += self.counts(count_classes(source))
+        words = noise.dropout(words, "source embedding")
         syntax = [self.tags[stream](tags[stream], mask) for stream, _ in self.tag_counts]
         states, summary = self.encoder(jnp.concatenate([words, *syntax], axis=-1), mask)
-        return self.decoder.start(noise.dropout(states, "encoder states"), summary, mask)
+        guesses = None
+        if gaps is not None:
+            hidden_words = source.at[rows, gaps].get(mode="fill", fill_value=PAD)
+            guesses = Guesses(self.guess(states.at[rows, gaps].get(mode="clip")), hidden_words)
+        if self.config.word_shortcut:
+            states = jnp.concatenate([states, words], axis=-1)
+        return *self.decoder.start(noise.dropout(states, "encoder states"), summary, mask), guesses
 
-    def step(
-        self, memory: Memory, state: DecoderState, previous_word: Float[Array, "batch hyp embedding"]
-    ) -> tuple[DecoderState, Prediction]:
-        return self.decoder(memory, state, previous_word)
+    def step(self, memory: Memory, state: DecoderState, word: LastWord) -> tuple[DecoderState, Prediction]:
+        return self.decoder(memory, state, word)
 
     def output_layer(self) -> OutputLayer:
         if self.config.output == "tied":
@@ -68,7 +83,9 @@ class Generator(nn.Module):
     def initial_params(self, seed: ArrayLike) -> Params:
         def touch_every_weight(model: Generator) -> None:
             ids = jnp.ones((1, 1), jnp.int32)
-            model.step(*model.encode(ids, {stream: ids for stream, _ in self.tag_counts}), model.embed(ids))
+            noise = Noise(jnp.zeros(1, jnp.uint32), word_dropout_rate=0.5)
+            memory, state, _ = model.encode(ids, {stream: ids for stream, _ in self.tag_counts}, noise)
+            model.step(memory, state, LastWord(model.embed(ids), memory.mask[:, None]))
 
         return self.init(key_for(seed, "generator"), method=touch_every_weight)["params"]
 

@@ -10,7 +10,8 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxsumm.data.batches import Batch
 from jaxsumm.data.vocabulary import BOS, UNK
 from jaxsumm.model.attention import Memory
-from jaxsumm.model.decoder import DecoderState, Prediction
+from jaxsumm.model.decoder import DecoderState, LastWord, Prediction
+from jaxsumm.model.denoising import Guesses, guess_log_probs
 from jaxsumm.model.draws import NO_NOISE, Noise
 from jaxsumm.model.generator import Generator, Params
 from jaxsumm.model.late_gradients import Multiply, dense_layers_using, scan_with_late_gradients
@@ -36,6 +37,7 @@ class Encoded:
     source: Int[Array, "batch source"]
     memory: Memory
     first_state: DecoderState
+    guesses: Guesses | None
     noise: Noise
 
     def start(self, hypotheses: int) -> DecoderState:
@@ -45,17 +47,19 @@ class Encoded:
         self, state: DecoderState, previous: Int[Array, "batch hyp"]
     ) -> tuple[DecoderState, Float[Array, "batch hyp extended"]]:
         """The step function that `jaxsumm.decoding` searches and samples with."""
-        state, prediction = self._apply("step", self.memory, state, self._apply("embed", previous))
+        state, prediction = self._advance(state, previous, self._apply("embed", previous))
         return state, extended_distribution(prediction, self._apply("output_layer"), self.source)
 
     def score(
         self, tokens: Int[Array, "batch hyp time"], mask: Bool[Array, "batch hyp time"], capacity: int | None = None
     ) -> Scored:
         """Teacher forcing. `capacity` is at least the number of positions in `mask`; only that many are projected."""
-        previous = self.noise.drop_words(tokens[..., :-1], "target words")
-        previous = jnp.pad(previous, ((0, 0), (0, 0), (1, 0)), constant_values=BOS)
-        embedded = self.noise.dropout(self._apply("embed", previous).swapaxes(1, 2), "target embedding")
-        steps = self._teacher_force(embedded.swapaxes(0, 1))
+        previous, as_read = (
+            jnp.pad(ids, ((0, 0), (0, 0), (1, 0)), constant_values=BOS)
+            for ids in (tokens[..., :-1], self.noise.drop_words(tokens[..., :-1], "target words"))
+        )
+        embedded = self.noise.dropout(self._apply("embed", as_read).swapaxes(1, 2), "target embedding")
+        steps = self._teacher_force(jnp.moveaxis(previous, 2, 0), embedded.swapaxes(0, 1))
         prediction = jax.tree.map(lambda part: jnp.moveaxis(part, 0, 2), steps)
         outputs = self.noise.dropout(steps.output.swapaxes(0, 1), "output").swapaxes(1, 2)
         layer, size = self._apply("output_layer"), self.model.vocabulary_size
@@ -67,14 +71,27 @@ class Encoded:
             prediction,
         )
 
-    def _teacher_force(self, words: Float[Array, "time batch hyp embedding"]) -> Prediction:
-        def step(multiply: Multiply, state: DecoderState, word: Array) -> tuple[DecoderState, Prediction]:
+    def score_guesses(self) -> Float[Array, "batch gaps"] | None:
+        """log P of each source word that was hidden from the encoder, if it was asked to guess them."""
+        return guess_log_probs(self._apply("output_layer"), self.guesses) if self.guesses else None
+
+    def _advance(
+        self, state: DecoderState, previous: Int[Array, "batch hyp"], embedded: Float[Array, "batch hyp embedding"]
+    ) -> tuple[DecoderState, Prediction]:
+        matches = (previous[..., None] == self.source[:, None]) & self.memory.mask[:, None]
+        return self._apply("step", self.memory, state, LastWord(embedded, matches))
+
+    def _teacher_force(
+        self, previous: Int[Array, "time batch hyp"], embedded: Float[Array, "time batch hyp embedding"]
+    ) -> Prediction:
+        def step(multiply: Multiply, state: DecoderState, word: tuple[Array, Array]) -> tuple[DecoderState, Prediction]:
             with dense_layers_using(multiply, kernels):
-                return self._apply("step", self.memory, state, word)
+                return self._advance(state, *word)
 
         layers = self.params["decoder"] | self.params["decoder"]["attention"]
         kernels = {name: layers[name]["kernel"].astype(self.model.dtype) for name in _STEP_LAYERS if name in layers}
-        return scan_with_late_gradients(step, kernels, words.shape[1:3], self.start(words.shape[2]), words)[1]
+        start = self.start(previous.shape[2])
+        return scan_with_late_gradients(step, kernels, previous.shape[1:], start, (previous, embedded))[1]
 
     def _apply(self, method: str, *arguments: Any) -> Any:
         return self.model.apply({"params": self.params}, *arguments, method=method)
@@ -83,7 +100,7 @@ class Encoded:
 def encode(model: Generator, params: Params, batch: Batch, noise: Noise = NO_NOISE) -> Encoded:
     source = jnp.asarray(batch.source)
     encoded: Any = model.apply({"params": params}, source, batch.tags, noise, method="encode")
-    return Encoded(model, params, source, encoded[0], encoded[1], noise)
+    return Encoded(model, params, source, encoded[0], encoded[1], encoded[2], noise)
 
 
 def _packed_log_probs(

@@ -13,6 +13,7 @@ from pathlib import Path
 from etils import epath
 
 from jaxsumm.config import Config, flatten, from_dict, to_dict
+from jaxsumm.config.schema import PHASE_LENGTH_KEYS
 from jaxsumm.data.vocabulary import Vocabulary
 from jaxsumm.errors import UserError
 from jaxsumm.run.files import UNFINISHED, write_whole
@@ -98,7 +99,7 @@ class Run:
         """A run resumes with its own settings, except for the free keys and a longer last phase."""
         old, new = flatten(to_dict(self.config)), flatten(to_dict(config))
         last = self.config.phases[-1]
-        free = (*FREE_KEYS, f"{last}.steps", f"{last}.epochs") if config.runs(last) else FREE_KEYS
+        free = (*FREE_KEYS, *(f"{last}.{key}" for key in PHASE_LENGTH_KEYS)) if config.runs(last) else FREE_KEYS
         changes = [
             f"{key} is {json.dumps(old[key])} there and {json.dumps(new[key])} here"
             for key in old

@@ -6,8 +6,13 @@ from jaxsumm.config import Config, PhaseConfig, RLConfig
 
 
 def total_steps(config: Config, phase: str, steps_per_epoch: int) -> int:
-    steps = config.phase(phase).steps
-    return math.ceil(config.epochs(phase) * steps_per_epoch) if steps is None else steps
+    """With `epochs_for_pairs`, eight times the pairs get half the epochs, and so four times the steps."""
+    settings, epochs = config.phase(phase), config.epochs(phase)
+    if settings.steps is not None:
+        return settings.steps
+    if settings.epochs_for_pairs:
+        epochs *= math.cbrt(settings.epochs_for_pairs / (steps_per_epoch * config.batch_size))
+    return math.ceil(epochs * steps_per_epoch)
 
 
 def steps_between_validations(config: Config, phase: str, steps_per_epoch: int) -> int:

@@ -11,9 +11,10 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxsumm.config import PhaseConfig
 from jaxsumm.model.generator import Params
 from jaxsumm.run.checkpoints import Parts
+from jaxsumm.training.muon import MOMENTUM, muon_directions
 
 WEIGHTS = ("generator", "discriminator", "baseline")
-_ADAM = optax.scale_by_adam()
+_ADAM = optax.scale_by_adam(b1=MOMENTUM)
 
 
 class TrainState(NamedTuple):
@@ -37,10 +38,12 @@ class TrainState(NamedTuple):
     def updated(
         self, name: str, gradients: Params, config: PhaseConfig, learning_rate: ArrayLike
     ) -> tuple["TrainState", Float[Array, ""]]:
-        """One step of Adam with clipping and decoupled weight decay. Also gives the gradient's norm before clipping."""
+        """One step, with clipping and decoupled weight decay. Also gives the gradient's norm before clipping."""
         norm = optax.tree.norm(gradients)
         clipped = optax.tree.scale(config.clip_norm / jnp.maximum(norm, config.clip_norm), gradients)
         direction, optimizer = _ADAM.update(clipped, self.optimizers[name])
+        if config.optimizer == "muon":
+            direction = muon_directions(direction, optimizer.mu, clipped)
         if config.weight_decay:
             direction = optax.tree.add_scale(direction, config.weight_decay, self.weights[name])
         weights = jax.tree.map(lambda weight, change: weight - learning_rate * change, self.weights[name], direction)

@@ -18,7 +18,7 @@ from jaxsumm.decoding.rollout import policy_samples
 from jaxsumm.model.discriminator import Discriminator
 from jaxsumm.model.draws import Noise, row_seeds, uniform
 from jaxsumm.model.generator import Generator, Params
-from jaxsumm.model.passes import Scored, encode
+from jaxsumm.model.passes import Encoded, Scored, encode
 from jaxsumm.training import devices
 from jaxsumm.training.devices import Metrics
 from jaxsumm.training.state import TrainState
@@ -70,8 +70,10 @@ class Steps:
         def loss(params: Params, shard: Shard) -> tuple[Array, Metrics]:
             noise = Noise(_seeds(moment, "ml", shard), ml.dropout, ml.word_dropout)
             target = jnp.asarray(shard.batch.target)[:, None]
-            scored = encode(self.generator, params, shard.batch, noise).score(target, target != PAD, capacity)
-            metrics = self._likelihood(scored, self._token_weights(target != PAD) / weight_sum, ml.label_smoothing)
+            weights = self._token_weights(target != PAD) / weight_sum
+            encoded = encode(self.generator, params, shard.batch, noise)
+            metrics = self._likelihood(encoded.score(target, target != PAD, capacity), weights, ml.label_smoothing)
+            metrics = self._with_encoder_losses(metrics, encoded, target[:, 0], weights[:, 0, 0])
             return metrics["loss"], metrics
 
         gradients, metrics = devices.summed_gradients(loss, state.weights["generator"], shards)
@@ -148,6 +150,19 @@ class Steps:
             return {"loss": loss}
         coverage = (weights * losses.coverage(scored.prediction.attention)).sum()
         return {"loss": loss + self.config.loss.coverage_weight * coverage, "coverage_loss": coverage}
+
+    def _with_encoder_losses(
+        self, metrics: Metrics, encoded: Encoded, target: Int[Array, "batch time"], weights: Float[Array, " batch"]
+    ) -> Metrics:
+        """Each of their terms weighs as much as one token of the same example's headline."""
+        config, metrics = self.config.loss, dict(metrics)
+        if (logits := encoded.memory.keyword_logits) is not None:
+            metrics["keyword_loss"] = (weights * losses.keywords(logits, encoded.source, target)).sum()
+            metrics["loss"] += config.keyword_weight * metrics["keyword_loss"]
+        if (log_probs := encoded.score_guesses()) is not None:
+            metrics["denoising_loss"] = -(weights[:, None] * log_probs).sum()
+            metrics["loss"] += config.denoising_weight * metrics["denoising_loss"]
+        return metrics
 
     def _policy(
         self,

@@ -10,6 +10,7 @@ from jaxsumm.config.loading import Overrides, parse_overrides
 from jaxsumm.data.prepare import prepare
 from jaxsumm.data.store import Store
 from jaxsumm.data.vocabulary import Vocabulary
+from jaxsumm.data.word_vectors import require_width
 from jaxsumm.errors import UserError
 from jaxsumm.model.generator import require_encoder
 from jaxsumm.rewards import Reward
@@ -27,7 +28,7 @@ from jaxsumm.training.phases import PHASE_TYPES, PolicyPhase
 from jaxsumm.training.state import TrainState
 from jaxsumm.training.steps import Weights
 from jaxsumm.training.validation import Validation
-from jaxsumm.training.warm_start import require_same_architecture, warm_start
+from jaxsumm.training.warm_start import require_same_architecture, start_from_word_vectors, warm_start
 
 
 def train(
@@ -71,7 +72,10 @@ def train(
         record = Record(config, _lasting_name(data), str(store.path), store.fingerprint, init_checksum, versions)
 
         vocabulary, progress, saved = keeper.begin(record, vocabulary)
+        config = config.fitted_to(vocabulary.long_headline)
         if progress.remaining(config):
+            if config.data.word_vectors and not saved:
+                first_weights = cluster.from_leader(lambda: start_from_word_vectors(config, vocabulary))
             with memory.advice(memory.FOR_TRAINING):
                 _run_phases(config, store, vocabulary, progress, saved or first_weights, keeper, stop)
             tell(f"{run.path} is finished")
@@ -90,6 +94,10 @@ def check_trainable(config: Config, has_init: bool = False) -> str | None:
     if config.runs("discriminator") and not (config.runs("ml") or has_init):
         key = f"rl.reward={config.rl.reward}" if config.adversarial else "discriminator.steps"
         raise UserError(f"{key} needs a trained generator to sample from: set ml.epochs or ml.steps, or give --init")
+    if config.data.word_vectors:
+        if has_init:
+            raise UserError("--init brings its own embedding: leave it out, or set data.word_vectors=null")
+        require_width(config.data.word_vectors, config.model.embedding_size)
     return Reward(config.rl).version if config.runs("rl") else None
 
 
@@ -102,7 +110,7 @@ def _run_phases(
     keeper: Keeper,
     stop: StopRequest,
 ) -> None:
-    """`parts` is the latest checkpoint or, in a new run, the weights of `--init` if any."""
+    """`parts` is the latest checkpoint or, in a new run, the weights of `--init` or the word vectors, if any."""
     with cluster.together():
         examples, held_out = store.examples("train", vocabulary), store.examples("valid", vocabulary)
     for name in progress.remaining(config):

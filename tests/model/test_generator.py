@@ -14,7 +14,8 @@ from jaxsumm.data.vocabulary import BOS, EOS, PAD, UNK, Vocabulary
 from jaxsumm.model.draws import Noise
 from jaxsumm.model.generator import count_parameters, sized_generator
 from jaxsumm.model.passes import encode
-from tests.support.models import LE, XU, batch_of, generator, random_like
+from jaxsumm.model.word_counts import count_classes
+from tests.support.models import LE, RECIPE, XU, batch_of, generator, random_like
 
 WORDS = 12
 SOURCES = [[5, WORDS + 1, 7, 5, 9], [6], [], [WORDS, 8, 4]]
@@ -22,7 +23,7 @@ TARGETS = [[WORDS + 1, 5, 11, EOS], [UNK, EOS], [], [8, WORDS, EOS]]
 SEEDS = np.array([11, 22, 33, 44], np.uint32)
 
 
-@pytest.fixture(scope="module", params=[replace(LE, tags=("pos",)), XU], ids=["le", "xu"])
+@pytest.fixture(scope="module", params=[replace(LE, tags=("pos",)), XU, RECIPE], ids=["le", "xu", "recipe"])
 def model(request):
     return generator(request.param, WORDS)
 
@@ -122,6 +123,11 @@ def test_each_example_copies_its_own_words_and_adds_up_those_that_repeat():
     expected[1, [size, 5]] += 0.25, 0.25
     np.testing.assert_allclose(probs, expected, rtol=1e-5)
     np.testing.assert_allclose(probs.sum(1), 1, rtol=1e-5)
+
+
+def test_words_are_classed_by_their_count_and_by_whether_they_came_before():
+    source = jnp.array([[7, 9, 7, 4, 7, 9, 0, 0], [5, 5, 5, 5, 5, 5, 5, 6]])
+    assert count_classes(source).tolist() == [[4, 2, 5, 0, 5, 3, 2, 3], [10, 11, 11, 11, 11, 11, 11, 0]]
 
 
 def parameters(preset, words):

@@ -13,7 +13,7 @@ from jaxsumm import losses
 from jaxsumm.data.vocabulary import BOS, EOS, PAD, UNK
 from jaxsumm.model.passes import encode
 from tests.support import reference
-from tests.support.models import LE, XU, batch_of, generator, in_float64, padded, random_like, tags_of
+from tests.support.models import LE, RECIPE, XU, batch_of, generator, in_float64, padded, random_like, tags_of
 
 WORDS = 140
 SMOOTHING, COVERAGE_WEIGHT = 0.1, 0.7
@@ -36,6 +36,8 @@ CASES = {
     "le-tags-coverage": (replace(LE, tags=("pos", "dep"), coverage=True), None),
     "xu": (XU, MASK.sum()),
     "xu-tags-feeding-tied": (replace(XU, tags=("pos",), coverage=False, input_feeding=True, output="tied"), 32),
+    "recipe": (RECIPE, None),
+    "xu-trail-shortcut": (replace(XU, trail=True, word_shortcut=True), None),
 }
 
 

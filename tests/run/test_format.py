@@ -108,7 +108,7 @@ def test_a_run_keeps_its_files_and_keys(run):
         flatten(record["config"])
     )
     assert {"jaxsumm", "code", "python", "jax", "tagger", "reward"} <= set(record["versions"])
-    assert set(vocabulary) == {"format_version", "words", "spellings", "tokenized", "tags", "tagger"}
+    assert set(vocabulary) == {"format_version", "words", "spellings", "tokenized", "tags", "tagger", "long_headline"}
     assert record["format"] == vocabulary["format_version"] == 1
     first, *rest = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
     assert (first["phase"], first["step"]) == ("ml", 1)

@@ -13,6 +13,7 @@ TAG_COUNT = 5
 # No two sizes are alike, so that a transposed or misplaced axis cannot pass.
 LE = ModelConfig(embedding_size=6, encoder_size=5, decoder_size=7, tag_embedding_size=3, tag_size=2)
 XU = replace(LE, attention="additive", coverage=True, input_feeding=False, output="linear")
+RECIPE = replace(LE, word_counts=True, word_shortcut=True, keywords=True, trail=True)
 
 
 def generator(config, vocabulary_size):

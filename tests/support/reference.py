@@ -1,4 +1,4 @@
-"""Both papers' generators, written plainly: NumPy in float64, one unpadded example, one word at a time.
+"""Both papers' generators and our recipe's, written plainly: NumPy in float64, one example, one word at a time.
 
 It shares nothing with `jaxsumm.model` but the names in the parameter tree.
 """
@@ -59,22 +59,46 @@ def embed(params, word):
     return params["embedding"][word if word < len(params["embedding"]) else UNK]
 
 
-def encode(params, source, tags):
+def encode(config, params, source, tags):
     """Le's Figure 1: each tag stream's states join the word's embedding, under the word bi-LSTM."""
-    inputs = np.array([embed(params, word) for word in source])
+    words = np.array([embed(params, word) for word in source])
+    if config.word_counts:
+        for place, word in enumerate(source):
+            words[place] += params["counts"]["embedding"][
+                2 * (min(source.count(word), 6) - 1) + (word in source[:place])
+            ]
+    inputs = words
     for stream in sorted(tags):
         weights = params[f"tags_{stream}"]
         inputs = np.hstack([inputs, bilstm(weights["lstm"], weights["embedding"]["embedding"][tags[stream]])[0]])
-    return bilstm(params["encoder"]["lstm"], inputs)
+    states, hidden, cell = bilstm(params["encoder"]["lstm"], inputs)
+    return np.hstack([states, words]) if config.word_shortcut else states, hidden, cell
 
 
-def attend(config, weights, states, hidden, coverage):
+def place_of(word, source, attention):
+    weights = np.array([weight + 1e-6 if other == word else 0 for other, weight in zip(source, attention, strict=True)])
+    return weights / (weights.sum() or 1)
+
+
+def landmarks(source, said, place):
+    """For each position: it is said; it is after the last word; it is 0, 1, 2 and 3 words after."""
+    return np.array(
+        [
+            [word in said, place[:at].sum(), *(place[at - gap] if gap <= at else 0 for gap in range(4))]
+            for at, word in enumerate(source)
+        ]
+    )
+
+
+def attend(config, weights, states, hidden, coverage, pull=0):
     """The attention weights, and the vectors that they average."""
     keys, query = linear(weights["key"], states), linear(weights["query"], hidden)
     seen = np.outer(coverage, weights["coverage"] if config.coverage else 0)
+    if config.keywords:
+        pull = pull + np.log(sigmoid(linear(weights["keyword"], states)[:, 0]))
     if config.attention == "additive":
-        return softmax(np.tanh(keys + query + seen) @ weights["score"]), states  # Xu eq. 1, 2
-    return softmax(keys @ query + seen[:, 0]), keys
+        return softmax(np.tanh(keys + query + seen) @ weights["score"] + pull), states  # Xu eq. 1, 2
+    return softmax(keys @ query + seen[:, 0] + pull), keys
 
 
 def output_vector(config, decoder, hidden, context):
@@ -91,16 +115,19 @@ def vocabulary_distribution(config, params, output):
 def decode(config, params, source, tags, tokens):
     """What the model says before each of `tokens`, having read those before it."""
     decoder = params["decoder"]
-    states, hidden, cell = encode(params, source, tags)
+    states, hidden, cell = encode(config, params, source, tags)
     hidden, cell = linear(decoder["bridge_hidden"], hidden), linear(decoder["bridge_cell"], cell)
-    coverage = np.zeros(len(source))
+    coverage = attention = np.zeros(len(source))
     _, values = attend(config, decoder["attention"], states, hidden, coverage)
     output = output_vector(config, decoder, hidden, values.mean(0))
     steps = []
-    for previous in [BOS, *tokens[:-1]]:
+    for time, previous in enumerate([BOS, *tokens[:-1]]):
         inputs = join(embed(params, previous), output) if config.input_feeding else embed(params, previous)
+        place = place_of(previous, source, attention)
+        inputs = join(inputs, place @ values) if config.trail else inputs
         hidden, cell = lstm_step(linear(decoder["lstm"], join(inputs, hidden)), cell)
-        attention, values = attend(config, decoder["attention"], states, hidden, coverage)
+        pull = landmarks(source, tokens[:time], place) @ linear(decoder["pulls"], hidden) if config.trail else 0
+        attention, values = attend(config, decoder["attention"], states, hidden, coverage, pull)
         context = attention @ values  # Xu eq. 3
         output = output_vector(config, decoder, hidden, context)
         vocabulary = vocabulary_distribution(config, params, output)

@@ -17,6 +17,8 @@ pytestmark = pytest.mark.usefixtures("checked_shapes")
 
 LE = {"model.tags": ["pos"], "rl.alpha": 0.5, "ml.dropout": 0.1, "decode.block_ngrams": 2}
 ADVERSARIAL = XU | {"rl.baseline": "learned", "rl.reward": "rouge-rp-adv"}
+RECIPE = {"model": dict.fromkeys(("word_counts", "word_shortcut", "keywords", "trail", "denoising"), True)}
+MUON = {"ml.optimizer": "muon", "model.decoder_size": 16, "ml.word_dropout": 0.5}
 
 
 def small_phase(name, settings, precision):
@@ -49,6 +51,7 @@ def decoding(settings, precision, **method):
 PROGRAMS = {
     "Le's likelihood": partial(update, "ml", LE),
     "Xu's likelihood": partial(update, "ml", XU),
+    "the recipe's likelihood": partial(update, "ml", RECIPE | MUON),
     "self-critical rollout": partial(rollout, LE),
     "adversarial rollout": partial(rollout, ADVERSARIAL),
     "mixed update": partial(update, "rl", LE | {"model.tags": []}),
@@ -56,7 +59,7 @@ PROGRAMS = {
     "discriminator": partial(update, "discriminator", ADVERSARIAL),
     "greedy": partial(decoding, LE),
     "beam": partial(decoding, XU, beam_size=3),
-    "consensus": partial(decoding, {}, samples=4),
+    "consensus": partial(decoding, RECIPE, samples=4),
 }
 
 

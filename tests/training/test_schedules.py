@@ -1,3 +1,6 @@
+from functools import partial
+
+import jax
 import numpy as np
 import optax
 import pytest
@@ -41,6 +44,15 @@ def test_steps_win_over_epochs_and_a_part_of_an_epoch_rounds_up():
     assert [schedules.total_steps(config, phase, 10) for phase in ("ml", "discriminator", "rl")] == [7, 0, 3]
 
 
+@pytest.mark.parametrize(("pairs", "epochs"), [(1000, 20), (8000, 10), (64_000, 5), (8_000_000, 1)])
+@pytest.mark.parametrize("batch_size", [10, 500])
+def test_eight_times_the_pairs_get_half_the_epochs(pairs, epochs, batch_size):
+    config = load_config("tiny", {"ml.epochs": 10, "ml.epochs_for_pairs": 8000, "batch_size": batch_size})
+    steps_per_epoch = pairs // batch_size
+    assert schedules.total_steps(config, "ml", steps_per_epoch) == pytest.approx(epochs * steps_per_epoch, abs=1)
+    assert schedules.total_steps(load_config(config, ["ml.epochs=3"]), "ml", steps_per_epoch) == 3 * steps_per_epoch
+
+
 @pytest.mark.parametrize(("batch_size", "expected"), [(32, 3000), (128, 750), (200_000, 1)])
 def test_validation_comes_after_as_many_examples_at_any_batch_size(batch_size, expected):
     config = load_config("le2020/baseline", {"batch_size": batch_size})
@@ -60,3 +72,29 @@ def test_an_update_is_that_of_optax_adamw_after_clipping():
         assert float(norm) == pytest.approx(float(np.linalg.norm(list(gradients.values()))))
         for name, expected in weights.items():
             np.testing.assert_allclose(state.weights["generator"][name], expected, atol=1e-6)
+
+
+def test_muon_updates_a_layer_as_optax_does_and_leaves_the_rest_to_adam():
+    config, random = PhaseConfig(optimizer="muon", weight_decay=0.1, clip_norm=1e6), np.random.default_rng(0)
+    shapes = {"kernel": (40, 20), "recurrent": (16, 64), "embedding": (30, 20), "gate": {"kernel": (20, 1)}}
+
+    def draw():
+        return jax.tree.map(lambda shape: random.normal(size=shape).astype("f"), shapes, is_leaf=is_shape)
+
+    def is_shape(node):
+        return isinstance(node, tuple)
+
+    # Optax's own Muon corrects its momentum for starting at zero, which the original does not.
+    muon = optax.chain(optax.trace(0.9, nesterov=True), optax.contrib.muon(-1, beta=0, consistent_rms=0.2))
+    labels = {"kernel": "muon", "recurrent": "muon", "embedding": "adam", "gate": "adam"}
+    directions = optax.partition({"muon": muon, "adam": optax.scale_by_adam()}, labels)
+    theirs = optax.chain(directions, optax.add_decayed_weights(0.1), optax.scale(-0.05))
+    weights = draw()
+    state, their_state = TrainState.fresh({"generator": weights}, ("generator",)), theirs.init(weights)
+    ours = jax.jit(lambda state, gradients: state.updated("generator", gradients, config, 0.05)[0])
+    for gradients in draw(), draw(), draw():
+        state = ours(state, gradients)
+        with jax.numpy_rank_promotion("allow"):
+            updates, their_state = jax.jit(theirs.update)(gradients, their_state, weights)
+        weights = optax.apply_updates(weights, updates)
+        jax.tree.map(partial(np.testing.assert_allclose, atol=1e-5), state.weights["generator"], weights)

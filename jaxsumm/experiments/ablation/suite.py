@@ -13,13 +13,14 @@ from typing import Any
 
 from jaxsumm.config import PHASES, Config, flatten, load_config, read_yaml
 from jaxsumm.config.loading import PRESETS, Overrides, parse_overrides, preset_names
+from jaxsumm.config.schema import PHASE_LENGTH_KEYS
 from jaxsumm.errors import UserError
 
 MAX_RUNS = 1000
 _LONGEST_NAME = 200
 _SUITES = PRESETS / "suites"
 _KEYS = ("base", "settings", "variants", "grid", "seeds", "reference", "systems", "first_words")
-_PHASE_LENGTHS = {f"{phase}.{key}": phase for phase in PHASES for key in ("steps", "epochs")}
+_PHASE_LENGTHS = {f"{phase}.{key}": phase for phase in PHASES for key in PHASE_LENGTH_KEYS}
 
 Settings = dict[str, Any]
 

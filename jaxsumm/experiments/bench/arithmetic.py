@@ -26,7 +26,7 @@ def example_flops(config: Config, work: str, source: float, target: float, hypot
     encoding, decoding = _encoder_flops(config) * source, _decoder_flops(config, source) * target
     judging = _discriminator_flops(config)
     if work == "ml":
-        return 3 * (encoding + decoding)
+        return 3 * (encoding + decoding + _denoising_flops(config) * source)
     if work == "discriminator":
         return encoding + decoding + 3 * judging * (source + 2 * target)
     if work in ("rl", "adversarial"):
@@ -44,16 +44,26 @@ def _encoder_flops(config: Config) -> int:
     model, streams = config.model, len(config.model.tags)
     syntax = 2 * streams * _lstm_flops(model.tag_embedding_size, model.tag_size)
     words = 2 * _lstm_flops(model.embedding_size + 2 * streams * model.tag_size, model.encoder_size)
-    return syntax + words + 2 * 2 * model.encoder_size * model.decoder_size
+    return syntax + words + 2 * _state_size(config) * model.decoder_size
+
+
+def _state_size(config: Config) -> int:
+    return 2 * config.model.encoder_size + config.model.word_shortcut * config.model.embedding_size
 
 
 def _decoder_flops(config: Config, source: float) -> float:
     model, size = config.model, config.model.decoder_size
     output = model.output_size
-    value = 2 * model.encoder_size if model.attention == "additive" else size
+    value = _state_size(config) if model.attention == "additive" else size
     weights = size * size + (size + value) * size + (model.output == "tied") * size * output
-    lstm = _lstm_flops(model.embedding_size + model.input_feeding * output, size)
-    return lstm + 2 * (weights + source * (size + value) + output * config.data.vocab_size)
+    lstm = _lstm_flops(model.embedding_size + model.input_feeding * output + model.trail * value, size)
+    return lstm + 2 * (weights + source * (size + (1 + model.trail) * value) + output * config.data.vocab_size)
+
+
+def _denoising_flops(config: Config) -> float:
+    model = config.model
+    guess = 2 * model.output_size * (2 * model.encoder_size + config.data.vocab_size)
+    return model.denoising * config.ml.word_dropout * guess
 
 
 def _discriminator_flops(config: Config) -> int:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Int
 
 from jaxsumm.config import Config
 from jaxsumm.data.batches import Examples
 from jaxsumm.data.vocabulary import EOS, Vocabulary
 from jaxsumm.model.attention import Memory
-from jaxsumm.model.decoder import DecoderState, Prediction
+from jaxsumm.model.decoder import DecoderState, LastWord, Prediction
 from jaxsumm.model.generator import Generator
 
 _HEADLINE_MEAN, _HEADLINE_DEVIATION = 8.3, 2.6
@@ -82,13 +82,11 @@ class PacedGenerator(Generator):
 
     beams: bool = False  # The hypotheses of a beam search end together.
 
-    def step(
-        self, memory: Memory, state: DecoderState, previous_word: Float[Array, "batch hyp embedding"]
-    ) -> tuple[DecoderState, Prediction]:
+    def step(self, memory: Memory, state: DecoderState, word: LastWord) -> tuple[DecoderState, Prediction]:
         words_written = state.coverage.sum(-1)  # Each step's attention adds 1.
         rows, hypotheses = words_written.shape
         ends = words_written > output_lengths(rows, 1 if self.beams else hypotheses) - 0.5
-        state, prediction = self.decoder(memory, state, previous_word)
+        state, prediction = self.decoder(memory, state, word)
         end_vector = jax.lax.stop_gradient(self.output_layer().table[EOS]).astype(jnp.float32)
         output = jnp.where(ends[..., None], 40 * end_vector[None, None] / (end_vector @ end_vector), prediction.output)
         return state, Prediction(output, prediction.attention, jnp.where(ends, 20.0, prediction.generate_logit))

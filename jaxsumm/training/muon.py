@@ -1,0 +1,41 @@
+"""Muon (Jordan et al. 2024): a matrix steps along its momentum with every singular value brought near 1."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxsumm.model.generator import Params
+
+MOMENTUM = 0.9  # Adam's own, so that both read one state.
+_QUINTIC = (3.4445, -4.775, 2.0315)
+_ITERATIONS = 5
+_ADAM_STEP_SIZE = 0.2  # Adam's usual root mean square. Matching it lets both share a rate (Liu et al. 2025).
+_NARROWEST = 16
+
+
+def muon_directions(adam_directions: Params, momentum: Params, gradients: Params) -> Params:
+    """Word tables, biases and thin matrices keep Adam's direction."""
+
+    def direction(path: tuple[jax.tree_util.DictKey, ...], adam: Array, mean: Array, gradient: Array) -> Array:
+        if path[-1].key not in ("kernel", "recurrent") or adam.ndim != 2 or min(adam.shape) < _NARROWEST:
+            return adam
+        looking_ahead = MOMENTUM * mean + (1 - MOMENTUM) * gradient
+        # The decoder's LSTM is one large square matrix. Taken gate by gate, it costs a fifth as much.
+        blocks = jnp.split(looking_ahead, 4 if jax.tree_util.DictKey("lstm") in path[-2:] else 1, axis=1)
+        return _ADAM_STEP_SIZE * math.sqrt(max(blocks[0].shape)) * jnp.hstack([*map(orthogonalised, blocks)])
+
+    return jax.tree.map_with_path(direction, adam_directions, momentum, gradients)
+
+
+def orthogonalised(matrix: Float[Array, "rows columns"]) -> Float[Array, "rows columns"]:
+    """Newton-Schulz iterations, which keep the singular vectors and need only products."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalised(matrix.T).T
+    linear, cubic, quintic = _QUINTIC
+    matrix /= jnp.linalg.norm(matrix) + 1e-12
+    for _ in range(_ITERATIONS):
+        gram = matrix @ matrix.T
+        matrix = linear * matrix + (cubic * gram + quintic * gram @ gram) @ matrix
+    return matrix
