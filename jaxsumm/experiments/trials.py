@@ -18,6 +18,7 @@ from jaxsumm.summarizer import Summarizer, load
 from jaxsumm.terminal import progress
 
 _CHUNK = 4096
+_EXAMPLES_FOR_THE_LOSS = 2000
 _LEAST_ATTENTION = 0.01
 
 
@@ -33,7 +34,10 @@ def run_trial(run: Run, store: Store, split: str, texts: Texts) -> Trial:
             advance(len(sources))
     browsed = [examples.source(indices[place]) for place in evenly_spaced(len(texts), BROWSED_EXAMPLES)]
     measures = measure(headlines, texts.sources, texts.references)
-    return Trial(headlines, measures, _traces(summarizer, browsed), _training_facts(run, summarizer))
+    scored = evenly_spaced(len(texts), _EXAMPLES_FOR_THE_LOSS)
+    sources = [examples.source(indices[place]) for place in scored]
+    loss = summarizer.loss(sources, [texts.references[place][0] for place in scored])
+    return Trial(headlines, measures, _traces(summarizer, browsed), _training_facts(run, summarizer) | {"loss": loss})
 
 
 def _traces(summarizer: Summarizer, sources: list[Source]) -> list[Trace]:

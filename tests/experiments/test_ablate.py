@@ -69,6 +69,7 @@ def test_xus_suite_runs_in_shares_and_the_last_one_writes_the_report(xu):
     trained = [list(result(out, name)["training"]["phases"]) for name in XU]
     assert trained == [["ml"], ["ml", "rl"], ["ml", "rl"], ["ml", "rl"], ["ml", "discriminator", "rl"]]
     assert "(24.68)" in (out / "tables" / "published.md").read_text("utf-8")
+    assert "rouge-rp less rouge" in (out / "tables" / "claims.md").read_text("utf-8")
     assert (out / "tables" / "discriminator.csv").read_text().splitlines()[1].startswith("rouge-rp-adv,")
     assert (out / "figures" / "policy-gradient.pdf").read_bytes().startswith(b"%PDF")
 
@@ -76,6 +77,7 @@ def test_xus_suite_runs_in_shares_and_the_last_one_writes_the_report(xu):
 def test_les_suite_runs(news, spacy_model, tmp_path):
     study, failed = jaxsumm.ablate("le2020", news, tmp_path, SETTINGS | {"seeds": 1, "data.spacy_model": spacy_model})
     assert not failed
+    assert "/" not in result(tmp_path, "pos")["config"]["data"]["spacy_model"]
     facts = {system.name: system.trials[0].training for system in study.variants}
     assert [list(each["phases"]) for each in facts.values()] == [["ml"]] * 4 + [["rl"]] * 4
     sizes = [each["parameters"] for each in facts.values()]

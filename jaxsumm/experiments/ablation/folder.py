@@ -103,7 +103,10 @@ class Folder:
         write_json(self._file("outputs", job, split), outputs)
         scores = {name: round(float(values.mean()), 6) + 0.0 for name, values in trial.measures.items()}
         result = {"variant": job.variant, "seed": job.config.seed, "split": split, "examples": len(trial.headlines)}
-        result |= {"scores": scores, "training": trial.training, **provenance, "config": to_dict(job.config)}
+        settings = to_dict(job.config)
+        # Results get published, and where this machine keeps its tagger is no part of them.
+        settings["data"]["spacy_model"] = Path(job.config.data.spacy_model).name
+        result |= {"scores": scores, "training": trial.training, **provenance, "config": settings}
         write_json(self._file("results", job, split), result, indent=2)
 
     def study(self) -> Study:

@@ -64,6 +64,7 @@ def _sections(study: Study, tagger: Tagger | None) -> dict[str, list[Part | None
             score_tables.differences(study),
             figures.differences(study),
             score_tables.published(study),
+            score_tables.claims(study),
         ],
         "Examples": [],
         "Training": [*curves, score_tables.training(study), score_tables.discriminator(study)],

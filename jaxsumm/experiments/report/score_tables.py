@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from jaxsumm.config import flatten, to_dict
+from jaxsumm.experiments.claims import EARLY_ROUGE_2, findings
 from jaxsumm.experiments.published import XU, published_for
 from jaxsumm.experiments.study import SPLIT_NAMES, Difference, Study, System
 from jaxsumm.experiments.tables import Cell, Table, number
@@ -17,6 +18,7 @@ HEADINGS = {
     "repetition_rate": "Repetition rate %",
     "repetition_ratio": "Repetition ratio",
     "rouge_rp": "ROUGE-RP",
+    EARLY_ROUGE_2: "Early ROUGE-2",
     "length": "Length",
     "copied": "Copied %",
     "function_word_endings": "Function-word endings %",
@@ -85,6 +87,28 @@ def published(study: Study) -> Table | None:
     return Table("published", "Ours beside the published scores", note, header, rows) if rows else None
 
 
+def claims(study: Study) -> Table | None:
+    rows = [
+        [
+            Cell(each.claim.text),
+            Cell(f"{each.system} less {each.against}"),
+            Cell(HEADINGS[each.claim.measure]),
+            Cell(number(each.published, signed=True), numbers={"": each.published}) if each.published else _NOTHING,
+            _difference(each.ours, each.claim.measure),
+            Cell(each.verdict),
+        ]
+        for each in findings(study)
+    ]
+    note = (
+        f'On "{study.corpus}", which may differ from the papers\' corpora and sizes. A claim held if the whole 95% '
+        "interval agrees with it, and otherwise failed if the interval rules out the published difference."
+    )
+    if any(row[2].text == HEADINGS[EARLY_ROUGE_2] for row in rows):
+        note += " Early ROUGE-2 is the mean of the first third of the validations; its interval counts seeds alone."
+    header = ["Claim", "Rows", "Measure", "Published", "Ours", "Verdict"]
+    return Table("claims", "The papers' claims", note, header, rows) if rows else None
+
+
 def training(study: Study) -> Table | None:
     rows = [
         [
@@ -94,15 +118,17 @@ def training(study: Study) -> Table | None:
             _fact(system, lambda facts: facts["phases"][facts["phase"]]["steps"], 0),
             _fact(system, lambda facts: facts["phases"][facts["phase"]]["best_step"], 0),
             _fact(system, lambda facts: facts["phases"][facts["phase"]]["seconds_an_epoch"], 1),
+            _fact(system, lambda facts: facts.get("loss"), 3),
         ]
         for system in study.variants
         if system.trials
     ]
     note = (
         "Steps and seconds are the last phase's, without compiling, validating and saving. "
-        "The best step, whose checkpoint is scored, was chosen on validation."
+        "The best step, whose checkpoint is scored, was chosen on validation. The held-out loss is -log P a "
+        "reference token; compare it only between variants with one vocabulary."
     )
-    header = ["System", "Phases", "Parameters", "Steps", "Best step", "Seconds an epoch"]
+    header = ["System", "Phases", "Parameters", "Steps", "Best step", "Seconds an epoch", "Held-out loss"]
     return Table("training", "Size and cost", note, header, rows) if rows else None
 
 
@@ -156,8 +182,8 @@ def _measured(system: System, name: str) -> Cell:
     return mean_and_deviation([trial.measures[name].mean() for trial in system.trials.values()], _DIGITS.get(name, 2))
 
 
-def _fact(system: System, read: Callable[[dict], float], digits: int) -> Cell:
-    values = [read(trial.training) for trial in system.trials.values()]
+def _fact(system: System, read: Callable[[dict], float | None], digits: int) -> Cell:
+    values = [value for trial in system.trials.values() if (value := read(trial.training)) is not None]
     return mean_and_deviation(values if len(set(values)) > 1 else values[:1], digits)
 
 

@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+
+from jaxsumm import load_config
+from jaxsumm.experiments.claims import CLAIMS, Finding, findings
+from jaxsumm.experiments.intervals import Interval
+from jaxsumm.experiments.report.score_tables import claims
+from jaxsumm.experiments.study import Difference, Study, System, Texts, Trial
+
+BY_TEXT = {claim.text: claim for claim in CLAIMS}
+
+
+@pytest.mark.parametrize(
+    ("text", "published", "mean", "margin", "seeds", "verdict"),
+    [
+        ("RL helps", 2.5, 1.0, 0.9, 3, "held"),
+        ("RL helps", 2.5, 1.0, 1.1, 3, "failed"),
+        ("RL helps", 2.5, 1.0, 1.6, 3, "cannot be told"),
+        ("RL helps", 2.5, 3.0, 0.1, 1, "cannot be told"),
+        ("RL helps", 2.5, -3.0, 0.1, 1, "cannot be told"),
+        ("RL comes within a point of both tags", -0.7, -0.4, 0.5, 3, "held"),
+        ("RL comes within a point of both tags", -0.7, -1.4, 0.5, 3, "failed"),
+        ("The penalty cuts repeats", -9.0, -2.0, 1.0, 3, "held"),
+        ("The penalty cuts repeats", -9.0, 2.0, 1.0, 3, "failed"),
+        ("The penalty cuts repeats", -9.0, -5.0, 6.0, 3, "cannot be told"),
+        ("RL learns in fewer steps", None, -0.5, 0.4, 3, "failed"),
+        ("RL learns in fewer steps", None, -0.5, 0.6, 3, "cannot be told"),
+    ],
+)
+def test_a_verdict_follows_the_interval(text, published, mean, margin, seeds, verdict):
+    assert Finding(BY_TEXT[text], "a", "b", published, Difference(Interval(mean, margin), seeds)).verdict == verdict
+
+
+def system(name, preset, score, curve):
+    trials = {seed: Trial([], {"rougeL": np.array([score, score + 4.0])}) for seed in (0, 1)}
+    log = [{"step": 10 * place, "valid_rouge2": value} for place, value in enumerate(curve, 1)]
+    return System(name, load_config(preset, {"model.encoder_size": 8}), trials, {0: log, 1: log})
+
+
+def study_of(*systems):
+    return Study("", "news", "test", Texts([], [], True), list(systems), systems[0].name, [0, 1], [])
+
+
+def test_claims_are_found_by_the_methods_of_the_variants():
+    plain = system("plain", "le2020/baseline", 40, [5, 10, 15, 20, 20, 20])
+    rewarded = system("rewarded", "le2020/rl", 39, [7, 14, 0, 0, 0, 0])
+    study = study_of(rewarded, plain, system("ours", "default", 50, []))
+    found = [(each.claim.text, each.published, each.ours.interval.mean, each.verdict) for each in findings(study)]
+    assert found == [
+        ("RL helps", pytest.approx(28.54 - 26.02), -1, "failed"),
+        ("RL learns in fewer steps", None, 3, "held"),
+    ]
+    assert "| RL helps | rewarded less plain | ROUGE-L | +2.52 |" in claims(study).as_markdown()
+    assert claims(study_of(rewarded, plain, system("plain again", "le2020/baseline", 30, []))) is None
