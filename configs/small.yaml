@@ -1,7 +1,6 @@
-# The default recipe at half the width, with a policy-gradient phase: minutes on a laptop for 15,000 sentences.
+# One member of the default recipe, with a policy-gradient phase: minutes on a laptop for 15,000 sentences.
 base: default
-length_buckets: 3
 data: {vocab_size: 8000}
-model: {embedding_size: 128, encoder_size: 128, decoder_size: 128}
-ml: {epochs: 8, epochs_for_pairs: 15000, learning_rate: 0.016, dropout: 0.2}
+model: {members: 1}
+ml: {epochs: 8, epochs_for_pairs: 15000}
 rl: {epochs: 1, epochs_for_pairs: 15000}

@@ -29,5 +29,5 @@ def describe(config_or_run: Config | Location, overrides: Overrides = ()) -> dic
         "data": run.record.data,
         "progress": asdict(Checkpoints(run).progress())["phases"],
         "versions": run.record.versions,
-        "config": to_dict(run.config),
+        "config": to_dict(run.config.fitted_to(run.vocabulary.long_headline)),
     }

@@ -23,9 +23,8 @@ from jaxsumm.data.vocabulary import EOS, PAD, Vocabulary
 from jaxsumm.decoding.search import search, uses_consensus
 from jaxsumm.errors import UserError
 from jaxsumm.model.discriminator import Discriminator, build_discriminator
+from jaxsumm.model.ensemble import encode_by_all
 from jaxsumm.model.generator import Generator, Params, build_generator
-from jaxsumm.model.passes import encode
-from jaxsumm.model.pointer import copy_shares
 from jaxsumm.rewards.consensus import consensus_scores
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, Run
@@ -33,6 +32,7 @@ from jaxsumm.run.tagger import require_trusted_tagger
 from jaxsumm.terminal import say
 
 _NARROWEST = 32
+_LONGEST_FOR_A_LOSS = 30  # Every headline is padded to it.
 _KEYS_OF_A_TRAINED_RUN = (
     "decode.",
     "precision",
@@ -84,8 +84,6 @@ class Summarizer:
         if self.discriminator_params is None:
             raise UserError("this run has no discriminator; train one with discriminator.steps or discriminator.epochs")
         sources, headlines = self.read(articles), _as_texts(headlines)
-        if len(sources) != len(headlines):
-            raise UserError(f"{len(sources):,} articles came with {len(headlines):,} headlines")
         model, probabilities = build_discriminator(self.config, self.vocabulary), np.zeros(len(sources))
         for places, batch, tokens in self._batches_with(sources, headlines, model.headline_limit):
             judged = _judge(model, self.discriminator_params, batch.source, tokens)
@@ -132,16 +130,21 @@ class Summarizer:
         return [explanations[place] for place in range(len(sources))]
 
     def loss(self, sources: Sequence[Source], headlines: Sequence[str]) -> float:
-        """The mean of -log P over the headlines' tokens. It varies far less from seed to seed than ROUGE does."""
+        """The mean of -log P over the headlines' first 30 tokens. It is a steadier guide than ROUGE."""
+        if not headlines:
+            raise UserError("there are no headlines to take a loss on")
+        limit = min(self.config.data.max_target_tokens, _LONGEST_FOR_A_LOSS)
         log_probs = [
             np.asarray(_look_back(self.model, self.params, batch, tokens)[2])[tokens != PAD]
-            for _, batch, tokens in self._batches_with(sources, headlines, self.config.decode.max_length)
+            for _, batch, tokens in self._batches_with(sources, headlines, limit)
         ]
         return -float(np.concatenate(log_probs).mean())
 
     def _batches_with(
         self, sources: Sequence[Source], headlines: Sequence[str], limit: int
     ) -> Iterator[tuple[list[int], Batch, Int[np.ndarray, "batch 1 time"]]]:
+        if len(sources) != len(headlines):
+            raise UserError(f"{len(sources):,} articles came with {len(headlines):,} headlines")
         for places, batch in self._batches(sources):
             tokens = np.full((len(batch.source), 1, limit + 1), PAD, np.int32)
             for row, place in enumerate(places):
@@ -218,6 +221,5 @@ def _judge(
 def _look_back(
     model: Generator, params: Params, batch: Batch, tokens: Int[Array, "batch 1 time"]
 ) -> tuple[Float[Array, "batch 1 time source"], Float[Array, "batch 1 time"], Float[Array, "batch 1 time"]]:
-    scored = encode(model, params, batch).score(tokens, tokens != PAD)
-    copied = copy_shares(scored.prediction, scored.log_probs, tokens, jnp.asarray(batch.source))
-    return scored.prediction.attention, copied, scored.log_probs
+    scored = encode_by_all(model, params, batch).score(tokens, tokens != PAD)
+    return scored.prediction.attention, jnp.exp(scored.log_copied - scored.log_probs), scored.log_probs

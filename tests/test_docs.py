@@ -1,3 +1,4 @@
+import pkgutil
 import re
 from pathlib import Path
 
@@ -22,3 +23,10 @@ def test_pages_name_only_real_files_and_settings(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
     sections = "|".join({key.partition(".")[0] for key in keys if "." in key})
     assert set(re.findall(rf"(?<![\w./])((?:{sections})\.\w+)=", text)) - set(keys) == set()
+
+
+def test_the_page_on_the_recipe_names_only_code_that_exists():
+    places = re.findall(r"\| (`[^|]+`) \|$", (ROOT / "docs/recipe.md").read_text().partition("## Parts")[2], re.M)
+    assert len(places) == 9
+    for name in re.findall(r"[\w.]+", " ".join(places)):
+        assert callable(pkgutil.resolve_name(f"jaxsumm.{name}"))

@@ -54,6 +54,7 @@ def test_a_preset_has_its_papers_settings(name):
     assert not any([decode.min_length, decode.length_penalty, decode.block_ngrams, decode.samples, config.ml.dropout])
     assert not config.validation.start_is_candidate
     model, ml = config.model, config.ml
+    assert model.members == 1
     assert not any([model.word_counts, model.word_shortcut, model.keywords, model.trail, model.denoising])
     assert not any([ml.word_dropout, ml.label_smoothing, config.data.word_vectors, decode.fit_max_length])
     for phase in map(config.phase, phases):

@@ -5,8 +5,10 @@ import math
 import pytest
 
 from jaxsumm import load, load_config, train
-from tests.support.runs import json_lines, logged, same_weights, write_json_lines
+from tests.run.toy import ML_ONLY, assert_equal_up_to_rounding, assert_identical, ended, shared_toy, started
+from tests.support.runs import json_lines, logged, write_json_lines
 
+PARTS = ("word_counts", "word_shortcut", "keywords", "trail", "denoising")
 NARROW = {"model": {"embedding_size": 16, "encoder_size": 16, "decoder_size": 16}, "batch_size": 8}
 
 
@@ -32,4 +34,18 @@ def test_lengths_vocabulary_and_schedule_follow_from_the_corpus(tmp_path):
     assert {row["phase"] for row in rows} == {"ml", "rl"}
     assert all(math.isfinite(row["loss"]) for row in rows)
     assert rows[-2]["denoising_loss"] < rows[0]["denoising_loss"]
-    assert same_weights(train("small", tmp_path / "corpus", tmp_path / "run", NARROW | lengths).params, trained.params)
+
+
+def test_the_recipe_resumes_bit_for_bit_and_agrees_across_devices(tmp_path_factory, tmp_path):
+    toy, parts = shared_toy(tmp_path_factory), [f"model.{part}=true" for part in PARTS]
+    settings = *ML_ONLY, *parts, "model.members=2", "model.decoder_size=16", "ml.optimizer=muon", "ml.word_dropout=0.3"
+    toy.train(tmp_path / "whole", *settings, "ml.steps=8")
+    for steps in 4, 8:
+        toy.train(tmp_path / "resumed", *settings, f"ml.steps={steps}")
+    assert_identical(tmp_path / "resumed", tmp_path / "whole")
+
+    arguments = toy.arguments(tmp_path / "two", *settings, "ml.steps=8", "micro_batches=2")
+    with started("-m", "jaxsumm", *arguments, environment={"JAX_NUM_CPU_DEVICES": "2"}) as process:
+        result = ended(process)
+    assert result.returncode == 0, result.stderr
+    assert_equal_up_to_rounding(tmp_path / "two", tmp_path / "whole")

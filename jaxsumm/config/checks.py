@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from jaxsumm.config.schema import BUILT_IN_REWARDS, MAX_BEAM_SIZE, PHASES, TAG_STREAMS, Config
@@ -71,6 +71,7 @@ _RULES: dict[str, Rule] = {
     "model.tags": (lambda tags: len(set(tags) & set(TAG_STREAMS)) == len(tags), "[], [pos], [dep] or [pos, dep]"),
     "model.tag_embedding_size": _SIZE,
     "model.tag_size": _SIZE,
+    "model.members": _between(1, 64),
     "loss.average": _one_of("token", "headline"),
     "loss.coverage_weight": _NOT_NEGATIVE,
     "loss.keyword_weight": _NOT_NEGATIVE,
@@ -127,21 +128,26 @@ def check(config: Config) -> None:
         raise UserError(f"rl.reward={rl.reward} needs a pretrained discriminator: discriminator.steps must be above 0")
 
 
-def say_idle_keys(config: Config, keys: Iterable[str]) -> None:
+def say_idle_keys(config: Config, keys: Collection[str]) -> None:
     """Name those of the keys that a user typed which the other settings leave with nothing to do."""
     decode = config.decode
     needs = {f"{phase}.": f"{phase}.epochs or {phase}.steps above 0" for phase in PHASES if not config.runs(phase)}
-    if not config.model.keywords:
-        needs["loss.keyword_weight"] = "model.keywords"
-    if not (config.model.denoising and config.ml.word_dropout):
-        needs["loss.denoising_weight"] = "model.denoising, and ml.word_dropout above 0"
-    if config.model.denoising and not config.ml.word_dropout:
-        needs["model.denoising"] = "ml.word_dropout above 0"
+    scalable = [phase for phase in PHASES if config.phase(phase).steps is None]
+    needs |= {f"{phase}.epochs_for_pairs": f"no {phase}.steps" for phase in config.phases if phase not in scalable}
+    if not (config.model.keywords and config.runs("ml")):
+        needs["loss.keyword_weight"] = "model.keywords, and an ml phase"
+    hides_words = config.ml.word_dropout and config.runs("ml")
+    if not (config.model.denoising and hides_words):
+        needs["loss.denoising_weight"] = "model.denoising, and an ml phase with ml.word_dropout above 0"
+    if config.model.denoising and not hides_words:
+        needs["model.denoising"] = "an ml phase with ml.word_dropout above 0"
+        if "ml.word_dropout" in keys:
+            keys = {*keys, "model.denoising"}
     if (decode.beam_size or 1) == 1:
         needs["decode.length_penalty"] = "decode.beam_size above 1"
     if decode.beam_size or decode.samples < 2:
         needs["decode.temperature"] = "decode.samples above 1, and no decode.beam_size"
-    for key in keys:
+    for key in sorted(keys):
         for start, need in needs.items():
             if key.startswith(start) and not key.endswith((".steps", ".epochs")):
                 say(f"{key} has no effect: it needs {need}.")

@@ -51,6 +51,7 @@ class ModelConfig:
     keywords: bool = False
     trail: bool = False
     denoising: bool = False
+    members: int = 1
 
     @property
     def output_size(self) -> int:

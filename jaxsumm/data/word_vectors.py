@@ -1,7 +1,10 @@
 """Word vectors in the text format of GloVe, word2vec and fastText: on each line a word, then its numbers."""
 
 import codecs
+import os
 from collections.abc import Iterator
+from itertools import takewhile
+from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
@@ -9,6 +12,7 @@ from jaxtyping import Float
 from jaxsumm.data.formats.files import MAX_RECORD_CHARACTERS, open_bytes, record_too_large
 from jaxsumm.data.vocabulary import UNK, Vocabulary, word_of
 from jaxsumm.errors import UserError
+from jaxsumm.terminal import say
 
 
 def require_width(path: str, width: int) -> None:
@@ -31,40 +35,50 @@ def read_word_vectors(path: str, vocabulary: Vocabulary, width: int) -> dict[int
 
 
 def with_word_vectors(
-    table: Float[np.ndarray, "vocabulary width"], vectors: dict[int, Float[np.ndarray, " width"]]
-) -> Float[np.ndarray, "vocabulary width"]:
+    table: Float[np.ndarray, "*members vocabulary width"], vectors: dict[int, Float[np.ndarray, " width"]]
+) -> Float[np.ndarray, "*members vocabulary width"]:
     """Put vectors in their rows at the table's own scale, since long ones would saturate a tied softmax."""
     rows, table = np.stack(list(vectors.values())), np.array(table)
-    table[list(vectors)] = rows * np.sqrt(np.mean(table**2) / np.mean(rows**2))
+    table[..., list(vectors), :] = rows * np.sqrt(np.mean(table**2) / np.mean(rows**2))
     return table
 
 
 def _entries(path: str, width: int) -> Iterator[tuple[str, str, list[bytes]]]:
-    for count, (place, fields) in enumerate(_rows(path)):
-        word, *numbers = fields
-        if count == 0 and not (numbers and all(map(_is_number, numbers))):
+    """Each single word's place in the file, its spelling and its numbers."""
+    width_is_known = False
+    for place, fields in _rows(path):
+        if len(fields) == width and all(map(_is_number, fields)):  # Column numbers, or the vector of a space.
+            continue
+        if not width_is_known:
+            found = len([*takewhile(_is_number, reversed(fields[1:]))])
+            if found not in (0, width):
+                advice = f"set model.embedding_size={found}"
+                raise UserError(f"data.word_vectors: {path} has vectors of {found} numbers; {advice}")
+            width_is_known = found == width
+        if len(fields) <= width or not width_is_known:
             raise _not_a_vector(place, width)
-        if (found := len(numbers)) == width:
-            yield place, word.decode(errors="replace"), numbers  # word2vec may cut a word in mid-character.
-        elif count == 0:
-            raise UserError(
-                f"data.word_vectors: {path} has vectors of {found} numbers; set model.embedding_size={found}"
-            )
-        elif found < width or _is_number(numbers[0]):  # Or else it is a phrase, which no token can match.
-            raise _not_a_vector(place, width)
+        if len(fields) == width + 1:  # More fields make a phrase, which no token can match.
+            yield place, fields[0].decode(errors="replace"), fields[1:]  # word2vec may cut a word in mid-character.
 
 
 def _rows(path: str) -> Iterator[tuple[str, list[bytes]]]:
     """Each line's fields, without word2vec's header. Bytes split at ASCII spaces alone; a word may hold others."""
-    with open_bytes(path) as stream:
-        at_start = True
+    file = Path(os.path.expanduser(path))  # noqa: PTH111  (pathlib's raises for an unknown user)
+    if path == "-" or file.is_fifo() or file.suffix.lower() == ".zip":
+        raise UserError(f"data.word_vectors needs a text file, not a pipe or a zip archive: unpack or save {path}")
+    promised, count = None, 0
+    with open_bytes(path if "://" in path else str(file)) as stream:
         for number, line in enumerate(iter(lambda: stream.readline(MAX_RECORD_CHARACTERS), b""), 1):
             place, fields = f"{path}, line {number}", line.removeprefix(codecs.BOM_UTF8).split()
             if len(line) == MAX_RECORD_CHARACTERS:
                 raise record_too_large(place)
-            if fields and not (at_start and len(fields) == 2 and all(map(bytes.isdigit, fields))):
+            if not count and len(fields) == 2 and all(field.isdigit() and len(field) < 20 for field in fields):
+                promised = int(fields[0])
+            elif fields:
+                count += 1
                 yield place, fields
-            at_start = at_start and not fields
+    if promised and count < promised:  # People cut these files on purpose, with `head`.
+        say(f"{path} has {count:,} of the {promised:,} vectors that its first line promises.")
 
 
 def _as_vector(numbers: list[bytes], place: str) -> Float[np.ndarray, " width"]:
@@ -83,5 +97,5 @@ def _is_number(field: bytes) -> bool:
 def _not_a_vector(place: str, width: int) -> UserError:
     return UserError(
         f"data.word_vectors: {place} is not a word and {width} numbers with spaces or tabs between them. "
-        "The file must be UTF-8 text, not word2vec's binary format"
+        "The file must be UTF-8 text with LF or CRLF line ends, not word2vec's binary format"
     )

@@ -12,8 +12,8 @@ from jaxsumm.data.vocabulary import PAD
 from jaxsumm.decoding.beam import beam_search
 from jaxsumm.decoding.rollout import greedy, tempered_samples
 from jaxsumm.model.draws import uniform
+from jaxsumm.model.ensemble import encode_by_all
 from jaxsumm.model.generator import Generator, Params
-from jaxsumm.model.passes import encode
 
 
 def uses_consensus(config: DecodeConfig) -> bool:
@@ -25,7 +25,7 @@ def search(
     model: Generator, config: DecodeConfig, best: int, params: Params, batch: Batch
 ) -> Int[Array, "batch candidates time"]:
     """The `best` outputs of each source, or the samples that consensus decoding chooses among."""
-    encoded = encode(model, params, batch)
+    encoded = encode_by_all(model, params, batch)
     real = encoded.source[:, 0] != PAD
     if uses_consensus(config):
         # Every line gets the same draws, so its output does not depend on its place.

@@ -31,14 +31,15 @@ class Finding(NamedTuple):
 
     @property
     def verdict(self) -> str:
-        """It held if the whole interval agrees, and failed if the interval rules out even the published difference."""
+        """Whether the claim's direction holds; and, if the interval rules out the published size, that too."""
+        if self.ours.seeds < 2:
+            return "cannot be told"
         sign = -1 if self.claim.measure in _LOWER_IS_BETTER else 1
-        gain, margin = sign * self.ours.interval.mean, self.ours.interval.margin
-        if self.ours.seeds > 1 and gain - margin > self.claim.least_gain:
-            return "held"
-        if self.ours.seeds > 1 and gain + margin < (sign * self.published if self.published else self.claim.least_gain):
+        least, most = sorted((sign * self.ours.interval.low, sign * self.ours.interval.high))
+        if most < self.claim.least_gain:
             return "failed"
-        return "cannot be told"
+        is_smaller = self.published is not None and most < sign * self.published
+        return ("held" if least > self.claim.least_gain else "cannot be told") + ", below the paper's" * is_smaller
 
 
 CLAIMS = (
@@ -62,17 +63,28 @@ def findings(study: Study) -> list[Finding]:
     found = []
     for claim in CLAIMS:
         rows = [published_for(load_config(preset)) for preset in (claim.preset, claim.against)]
-        systems = [system for row in rows if (system := _only_one_like(row, study))]
-        if len(systems) == 2 and (ours := _difference(study, systems[0], systems[1], claim.measure)):
+        system = _only_one_like(rows[0], study)
+        against = _continued(rows[1], study) or _only_one_like(rows[1], study)
+        if system and against and (ours := _difference(study, system, against, claim.measure)):
             scores = [row.scores[claim.measure] for row in rows if row and claim.measure in row.scores]
             published = scores[0] - scores[1] if scores else None
-            found.append(Finding(claim, systems[0].name, systems[1].name, published, ours))
+            found.append(Finding(claim, system.name, against.name, published, ours))
     return found
 
 
 def _only_one_like(row: Published | None, study: Study) -> System | None:
     systems = [system for system in study.scored if system.config and published_for(system.config) == row]
     return systems[0] if len(systems) == 1 else None
+
+
+def _continued(row: Published | None, study: Study) -> System | None:
+    """The row, gone on with likelihood while the others had RL. It is the fairer thing to compare them with."""
+    for system in study.scored:
+        config = system.config
+        goes_on = config and config.runs("rl") and config.rl.alpha == 0
+        if config and goes_on and published_for(replace(config, rl=replace(config.rl, steps=0))) == row:
+            return system
+    return None
 
 
 def _difference(study: Study, system: System, against: System, measure: str) -> Difference | None:

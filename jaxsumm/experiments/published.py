@@ -59,6 +59,7 @@ def _method(config: Config) -> tuple[object, ...]:
             model.keywords,
             model.trail,
             model.denoising,
+            model.members,
             config.data.word_vectors,
         ),
         tuple((phase, config.phase(phase).optimizer) for phase in config.phases),

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -45,6 +45,10 @@ class Noise:
     seeds: UInt32[Array, " batch"] | None = None
     dropout_rate: float = 0.0
     word_dropout_rate: float = 0.0
+
+    def stream(self, number: UInt32[Array, ""]) -> "Noise":
+        """The same rates, with draws of its own for each number. Stream 0 is this one."""
+        return self if self.seeds is None else replace(self, seeds=self.seeds ^ _scramble(number))
 
     def dropout(self, values: Float[Array, "batch *rest"], purpose: str) -> Float[Array, "batch *rest"]:
         if self.seeds is None or not self.dropout_rate:

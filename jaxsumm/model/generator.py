@@ -59,7 +59,7 @@ class Generator(nn.Module):
         else:
             words = self.embed(noise.drop_words(source, "source words"))
         if self.config.word_counts:
-            words += self.counts(count_classes(source))
+            words += self.counts(count_classes(source))  # A hidden word keeps its count, as an unknown one does.
         words = noise.dropout(words, "source embedding")
         syntax = [self.tags[stream](tags[stream], mask) for stream, _ in self.tag_counts]
         states, summary = self.encoder(jnp.concatenate([words, *syntax], axis=-1), mask)
@@ -87,7 +87,11 @@ class Generator(nn.Module):
             memory, state, _ = model.encode(ids, {stream: ids for stream, _ in self.tag_counts}, noise)
             model.step(memory, state, LastWord(model.embed(ids), memory.mask[:, None]))
 
-        return self.init(key_for(seed, "generator"), method=touch_every_weight)["params"]
+        def of_one_member(key: Array) -> Params:
+            return self.init(key, method=touch_every_weight)["params"]
+
+        key, members = key_for(seed, "generator"), self.config.members
+        return of_one_member(key) if members == 1 else jax.lax.map(of_one_member, jax.random.split(key, members))
 
     @nn.nowrap
     def param_shapes(self) -> Params:

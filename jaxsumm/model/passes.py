@@ -15,7 +15,7 @@ from jaxsumm.model.denoising import Guesses, guess_log_probs
 from jaxsumm.model.draws import NO_NOISE, Noise
 from jaxsumm.model.generator import Generator, Params
 from jaxsumm.model.late_gradients import Multiply, dense_layers_using, scan_with_late_gradients
-from jaxsumm.model.pointer import extended_distribution, token_log_probs
+from jaxsumm.model.pointer import extended_distribution, log_copied, token_log_probs
 from jaxsumm.model.softmax import OutputLayer, mean_logit_gap, word_log_probs
 
 # The dense layers that a decoder step calls once each. One left out is still right, only slower.
@@ -25,6 +25,7 @@ _STEP_LAYERS = ("lstm", "query", "combine", "to_embedding")
 class Scored(NamedTuple):
     log_probs: Float[Array, "batch hyp time"]
     mean_vocabulary_log_probs: Float[Array, "batch hyp time"]
+    log_copied: Float[Array, "batch hyp time"]
     prediction: Prediction
 
 
@@ -68,6 +69,7 @@ class Encoded:
         return Scored(
             token_log_probs(prediction, generated, tokens, self.source, size),
             generated + mean_logit_gap(layer, outputs, words),
+            log_copied(prediction, tokens, self.source),
             prediction,
         )
 

@@ -26,23 +26,14 @@ def token_log_probs(
     """log P of the given tokens alone, from `generated`, their log P_vocab. Finite however saturated the gate is."""
     generated = jax.nn.log_sigmoid(prediction.generate_logit) + generated
     return jnp.logaddexp(
-        jnp.where(tokens < vocabulary_size, generated, _IMPOSSIBLE), _log_copied(prediction, tokens, source)
+        jnp.where(tokens < vocabulary_size, generated, _IMPOSSIBLE), log_copied(prediction, tokens, source)
     )
 
 
-def copy_shares(
-    prediction: Prediction,
-    log_probs: Float[Array, "batch hyp time"],
-    tokens: Int[Array, "batch hyp time"],
-    source: Int[Array, "batch source"],
-) -> Float[Array, "batch hyp time"]:
-    """The share of each token's probability that came from pointing at the source."""
-    return jnp.exp(_log_copied(prediction, tokens, source) - log_probs)
-
-
-def _log_copied(
+def log_copied(
     prediction: Prediction, tokens: Int[Array, "batch hyp time"], source: Int[Array, "batch source"]
 ) -> Float[Array, "batch hyp time"]:
+    """The log of what each token's probability owes to pointing at the source."""
     matches = tokens[..., None] == source[:, None, None]
     attended = jnp.maximum(jnp.where(matches, prediction.attention, 0).sum(-1), _SMALLEST_ATTENTION)
     return jnp.where(matches.any(-1), jax.nn.log_sigmoid(-prediction.generate_logit) + jnp.log(attended), _IMPOSSIBLE)

@@ -99,10 +99,9 @@ def for_each_shard(function: Callable[[Any], Any], shards: Any) -> Any:
 
 
 def summed_gradients(
-    loss: Callable[[Any, Any], tuple[Array, Metrics]], weights: Any, shards: Any
+    shares: Callable[[Any, Any], tuple[Any, Metrics]], weights: Any, shards: Any
 ) -> tuple[Any, Metrics]:
     """Add up each shard's share of the gradients and metrics, with one `psum`, outside every scan."""
-    shares = jax.grad(loss, has_aux=True)
     if _count(shards) == 1:
         return _sum_over_devices(shares(weights, _first(shards)))
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(shares, weights, _first(shards)))

@@ -19,12 +19,14 @@ def muon_directions(adam_directions: Params, momentum: Params, gradients: Params
     """Word tables, biases and thin matrices keep Adam's direction."""
 
     def direction(path: tuple[jax.tree_util.DictKey, ...], adam: Array, mean: Array, gradient: Array) -> Array:
-        if path[-1].key not in ("kernel", "recurrent") or adam.ndim != 2 or min(adam.shape) < _NARROWEST:
+        if path[-1].key not in ("kernel", "recurrent") or min(adam.shape[-2:]) < _NARROWEST:
             return adam
         looking_ahead = MOMENTUM * mean + (1 - MOMENTUM) * gradient
         # The decoder's LSTM is one large square matrix. Taken gate by gate, it costs a fifth as much.
-        blocks = jnp.split(looking_ahead, 4 if jax.tree_util.DictKey("lstm") in path[-2:] else 1, axis=1)
-        return _ADAM_STEP_SIZE * math.sqrt(max(blocks[0].shape)) * jnp.hstack([*map(orthogonalised, blocks)])
+        blocks = jnp.stack(jnp.split(looking_ahead, 4 if jax.tree_util.DictKey("lstm") in path[-2:] else 1, axis=-1))
+        shape = blocks.shape[-2:]  # Leading axes, such as an ensemble's members, hold matrices of their own.
+        blocks = jax.lax.map(orthogonalised, blocks.reshape(-1, *shape)).reshape(blocks.shape)
+        return _ADAM_STEP_SIZE * math.sqrt(max(shape)) * jnp.concatenate(blocks, axis=-1)
 
     return jax.tree.map_with_path(direction, adam_directions, momentum, gradients)
 

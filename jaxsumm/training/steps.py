@@ -4,6 +4,7 @@ Each loss is a share of a global mean. Its denominator is summed over all device
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -17,6 +18,7 @@ from jaxsumm.data.vocabulary import EOS, PAD
 from jaxsumm.decoding.rollout import policy_samples
 from jaxsumm.model.discriminator import Discriminator
 from jaxsumm.model.draws import Noise, row_seeds, uniform
+from jaxsumm.model.ensemble import encode_by_all, member_gradients
 from jaxsumm.model.generator import Generator, Params
 from jaxsumm.model.passes import Encoded, Scored, encode
 from jaxsumm.training import devices
@@ -67,8 +69,7 @@ class Steps:
         ml = self.config.ml
         weight_sum = devices.total(self._token_weights(shards.batch.target != PAD))
 
-        def loss(params: Params, shard: Shard) -> tuple[Array, Metrics]:
-            noise = Noise(_seeds(moment, "ml", shard), ml.dropout, ml.word_dropout)
+        def loss(params: Params, noise: Noise, shard: Shard) -> tuple[Array, Metrics]:
             target = jnp.asarray(shard.batch.target)[:, None]
             weights = self._token_weights(target != PAD) / weight_sum
             encoded = encode(self.generator, params, shard.batch, noise)
@@ -76,7 +77,11 @@ class Steps:
             metrics = self._with_encoder_losses(metrics, encoded, target[:, 0], weights[:, 0, 0])
             return metrics["loss"], metrics
 
-        gradients, metrics = devices.summed_gradients(loss, state.weights["generator"], shards)
+        def share(params: Params, shard: Shard) -> tuple[Params, Metrics]:
+            noise = Noise(_seeds(moment, "ml", shard), ml.dropout, ml.word_dropout)
+            return member_gradients(partial(loss, shard=shard), self.generator, params, noise)
+
+        gradients, metrics = devices.summed_gradients(share, state.weights["generator"], shards)
         state, metrics["gradient_norm"] = state.updated("generator", gradients, ml, moment.learning_rate)
         return state, metrics
 
@@ -107,7 +112,7 @@ class Steps:
             if rl.mixes_likelihood:  # The reference joins the samples as one more hypothesis, in the same scan.
                 tokens = jnp.concatenate([tokens, batch.target[:, None]], axis=1)
                 mask = jnp.concatenate([mask, tokens[:, count:] != PAD], axis=1)
-            scored = encode(self.generator, weights["generator"], batch).score(tokens, mask, capacity)
+            scored = encode_by_all(self.generator, weights["generator"], batch).score(tokens, mask, capacity)
             token_weights = self._token_weights(mask)
             sampled = jax.tree.map(lambda part: part[:, :count], scored)
             metrics = self._policy(weights, sampled, rewarded.rewards["reward"], token_weights[:, :count] / sample_sum)
@@ -119,7 +124,7 @@ class Steps:
             return metrics["loss"] + metrics.get("baseline_loss", 0), metrics
 
         trained = {name: weights for name, weights in state.weights.items() if name != "discriminator"}
-        gradients, metrics = devices.summed_gradients(loss, trained, shards)
+        gradients, metrics = devices.summed_gradients(jax.grad(loss, has_aux=True), trained, shards)
         state, metrics["gradient_norm"] = state.updated("generator", gradients["generator"], rl, moment.learning_rate)
         if rl.baseline == "learned":
             plain_adam = PhaseConfig(clip_norm=rl.clip_norm)
@@ -201,7 +206,8 @@ class Steps:
             metrics = {name: value / examples for name, value in self._judge(params, *pair).items()}
             return metrics["loss"], metrics
 
-        gradients, metrics = devices.summed_gradients(loss, state.weights["discriminator"], (shards, samples))
+        share = jax.grad(loss, has_aux=True)
+        gradients, metrics = devices.summed_gradients(share, state.weights["discriminator"], (shards, samples))
         return state.updated("discriminator", gradients, self.config.discriminator, learning_rate)[0], metrics
 
     def _judge(self, params: Params, shard: Shard, samples: Int[Array, "batch time"]) -> Metrics:
@@ -226,7 +232,7 @@ class Steps:
     def _sample(
         self, weights: Weights, seeds: UInt32[Array, " batch"], shard: Shard, count: int, with_greedy: bool
     ) -> Int[Array, "batch hyp time"]:
-        encoded = encode(self.generator, weights["generator"], shard.batch)
+        encoded = encode_by_all(self.generator, weights["generator"], shard.batch)
         uniforms = uniform(seeds, "samples", (self.config.decode.max_length + 1, count, 2))
         return policy_samples(encoded.step, encoded.start(count + with_greedy), shard.real, uniforms).tokens
 

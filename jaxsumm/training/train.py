@@ -75,7 +75,9 @@ def train(
         config = config.fitted_to(vocabulary.long_headline)
         if progress.remaining(config):
             if config.data.word_vectors and not saved:
-                first_weights = cluster.from_leader(lambda: start_from_word_vectors(config, vocabulary))
+                with stop.at_once():
+                    first_weights = start_from_word_vectors(config, vocabulary)
+                cluster.require_agreement({"the checksum of data.word_vectors": checksum(first_weights)})
             with memory.advice(memory.FOR_TRAINING):
                 _run_phases(config, store, vocabulary, progress, saved or first_weights, keeper, stop)
             tell(f"{run.path} is finished")
@@ -124,7 +126,8 @@ def _run_phases(
         else:
             say(f"{name}: {phase.total_steps:,} steps, {phase.plan.steps_per_epoch:,} an epoch")
             weights: Weights = keeper.best(progress) if progress.phases else parts
-            state, judge_start = phase.start(weights), bool(weights) and name != "discriminator"
+            is_trained = bool(progress.phases or (weights and not config.data.word_vectors))
+            state, judge_start = phase.start(weights), is_trained and name != "discriminator"
             progress.phases[name] = PhaseProgress(phase.plan.steps_per_epoch)
         PhaseLoop(phase, Validation(config, held_out, phase), progress, keeper, stop).run(state, judge_start)
 

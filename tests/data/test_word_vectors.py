@@ -1,4 +1,5 @@
 import gzip
+import os
 import struct
 
 import jax
@@ -34,8 +35,10 @@ def read(tmp_path, content, name="vectors.txt", width=3):
         GLOVE.replace("bergen", ". . ."),
         GLOVE.replace("bergen", "oslo\N{NO-BREAK SPACE}fjord"),
         GLOVE.encode().replace(b"bergen", b"caf\xc3"),
+        "new york 7 7 7\n" + GLOVE.replace("bergen", "rain 66").replace("\n.", "\n  8 8 8\n."),
+        " 0 1 2\n" + GLOVE,
     ],
-    ids=["glove", "word2vec", "windows", "tabs", "capitals", "phrase", "other space", "cut character"],
+    ids=["glove", "word2vec", "windows", "tabs", "capitals", "phrase", "other space", "cut character", "odd", "pandas"],
 )
 def test_every_way_of_saving_a_file_gives_the_same_vectors(content, tmp_path):
     assert read(tmp_path, content) == EXPECTED
@@ -54,7 +57,6 @@ def test_a_file_may_be_gzipped(tmp_path):
         ("My vectors for news\n" + GLOVE, "line 1 is not a word and 3 numbers"),
         (GLOVE.replace(" ", ","), "line 1 is not a word and 3 numbers with spaces or tabs"),
         (GLOVE + "stavanger 1 2", "line 6 is not a word and 3 numbers"),
-        (GLOVE + "rain 1 2 3 4", "line 6 is not a word and 3 numbers"),
         (GLOVE + "rain 1 nan 3", "line 6 is not a word and 3 numbers"),
         (GLOVE + "rain 1 0,5 3", "line 6 is not a word and 3 numbers"),
         (b"1 3\noslo " + struct.pack("3f", 1, 2, 3), "binary"),
@@ -65,6 +67,21 @@ def test_a_file_may_be_gzipped(tmp_path):
 def test_a_file_that_cannot_be_used_is_refused_with_the_cause(content, message, tmp_path):
     with pytest.raises(UserError, match=message):
         read(tmp_path, content)
+
+
+def test_a_file_cut_short_of_its_header_is_read_and_named(tmp_path, capsys):
+    assert read(tmp_path, "400 3\n" + GLOVE) == EXPECTED
+    assert "has 5 of the 400 vectors" in capsys.readouterr().err
+
+
+def test_a_home_folder_is_found_and_pipes_and_archives_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "mine.txt").write_text(GLOVE, "utf-8")
+    assert set(read_word_vectors("~/mine.txt", VOCABULARY, 3)) == set(EXPECTED)
+    os.mkfifo(tmp_path / "pipe")
+    for path in "-", "~/pipe", "glove.6B.zip":
+        with pytest.raises(UserError, match="not a pipe or a zip archive"):
+            require_width(path, 3)
 
 
 def test_an_endless_line_is_refused(tmp_path, monkeypatch):
@@ -85,12 +102,14 @@ def test_a_run_starts_from_the_vectors_and_then_needs_them_no_more(corpus, train
     path.write_text(f"{word} {' '.join(map(str, vector))}\n", "utf-8")
     config = load_config("tiny", SETTINGS)
     changes = {"data.word_vectors": str(path), "ml.steps": 1, "ml.learning_rate": 1e-9}
+    changes["validation.start_is_candidate"] = True  # Which an untrained start must never be.
     with pytest.raises(UserError, match="--init brings its own embedding"):
         train(config, corpus, tmp_path / "run", changes, init=trained_run)
     train(config, corpus, tmp_path / "run", changes)
     path.unlink()
 
     summarizer = load(tmp_path / "run")
+    assert summarizer.step == 1
     table, usual = np.asarray(summarizer.params["embedding"]), jax.jit(summarizer.model.initial_params)(0)["embedding"]
     assert np.corrcoef(table[9], vector)[0, 1] == pytest.approx(1)
     np.testing.assert_allclose(np.delete(table, 9, 0), np.delete(np.asarray(usual), 9, 0), atol=1e-6)

@@ -13,14 +13,15 @@ BY_TEXT = {claim.text: claim for claim in CLAIMS}
 @pytest.mark.parametrize(
     ("text", "published", "mean", "margin", "seeds", "verdict"),
     [
-        ("RL helps", 2.5, 1.0, 0.9, 3, "held"),
-        ("RL helps", 2.5, 1.0, 1.1, 3, "failed"),
+        ("RL helps", 2.5, 1.0, 0.9, 3, "held, below the paper's"),
+        ("RL helps", 2.5, 1.0, 1.1, 3, "cannot be told, below the paper's"),
         ("RL helps", 2.5, 1.0, 1.6, 3, "cannot be told"),
         ("RL helps", 2.5, 3.0, 0.1, 1, "cannot be told"),
         ("RL helps", 2.5, -3.0, 0.1, 1, "cannot be told"),
         ("RL comes within a point of both tags", -0.7, -0.4, 0.5, 3, "held"),
-        ("RL comes within a point of both tags", -0.7, -1.4, 0.5, 3, "failed"),
-        ("The penalty cuts repeats", -9.0, -2.0, 1.0, 3, "held"),
+        ("RL comes within a point of both tags", -0.7, -1.6, 0.5, 3, "failed"),
+        ("RL comes within a point of both tags", -0.7, -1.1, 0.5, 3, "cannot be told"),
+        ("The penalty cuts repeats", -9.0, -8.5, 1.0, 3, "held"),
         ("The penalty cuts repeats", -9.0, 2.0, 1.0, 3, "failed"),
         ("The penalty cuts repeats", -9.0, -5.0, 6.0, 3, "cannot be told"),
         ("RL learns in fewer steps", None, -0.5, 0.4, 3, "failed"),
@@ -31,10 +32,10 @@ def test_a_verdict_follows_the_interval(text, published, mean, margin, seeds, ve
     assert Finding(BY_TEXT[text], "a", "b", published, Difference(Interval(mean, margin), seeds)).verdict == verdict
 
 
-def system(name, preset, score, curve):
+def system(name, preset, score, curve, *settings):
     trials = {seed: Trial([], {"rougeL": np.array([score, score + 4.0])}) for seed in (0, 1)}
     log = [{"step": 10 * place, "valid_rouge2": value} for place, value in enumerate(curve, 1)]
-    return System(name, load_config(preset, {"model.encoder_size": 8}), trials, {0: log, 1: log})
+    return System(name, load_config(preset, ["model.encoder_size=8", *settings]), trials, {0: log, 1: log})
 
 
 def study_of(*systems):
@@ -52,3 +53,11 @@ def test_claims_are_found_by_the_methods_of_the_variants():
     ]
     assert "| RL helps | rewarded less plain | ROUGE-L | +2.52 |" in claims(study).as_markdown()
     assert claims(study_of(rewarded, plain, system("plain again", "le2020/baseline", 30, []))) is None
+
+
+def test_rl_is_compared_with_as_many_updates_of_likelihood_where_a_study_has_them():
+    rows = [system("base", "xu2019/coverage", 40, []), system("rewarded", "xu2019/rouge", 42, [])]
+    for more, expected in ([], ("base", 2)), ([system("more", "xu2019/rouge", 43, [], "rl.alpha=0")], ("more", -1)):
+        (found,) = findings(study_of(*rows, *more))
+        assert (found.against, found.ours.interval.mean) == expected
+        assert found.published == pytest.approx(23.89 - 21.78)

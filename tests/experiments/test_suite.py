@@ -79,6 +79,11 @@ def test_a_phases_length_for_all_switches_it_on_only_where_no_variant_has_it(sui
     assert [config.discriminator.steps for config in suite.variants.values()] == [None, 7]
 
 
+def test_a_variant_can_rescale_the_epochs_that_all_have(suite_of):
+    suite = suite_of("base: small\nsettings: {ml.epochs: 2}\nvariants: {a: {}, b: {ml.epochs_for_pairs: 500}}")
+    assert [(each.ml.epochs, each.ml.epochs_for_pairs) for each in suite.variants.values()] == [(2, None), (2, 500)]
+
+
 @pytest.mark.parametrize(
     ("given", "seeds"), [("seeds=2", [0, 1]), ("seeds=[7]", [7]), ("seeds=4, 2", [4, 2]), ("seed=5", [5])]
 )

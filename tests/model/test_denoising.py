@@ -27,7 +27,7 @@ def test_every_position_is_hidden_at_the_rate_whatever_the_padding(rate):
     assert wide[:, narrow.shape[1] :].min() >= 23
 
 
-def test_a_hidden_word_is_guessed_from_the_rest_of_its_source_alone():
+def test_a_hidden_word_is_guessed_without_its_embedding():
     config, seeds = replace(LE, denoising=True), jax.numpy.arange(4, dtype=np.uint32)
     model, batch = generator(config, WORDS), batch_of(SOURCES, 7)
     params = random_like(model.param_shapes())

@@ -17,7 +17,10 @@ pytestmark = pytest.mark.usefixtures("checked_shapes")
 
 LE = {"model.tags": ["pos"], "rl.alpha": 0.5, "ml.dropout": 0.1, "decode.block_ngrams": 2}
 ADVERSARIAL = XU | {"rl.baseline": "learned", "rl.reward": "rouge-rp-adv"}
-RECIPE = {"model": dict.fromkeys(("word_counts", "word_shortcut", "keywords", "trail", "denoising"), True)}
+RECIPE = {
+    "model": dict.fromkeys(("word_counts", "word_shortcut", "keywords", "trail", "denoising"), True),
+    "model.members": 2,
+}
 MUON = {"ml.optimizer": "muon", "model.decoder_size": 16, "ml.word_dropout": 0.5}
 
 
@@ -56,6 +59,7 @@ PROGRAMS = {
     "adversarial rollout": partial(rollout, ADVERSARIAL),
     "mixed update": partial(update, "rl", LE | {"model.tags": []}),
     "adversarial update": partial(update, "rl", ADVERSARIAL),
+    "the recipe's policy update": partial(update, "rl", RECIPE | {"rl.alpha": 0.5}),
     "discriminator": partial(update, "discriminator", ADVERSARIAL),
     "greedy": partial(decoding, LE),
     "beam": partial(decoding, XU, beam_size=3),

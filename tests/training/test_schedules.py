@@ -8,6 +8,7 @@ import pytest
 from jaxsumm import load_config
 from jaxsumm.config import PhaseConfig
 from jaxsumm.training import schedules
+from jaxsumm.training.muon import muon_directions
 from jaxsumm.training.state import TrainState
 
 
@@ -98,3 +99,11 @@ def test_muon_updates_a_layer_as_optax_does_and_leaves_the_rest_to_adam():
             updates, their_state = jax.jit(theirs.update)(gradients, their_state, weights)
         weights = optax.apply_updates(weights, updates)
         jax.tree.map(partial(np.testing.assert_allclose, atol=1e-5), state.weights["generator"], weights)
+
+
+def test_muon_takes_the_decoders_lstm_gate_by_gate():
+    gates = np.random.default_rng(0).normal(size=(4, 40, 16)).astype("f") * np.float32([1, 10, 100, 0.1])[:, None, None]
+    apart = {f"gate {number}": {"kernel": gate} for number, gate in enumerate(gates)}
+    together = {"lstm": {"kernel": np.hstack(gates)}}
+    ours, expected = (jax.jit(muon_directions)(tree, tree, tree) for tree in (together, apart))
+    np.testing.assert_allclose(ours["lstm"]["kernel"], np.hstack(jax.tree.leaves(expected)), atol=1e-5)

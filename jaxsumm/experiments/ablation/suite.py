@@ -179,11 +179,13 @@ def _layered(configs: dict[str, Config], common: Settings, own: dict[str, Settin
     fitting: dict[str, Settings] = {name: {} for name in configs}
     for key, value in lengths.items():
         phase = _PHASE_LENGTHS[key]
-        free = [name for name in configs if phase not in map(_PHASE_LENGTHS.get, own[name])]
+        free = [name for name in configs if not {f"{phase}.steps", f"{phase}.epochs"} & own[name].keys()]
         with_phase = [name for name in free if configs[name].runs(phase)]
         # If none has the phase, all are meant to get it. A discriminator is of use only to the reward that brings it.
         for name in with_phase or (free if phase != "discriminator" else []):
             fitting[name][key] = value
+    for name in configs:  # A variant's own `epochs_for_pairs` rescales the common `epochs`.
+        fitting[name] |= {key: value for key, value in own[name].items() if key in _PHASE_LENGTHS}
     return {name: _changed(name, config, fitting[name]) for name, config in configs.items()}
 
 

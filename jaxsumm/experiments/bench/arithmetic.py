@@ -23,10 +23,11 @@ def matrix_rate(precision: str, device_count: int = 1) -> float:
 
 def example_flops(config: Config, work: str, source: float, target: float, hypotheses: int) -> float:
     """For one example of `source` tokens and `target` decoder steps. A backward pass costs twice the forward one."""
-    encoding, decoding = _encoder_flops(config) * source, _decoder_flops(config, source) * target
+    members = config.model.members
+    encoding, decoding = members * _encoder_flops(config) * source, members * _decoder_flops(config, source) * target
     judging = _discriminator_flops(config)
     if work == "ml":
-        return 3 * (encoding + decoding + _denoising_flops(config) * source)
+        return 3 * (encoding + decoding + members * _denoising_flops(config) * source)
     if work == "discriminator":
         return encoding + decoding + 3 * judging * (source + 2 * target)
     if work in ("rl", "adversarial"):

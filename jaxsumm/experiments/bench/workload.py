@@ -15,6 +15,7 @@ from jaxsumm.model.decoder import DecoderState, LastWord, Prediction
 from jaxsumm.model.generator import Generator
 
 _HEADLINE_MEAN, _HEADLINE_DEVIATION = 8.3, 2.6
+LONG_HEADLINE = round(_HEADLINE_MEAN + 2.33 * _HEADLINE_DEVIATION)  # The 99th percentile.
 _ARTICLE_TOKENS = 400
 _COPIED_SHARE = 0.6
 _TAG_COUNT = 45

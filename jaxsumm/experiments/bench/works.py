@@ -12,7 +12,7 @@ import numpy as np
 from jaxsumm.config import Config, load_config
 from jaxsumm.config.schema import ADVERSARIAL_REWARD
 from jaxsumm.data.plan import FILLER
-from jaxsumm.experiments.bench.workload import Lengths, generate_examples, output_lengths, paced
+from jaxsumm.experiments.bench.workload import LONG_HEADLINE, Lengths, generate_examples, output_lengths, paced
 from jaxsumm.model.generator import build_generator
 from jaxsumm.run.folder import Run
 from jaxsumm.run.metrics import MetricsLog
@@ -48,7 +48,7 @@ def config_for(work: str, config: Config) -> Config:
         {f"{TRAINING_WORKS[work]}.steps": 10**6} if work in TRAINING_WORKS else {"decode.batch_size": config.batch_size}
     )
     common["rl.learning_rate"] = 1e-12  # Or the model would learn to end its outputs sooner than it is paced to.
-    return load_config(config, common | changes.get(work, {}))
+    return load_config(config, common | changes.get(work, {})).fitted_to(LONG_HEADLINE)
 
 
 def hypotheses_of(work: str, config: Config) -> int:

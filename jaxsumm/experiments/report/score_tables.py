@@ -101,7 +101,7 @@ def claims(study: Study) -> Table | None:
     ]
     note = (
         f'On "{study.corpus}", which may differ from the papers\' corpora and sizes. A claim held if the whole 95% '
-        "interval agrees with it, and otherwise failed if the interval rules out the published difference."
+        "interval agrees with it, and failed if none of it does. “Below the paper's” rules out the published gain."
     )
     if any(row[2].text == HEADINGS[EARLY_ROUGE_2] for row in rows):
         note += " Early ROUGE-2 is the mean of the first third of the validations; its interval counts seeds alone."
