@@ -24,7 +24,7 @@ ml:
   word_dropout: 0.15
   label_smoothing: 0.1
   patience: null  # The gain comes late, as the rate falls.
-rl:
+rl:  # Off, until `rl.epochs` is given.
   learning_rate: 0.0002
   decay: cosine
   reward: rouge-rp

@@ -132,8 +132,7 @@ def say_idle_keys(config: Config, keys: Collection[str]) -> None:
     """Name those of the keys that a user typed which the other settings leave with nothing to do."""
     decode = config.decode
     needs = {f"{phase}.": f"{phase}.epochs or {phase}.steps above 0" for phase in PHASES if not config.runs(phase)}
-    scalable = [phase for phase in PHASES if config.phase(phase).steps is None]
-    needs |= {f"{phase}.epochs_for_pairs": f"no {phase}.steps" for phase in config.phases if phase not in scalable}
+    needs |= {f"{name}.epochs_for_pairs": f"no {name}.steps" for name in config.phases if config.phase(name).steps}
     if not (config.model.keywords and config.runs("ml")):
         needs["loss.keyword_weight"] = "model.keywords, and an ml phase"
     hides_words = config.ml.word_dropout and config.runs("ml")
