@@ -63,11 +63,11 @@ def _entries(path: str, width: int) -> Iterator[tuple[str, str, list[bytes]]]:
 
 def _rows(path: str) -> Iterator[tuple[str, list[bytes]]]:
     """Each line's fields, without word2vec's header. Bytes split at ASCII spaces alone; a word may hold others."""
-    file = Path(os.path.expanduser(path))  # noqa: PTH111  (pathlib's raises for an unknown user)
-    if path == "-" or file.is_fifo() or file.suffix.lower() == ".zip":
+    file = os.path.expanduser(path)  # noqa: PTH111  (pathlib's raises for an unknown user)
+    if path == "-" or Path(file).is_fifo() or file.lower().endswith(".zip"):
         raise UserError(f"data.word_vectors needs a text file, not a pipe or a zip archive: unpack or save {path}")
     promised, count = None, 0
-    with open_bytes(path if "://" in path else str(file)) as stream:
+    with open_bytes(file) as stream:
         for number, line in enumerate(iter(lambda: stream.readline(MAX_RECORD_CHARACTERS), b""), 1):
             place, fields = f"{path}, line {number}", line.removeprefix(codecs.BOM_UTF8).split()
             if len(line) == MAX_RECORD_CHARACTERS:

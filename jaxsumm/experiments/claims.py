@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsumm.config import load_config
 from jaxsumm.experiments.intervals import t_interval
-from jaxsumm.experiments.published import Published, published_for
+from jaxsumm.experiments.published import Published, published_for, published_row
 from jaxsumm.experiments.study import Difference, Study, System
 
 EARLY_ROUGE_2 = "early_rouge2"
@@ -62,22 +61,22 @@ def findings(study: Study) -> list[Finding]:
     """A claim is judged if the study has exactly one variant with the method of each of its two rows."""
     found = []
     for claim in CLAIMS:
-        rows = [published_for(load_config(preset)) for preset in (claim.preset, claim.against)]
+        rows = published_row(claim.preset), published_row(claim.against)
         system = _only_one_like(rows[0], study)
         against = _continued(rows[1], study) or _only_one_like(rows[1], study)
         if system and against and (ours := _difference(study, system, against, claim.measure)):
-            scores = [row.scores[claim.measure] for row in rows if row and claim.measure in row.scores]
+            scores = [row.scores[claim.measure] for row in rows if claim.measure in row.scores]
             published = scores[0] - scores[1] if scores else None
             found.append(Finding(claim, system.name, against.name, published, ours))
     return found
 
 
-def _only_one_like(row: Published | None, study: Study) -> System | None:
+def _only_one_like(row: Published, study: Study) -> System | None:
     systems = [system for system in study.scored if system.config and published_for(system.config) == row]
     return systems[0] if len(systems) == 1 else None
 
 
-def _continued(row: Published | None, study: Study) -> System | None:
+def _continued(row: Published, study: Study) -> System | None:
     """The row, gone on with likelihood while the others had RL. It is the fairer thing to compare them with."""
     for system in study.scored:
         config = system.config

@@ -39,14 +39,14 @@ def published_for(config: Config) -> Published | None:
     return _by_method().get(_method(config))
 
 
+def published_row(preset: str) -> Published:
+    paper, model, scores = _ROWS[preset]
+    return Published(paper, _CORPORA[paper], model, dict(zip(_MEASURES, scores, strict=False)))
+
+
 @cache
 def _by_method() -> dict[tuple[object, ...], Published]:
-    return {
-        _method(load_config(preset)): Published(
-            paper, _CORPORA[paper], model, dict(zip(_MEASURES, scores, strict=False))
-        )
-        for preset, (paper, model, scores) in _ROWS.items()
-    }
+    return {_method(load_config(preset)): published_row(preset) for preset in _ROWS}
 
 
 def _method(config: Config) -> tuple[object, ...]:

@@ -66,10 +66,11 @@ class Encoded:
         layer, size = self._apply("output_layer"), self.model.vocabulary_size
         words = jnp.where(tokens < size, tokens, UNK)
         generated = _packed_log_probs(layer, outputs, words, mask, capacity or mask.size)
+        copied = log_copied(prediction, tokens, self.source)
         return Scored(
-            token_log_probs(prediction, generated, tokens, self.source, size),
+            token_log_probs(prediction, generated, copied, tokens, size),
             generated + mean_logit_gap(layer, outputs, words),
-            log_copied(prediction, tokens, self.source),
+            copied,
             prediction,
         )
 

@@ -19,15 +19,13 @@ _IMPOSSIBLE = -1e30
 def token_log_probs(
     prediction: Prediction,
     generated: Float[Array, "batch hyp time"],
+    copied: Float[Array, "batch hyp time"],
     tokens: Int[Array, "batch hyp time"],
-    source: Int[Array, "batch source"],
     vocabulary_size: int,
 ) -> Float[Array, "batch hyp time"]:
-    """log P of the given tokens alone, from `generated`, their log P_vocab. Finite however saturated the gate is."""
+    """log P of the given tokens alone, from their log P_vocab and `log_copied`. Finite at any gate."""
     generated = jax.nn.log_sigmoid(prediction.generate_logit) + generated
-    return jnp.logaddexp(
-        jnp.where(tokens < vocabulary_size, generated, _IMPOSSIBLE), log_copied(prediction, tokens, source)
-    )
+    return jnp.logaddexp(jnp.where(tokens < vocabulary_size, generated, _IMPOSSIBLE), copied)
 
 
 def log_copied(
