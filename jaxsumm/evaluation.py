@@ -12,12 +12,12 @@ from jaxsumm.data.batches import Examples
 from jaxsumm.data.formats.splitting import text_digest
 from jaxsumm.data.prepare import is_corpus_of, prepare, prepare_test_set
 from jaxsumm.data.store import MANIFEST, Store
-from jaxsumm.data.vocabulary import Vocabulary
 from jaxsumm.errors import UserError
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.scores import repetition_ratio, score
 from jaxsumm.summarizer import Summarizer, load, say_if_tagger_changed
 from jaxsumm.terminal import progress
+from jaxsumm.text.vocabulary import Vocabulary
 
 _CHUNK = 4096
 _SAMPLED_TRAINING_PAIRS = 200

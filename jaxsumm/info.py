@@ -5,11 +5,11 @@ from typing import Any
 
 from jaxsumm.config import Config, load_config, to_dict
 from jaxsumm.config.loading import Overrides
-from jaxsumm.data.vocabulary import SPECIAL_COUNT
 from jaxsumm.errors import UserError
 from jaxsumm.model.generator import build_generator, count_parameters, sized_generator
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, Run
+from jaxsumm.text.vocabulary import SPECIAL_COUNT
 
 # Real tag sets come from the data. Without data, count as Le does.
 _LE_TAG_COUNTS = {"pos": 40, "dep": 244}

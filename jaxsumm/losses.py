@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsumm.data.vocabulary import PAD
+from jaxsumm.text.vocabulary import PAD
 
 
 def token_weights(mask: Bool[Array, "*rows time"], average: str) -> Float[Array, "*rows time"]:

@@ -3,7 +3,7 @@
 import ctypes
 import platform
 
-from jaxsumm.cache import cache_folder
+from jaxsumm.storage.cache import cache_folder
 
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8

@@ -14,14 +14,11 @@ from jaxtyping import Array, Float, Int
 from jaxsumm.config import Config, override
 from jaxsumm.config.loading import Overrides, parse_overrides
 from jaxsumm.config.schema import MAX_BEAM_SIZE
-from jaxsumm.data.batches import Batch, encode_headline, encode_sources
+from jaxsumm.data.batches import encode_headline, encode_sources
 from jaxsumm.data.formats.columns import cell_texts
-from jaxsumm.data.render import render
-from jaxsumm.data.tags import Tagger
-from jaxsumm.data.tokens import Source, tokenize_source
-from jaxsumm.data.vocabulary import EOS, PAD, Vocabulary
 from jaxsumm.decoding.search import search, uses_consensus
 from jaxsumm.errors import UserError
+from jaxsumm.interfaces import Batch, Source
 from jaxsumm.model.discriminator import Discriminator, build_discriminator
 from jaxsumm.model.ensemble import encode_by_all
 from jaxsumm.model.generator import Generator, Params, build_generator
@@ -30,6 +27,10 @@ from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.tagger import require_trusted_tagger
 from jaxsumm.terminal import say
+from jaxsumm.text.render import render
+from jaxsumm.text.tags import Tagger
+from jaxsumm.text.tokens import tokenize_source
+from jaxsumm.text.vocabulary import EOS, PAD, Vocabulary
 
 _NARROWEST = 32
 _LONGEST_FOR_A_LOSS = 30  # Every headline is padded to it.

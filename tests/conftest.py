@@ -74,7 +74,7 @@ def spacy_model():
 @pytest.fixture(scope="session")
 def corpus(tmp_path_factory):
     """A few hundred generated pairs, as a folder of splits."""
-    from jaxsumm.experiments.demo_corpus import write_demo_corpus
+    from jaxsumm.demo.corpus import write_demo_corpus
 
     folder = tmp_path_factory.mktemp("corpus")
     write_demo_corpus(folder, pairs=400)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from jaxsumm import Summarizer, UserError, evaluate, load, load_config, prepare
-from jaxsumm.data.vocabulary import tag_set
 from jaxsumm.model.generator import build_generator
 from jaxsumm.run.folder import Run
+from jaxsumm.text.vocabulary import tag_set
 
 PAIR = {"source": "Café Zoë raised its prices on Monday.", "target": "Café Zoë raises prices"}
 

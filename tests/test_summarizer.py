@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from jaxsumm import UserError, load
-from jaxsumm.data.batches import encode_headline, encode_sources, extended_ids
-from jaxsumm.data.vocabulary import BOS, EOS, PAD, SPECIAL_COUNT, UNK
+from jaxsumm.data.batches import encode_headline, encode_sources
 from jaxsumm.decoding.search import search
 from jaxsumm.rewards.consensus import consensus_scores
+from jaxsumm.text.tokens import extended_ids
+from jaxsumm.text.vocabulary import BOS, EOS, PAD, SPECIAL_COUNT, UNK
 from tests.support import reference
 from tests.support.models import in_float64
 from tests.support.runs import json_lines

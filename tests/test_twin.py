@@ -1,4 +1,4 @@
-"""The PyTorch twin in bin/peers is written apart from jaxsumm, so each checks the other."""
+"""The PyTorch twin in benchmarks/peers is written apart from jaxsumm, so each checks the other."""
 
 from functools import partial
 from importlib import import_module
@@ -10,8 +10,8 @@ import pytest
 from flax.traverse_util import flatten_dict
 
 from jaxsumm.config import load_config
-from jaxsumm.data.vocabulary import EOS
 from jaxsumm.rewards.rouge import rouge_l
+from jaxsumm.text.vocabulary import EOS
 from tests.conftest import skip_unless_ci
 from tests.support.models import LE, generator, random_like
 
@@ -23,7 +23,7 @@ def peer_module(name):
     if not find_spec("torch"):
         skip_unless_ci("PyTorch is not installed")
     with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(Path(__file__).parents[1] / "bin" / "peers")
+        patch.syspath_prepend(Path(__file__).parents[1] / "benchmarks" / "peers")
         return import_module(name)
 
 

@@ -31,7 +31,7 @@ def bench(
     as_json: AsJson = False,
 ) -> None:
     """Measure throughput on generated pairs. Repeat an option to sweep over it."""
-    from jaxsumm.experiments.bench import sweep, table
+    from jaxsumm.bench import sweep, table
 
     if "=" in config and not Path(config).exists():
         config, settings = _DEFAULT, [config, *(settings or [])]

@@ -15,7 +15,7 @@ from jaxsumm.terminal import printable
 def demo(out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write it all.")] = Path("runs/demo")) -> None:
     """Train a tiny model on a generated corpus, and show its headlines and scores."""
     jaxsumm.tune_process()
-    from jaxsumm.experiments.demo import run_demo
+    from jaxsumm.demo.run import run_demo
 
     evaluation = run_demo(out)
     for index, headline in enumerate(evaluation.outputs[:5]):

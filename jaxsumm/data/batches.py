@@ -14,16 +14,9 @@ from jaxtyping import Int
 from jaxsumm.config import DataConfig
 from jaxsumm.data.lexicon import EncodedPairs, Lexicon, encode_pairs, numbering
 from jaxsumm.data.ragged import Ragged
-from jaxsumm.data.tokens import Source, tokenize
-from jaxsumm.data.vocabulary import EOS, PAD, UNK, Vocabulary, word_of
-
-
-class Batch(NamedTuple):
-    """All int32, and padded on the right with PAD. A target ends with EOS unless it was cut."""
-
-    source: Int[np.ndarray, "batch source"]
-    tags: dict[str, Int[np.ndarray, "batch source"]]
-    target: Int[np.ndarray, "batch target"]
+from jaxsumm.interfaces import Batch, Source
+from jaxsumm.text.tokens import extended_ids, tokenize
+from jaxsumm.text.vocabulary import EOS, PAD, UNK, Vocabulary
 
 
 class TagColumn(NamedTuple):
@@ -131,15 +124,6 @@ class Examples:
 
     def references(self, index: int) -> tuple[str, ...]:
         return self._pairs.original(index)[1:]
-
-
-def extended_ids(forms: Sequence[str], source: Source, vocabulary: Vocabulary) -> list[int]:
-    """The ids of `forms` as words that may be copied from `source`."""
-    copy_ids: dict[str, int] = {}
-    for copy_id, form in enumerate(source.forms, len(vocabulary)):
-        copy_ids.setdefault(word_of(form), copy_id)
-    words = [word_of(form) for form in forms]
-    return [known if (known := vocabulary.id_of(word)) != UNK else copy_ids.get(word, UNK) for word in words]
 
 
 def encode_sources(sources: Sequence[Source], vocabulary: Vocabulary, rows: int, width: int) -> Batch:

@@ -17,10 +17,10 @@ from jaxsumm.data.corpus import Corpus, Pair
 from jaxsumm.data.formats.splitting import text_digest
 from jaxsumm.data.lexicon import EncodedPairs, Lexicon, Texts, count_forms, encode_pairs, numbering, rank_words
 from jaxsumm.data.store import FORMAT_VERSION, MANIFEST, write_lexicon
-from jaxsumm.data.tokens import mostly_tokenized
 from jaxsumm.data.workers import map_on_cores
 from jaxsumm.errors import UserError
 from jaxsumm.terminal import progress
+from jaxsumm.text.tokens import mostly_tokenized
 
 CHUNK_CHARACTERS = 4_000_000
 FEW_CHUNKS = 10

@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxsumm.data.ragged import Ragged
-from jaxsumm.data.tokens import SENTENCE_OPENERS, tokenize
-from jaxsumm.data.vocabulary import word_of
+from jaxsumm.text.tokens import SENTENCE_OPENERS, tokenize
+from jaxsumm.text.vocabulary import word_of
 
 _TEXT_SEPARATOR = b"\xff"  # never part of UTF-8
 

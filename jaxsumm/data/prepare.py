@@ -13,16 +13,16 @@ from typing import Any
 
 from etils import epath
 
-from jaxsumm.cache import cache_folder
 from jaxsumm.config import Config, DataConfig
 from jaxsumm.data.building import build_store
 from jaxsumm.data.corpus import Corpus, open_corpus, open_test_set
 from jaxsumm.data.store import FORMAT_VERSION, MANIFEST, Store, parse_manifest
 from jaxsumm.data.tagging import add_tags
-from jaxsumm.data.tags import require_tagger
 from jaxsumm.errors import UserError
-from jaxsumm.publish import has_content, publish
+from jaxsumm.storage.cache import cache_folder
+from jaxsumm.storage.publish import has_content, publish
 from jaxsumm.terminal import say
+from jaxsumm.text.tags import require_tagger
 
 _APPLIED_ON_OPENING = ("vocab_size", "min_count", "spacy_model", "word_vectors")
 _LENGTH_LIMITS = ("max_source_tokens", "max_target_tokens")

@@ -21,9 +21,9 @@ from jaxsumm.config import Config
 from jaxsumm.data.batches import Examples, TagColumn
 from jaxsumm.data.lexicon import EncodedPairs, Lexicon
 from jaxsumm.data.ragged import map_array
-from jaxsumm.data.tags import require_tagger
-from jaxsumm.data.vocabulary import Vocabulary, tag_set
 from jaxsumm.errors import UserError
+from jaxsumm.text.tags import require_tagger
+from jaxsumm.text.vocabulary import Vocabulary, tag_set
 
 FORMAT_VERSION = 1
 MANIFEST = "store.json"

@@ -14,11 +14,11 @@ import numpy as np
 from jaxsumm.config.schema import TAG_STREAMS
 from jaxsumm.data.lexicon import numbering
 from jaxsumm.data.store import TAG_DTYPE, Store
-from jaxsumm.data.tags import Tagger
-from jaxsumm.data.tokens import Source
 from jaxsumm.data.workers import map_on_cores
-from jaxsumm.publish import publish
+from jaxsumm.interfaces import Source
+from jaxsumm.storage.publish import publish
 from jaxsumm.terminal import progress, say
+from jaxsumm.text.tags import Tagger
 
 SHARD_TOKENS = 25_000
 FEW_SHARDS = 4

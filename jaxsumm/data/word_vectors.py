@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from jaxsumm.data.formats.files import MAX_RECORD_CHARACTERS, open_bytes, record_too_large
-from jaxsumm.data.vocabulary import UNK, Vocabulary, word_of
+from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS, open_bytes, record_too_large
 from jaxsumm.errors import UserError
 from jaxsumm.terminal import say
+from jaxsumm.text.vocabulary import UNK, Vocabulary, word_of
 
 
 def require_width(path: str, width: int) -> None:

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxsumm.config import DecodeConfig
-from jaxsumm.data.vocabulary import BOS, EOS, PAD
 from jaxsumm.decoding.choices import top_k
 from jaxsumm.decoding.constraints import constrain
 from jaxsumm.decoding.rollout import Hypotheses, State, StepFunction, safe_log
+from jaxsumm.text.vocabulary import BOS, EOS, PAD
 
 
 class _Search(NamedTuple):

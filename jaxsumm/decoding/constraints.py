@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxsumm.config import DecodeConfig
-from jaxsumm.data.vocabulary import BOS, EOS, PAD, UNK
+from jaxsumm.text.vocabulary import BOS, EOS, PAD, UNK
 
 # Below every probability, so that a word whose probability has rounded to 0 still beats a banned one.
 BANNED = -1.0

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsumm.config import DecodeConfig
-from jaxsumm.data.vocabulary import BOS, EOS, PAD
 from jaxsumm.decoding.choices import draw, most_likely
 from jaxsumm.decoding.constraints import constrain
+from jaxsumm.text.vocabulary import BOS, EOS, PAD
 
 # Any pytree whose arrays start with the axes "batch hyp".
 State = Any

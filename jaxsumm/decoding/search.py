@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from jaxsumm.config import DecodeConfig
-from jaxsumm.data.batches import Batch
-from jaxsumm.data.vocabulary import PAD
 from jaxsumm.decoding.beam import beam_search
 from jaxsumm.decoding.rollout import greedy, tempered_samples
-from jaxsumm.model.draws import uniform
+from jaxsumm.interfaces import Batch
 from jaxsumm.model.ensemble import encode_by_all
 from jaxsumm.model.generator import Generator, Params
+from jaxsumm.randomness import uniform
+from jaxsumm.text.vocabulary import PAD
 
 
 def uses_consensus(config: DecodeConfig) -> bool:

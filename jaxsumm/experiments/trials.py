@@ -5,17 +5,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsumm.data.render import words_of
 from jaxsumm.data.store import Store
-from jaxsumm.data.tokens import Source
-from jaxsumm.data.vocabulary import SPECIAL_COUNT
 from jaxsumm.experiments.analyses import measure
 from jaxsumm.experiments.study import BROWSED_EXAMPLES, Texts, Trace, Trial, evenly_spaced
+from jaxsumm.interfaces import Source
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
 from jaxsumm.run.metrics import read_metrics
 from jaxsumm.summarizer import Summarizer, load
 from jaxsumm.terminal import progress
+from jaxsumm.text.render import words_of
+from jaxsumm.text.vocabulary import SPECIAL_COUNT
 
 _CHUNK = 4096
 _EXAMPLES_FOR_THE_LOSS = 2000

@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsumm.data.batches import Batch
+from jaxsumm.interfaces import Batch
 from jaxsumm.model.attention import Memory
 from jaxsumm.model.decoder import DecoderState
-from jaxsumm.model.draws import NO_NOISE, Noise
 from jaxsumm.model.generator import Generator, Params
 from jaxsumm.model.passes import Encoded, Scored, encode
+from jaxsumm.randomness import NO_NOISE, Noise
 
 _MEMBER_AXIS = 2  # In a decoder's state. Searching needs "batch hyp" first.
 

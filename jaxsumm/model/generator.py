@@ -9,16 +9,16 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxsumm.config import Config, ModelConfig
-from jaxsumm.data.vocabulary import PAD, UNK, Vocabulary
 from jaxsumm.errors import UserError
 from jaxsumm.model.attention import Memory
 from jaxsumm.model.decoder import Decoder, DecoderState, LastWord, Prediction
 from jaxsumm.model.denoising import Guesses, draw_gaps
-from jaxsumm.model.draws import NO_NOISE, Noise, key_for
 from jaxsumm.model.encoders import ENCODERS
 from jaxsumm.model.softmax import OutputLayer
 from jaxsumm.model.syntax import TagEncoder
 from jaxsumm.model.word_counts import COUNT_CLASSES, count_classes
+from jaxsumm.randomness import NO_NOISE, Noise, key_for
+from jaxsumm.text.vocabulary import PAD, UNK, Vocabulary
 
 Params = dict[str, Any]
 
@@ -57,7 +57,7 @@ class Generator(nn.Module):
             gaps = draw_gaps(noise.seeds, noise.word_dropout_rate, source.shape[1])
             words = self.embed(source.at[rows, gaps].set(UNK, mode="drop"))
         else:
-            words = self.embed(noise.drop_words(source, "source words"))
+            words = self.embed(noise.drop_words(source, UNK, "source words"))
         if self.config.word_counts:
             words += self.counts(count_classes(source))  # A hidden word keeps its count, as an unknown one does.
         words = noise.dropout(words, "source embedding")

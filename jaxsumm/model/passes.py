@@ -7,16 +7,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsumm.data.batches import Batch
-from jaxsumm.data.vocabulary import BOS, UNK
+from jaxsumm.interfaces import Batch
 from jaxsumm.model.attention import Memory
 from jaxsumm.model.decoder import DecoderState, LastWord, Prediction
 from jaxsumm.model.denoising import Guesses, guess_log_probs
-from jaxsumm.model.draws import NO_NOISE, Noise
 from jaxsumm.model.generator import Generator, Params
 from jaxsumm.model.late_gradients import Multiply, dense_layers_using, scan_with_late_gradients
 from jaxsumm.model.pointer import extended_distribution, log_copied, token_log_probs
 from jaxsumm.model.softmax import OutputLayer, mean_logit_gap, word_log_probs
+from jaxsumm.randomness import NO_NOISE, Noise
+from jaxsumm.text.vocabulary import BOS, UNK
 
 # The dense layers that a decoder step calls once each. One left out is still right, only slower.
 _STEP_LAYERS = ("lstm", "query", "combine", "to_embedding")
@@ -57,7 +57,7 @@ class Encoded:
         """Teacher forcing. `capacity` is at least the number of positions in `mask`; only that many are projected."""
         previous, as_read = (
             jnp.pad(ids, ((0, 0), (0, 0), (1, 0)), constant_values=BOS)
-            for ids in (tokens[..., :-1], self.noise.drop_words(tokens[..., :-1], "target words"))
+            for ids in (tokens[..., :-1], self.noise.drop_words(tokens[..., :-1], UNK, "target words"))
         )
         embedded = self.noise.dropout(self._apply("embed", as_read).swapaxes(1, 2), "target embedding")
         steps = self._teacher_force(jnp.moveaxis(previous, 2, 0), embedded.swapaxes(0, 1))

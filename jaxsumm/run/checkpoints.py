@@ -11,11 +11,11 @@ from etils import epath
 
 from jaxsumm.config import PHASES
 from jaxsumm.errors import UserError
-from jaxsumm.run import checkpoint
-from jaxsumm.run.checkpoint import PARTS, Checkpoint, DamagedCheckpoint, Parts
-from jaxsumm.run.files import writing
+from jaxsumm.run import checkpoint_files
+from jaxsumm.run.checkpoint_files import PARTS, Checkpoint, DamagedCheckpoint, Parts
 from jaxsumm.run.folder import Run
 from jaxsumm.run.progress import Progress
+from jaxsumm.storage.writing import writing
 from jaxsumm.terminal import say
 
 _NAME = re.compile(rf"({'|'.join(PHASES)})-([0-9]{{8,}})")
@@ -33,7 +33,7 @@ class NotFinite(UserError):
         )
 
 
-class Answer(NamedTuple):
+class SelectedCheckpoint(NamedTuple):
     """The weights that a run summarises with."""
 
     parts: Parts
@@ -51,7 +51,7 @@ class Checkpoints:
         return self.folder / f"{phase}-{step:08d}"
 
     def newest_first(self) -> list[tuple[str, int]]:
-        names = (_NAME.fullmatch(path.name) for path in self._entries() if checkpoint.is_whole(path))
+        names = (_NAME.fullmatch(path.name) for path in self._entries() if checkpoint_files.is_whole(path))
         found = [(name[1], int(name[2])) for name in names if name]
         return sorted(found, key=lambda found: (PHASES.index(found[0]), found[1]), reverse=True)
 
@@ -61,7 +61,7 @@ class Checkpoints:
 
     def load(self, phase: str, step: int, names: Iterable[str] | None = None) -> Checkpoint:
         """Those of the named parts that the checkpoint has; by default, all of them."""
-        return checkpoint.read(self.path(phase, step), PARTS if names is None else names)
+        return checkpoint_files.read(self.path(phase, step), PARTS if names is None else names)
 
     def latest(self, names: Iterable[str] | None = None) -> Checkpoint | None:
         """The newest checkpoint that can be read."""
@@ -74,7 +74,7 @@ class Checkpoints:
     def best(self, progress: Progress, phase: str, names: Iterable[str]) -> Parts:
         return self._steadily(lambda faults: self._best(progress, phase, names, faults)).parts
 
-    def answer(self) -> Answer | None:
+    def answer(self) -> SelectedCheckpoint | None:
         """The best weights of the last generator phase, with the discriminator if there is one."""
         return self._steadily(self._answer)
 
@@ -83,14 +83,14 @@ class Checkpoints:
         phase, step = progress.phase, progress.phases[progress.phase].step
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(parts)):
             raise NotFinite("a weight", phase, step)
-        checkpoint.write(self.path(phase, step), Checkpoint(progress, parts))
+        checkpoint_files.write(self.path(phase, step), Checkpoint(progress, parts))
         self._prune()
 
     def recover(self) -> Checkpoint | None:
         """The checkpoint to go on from. Clears up after a kill, and sets aside any newer one that is damaged."""
         with writing(self.folder):
             for path in self._entries():
-                if _NAME.search(path.name) and (path.name.startswith(".") or not checkpoint.is_whole(path)):
+                if _NAME.search(path.name) and (path.name.startswith(".") or not checkpoint_files.is_whole(path)):
                     path.rmtree()
         found, faults, latest = self.newest_first(), list[str](), None
         try:
@@ -137,10 +137,10 @@ class Checkpoints:
                 faults.append(f"{error}; using the one before it")
         return None
 
-    def _best(self, progress: Progress, phase: str, names: Iterable[str], faults: list[str]) -> Answer:
+    def _best(self, progress: Progress, phase: str, names: Iterable[str], faults: list[str]) -> SelectedCheckpoint:
         step = progress.phases[phase].answering_step
         try:
-            return Answer(self.load(phase, step, names).parts, phase, step)
+            return SelectedCheckpoint(self.load(phase, step, names).parts, phase, step)
         except DamagedCheckpoint as error:
             lost = f"{error}. It held the best weights of the {phase} phase"
             others = [found for found in self.newest_first() if found[0] == phase and found[1] != step]
@@ -148,15 +148,15 @@ class Checkpoints:
                 if stand_in := self._latest(others, names, faults):
                     step = stand_in.progress.phases[phase].step
                     faults.append(f"{lost}; using those of step {step}, which may score lower")
-                    return Answer(stand_in.parts, phase, step)
+                    return SelectedCheckpoint(stand_in.parts, phase, step)
             raise DamagedCheckpoint(f"{lost}, and no others are left: restore it from a copy") from error
 
-    def _answer(self, faults: list[str]) -> Answer | None:
+    def _answer(self, faults: list[str]) -> SelectedCheckpoint | None:
         latest = self._latest(self.newest_first(), _ANSWERING_PARTS, faults)
         if latest is None:
             return None
         progress, phase = latest.progress, latest.progress.answering_phase
-        answer = Answer(latest.parts, progress.phase, progress.phases[progress.phase].step)
+        answer = SelectedCheckpoint(latest.parts, progress.phase, progress.phases[progress.phase].step)
         if (phase, progress.phases[phase].answering_step) != (answer.phase, answer.step):
             answer = self._best(progress, phase, _ANSWERING_PARTS, faults)
         if "discriminator" in progress.phases and "discriminator" not in answer.parts:
@@ -190,4 +190,4 @@ class Checkpoints:
             keep |= {(name, progress.answering_step) for name, progress in phases.items()}
         with writing(self.folder):
             for phase, step in set(found) - keep:
-                checkpoint.delete(self.path(phase, step))
+                checkpoint_files.delete(self.path(phase, step))

@@ -14,10 +14,10 @@ from etils import epath
 
 from jaxsumm.config import Config, flatten, from_dict, to_dict
 from jaxsumm.config.schema import PHASE_LENGTH_KEYS
-from jaxsumm.data.vocabulary import Vocabulary
 from jaxsumm.errors import UserError
-from jaxsumm.run.files import UNFINISHED, write_whole
-from jaxsumm.run.lock import LOCK, lock
+from jaxsumm.storage.lock import LOCK, lock
+from jaxsumm.storage.writing import UNFINISHED, write_whole
+from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.version import __version__
 
 FORMAT_VERSION = 1

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxsumm.errors import UserError
-from jaxsumm.run.files import flush, in_bucket, write_whole, writing
 from jaxsumm.run.folder import Run
+from jaxsumm.storage.writing import flush, in_bucket, write_whole, writing
 
 _LOG = "metrics.jsonl"
 

@@ -8,8 +8,8 @@ from jaxsumm.errors import Interrupted
 from jaxsumm.run.progress import PhaseProgress, Progress
 from jaxsumm.training import cluster, schedules
 from jaxsumm.training.interrupts import StopRequest
-from jaxsumm.training.keeper import Keeper
 from jaxsumm.training.phases import Phase
+from jaxsumm.training.run_writer import RunWriter
 from jaxsumm.training.state import TrainState
 from jaxsumm.training.stepper import Stepper
 from jaxsumm.training.validation import Validation
@@ -20,7 +20,7 @@ class PhaseLoop:
     phase: Phase
     validation: Validation
     progress: Progress
-    keeper: Keeper
+    writer: RunWriter
     stop: StopRequest
 
     @property
@@ -30,7 +30,7 @@ class PhaseLoop:
     def run(self, state: TrainState, judge_start: bool) -> None:
         config, name, total, now = self.phase.config, self.phase.name, self.phase.total_steps, self._now
         validate_every = schedules.steps_between_validations(config, name, now.steps_per_epoch)
-        stepper, poll = Stepper(self.phase, state, self.keeper.log), cluster.Poll()
+        stepper, poll = Stepper(self.phase, state, self.writer.log), cluster.Poll()
         if judge_start:
             self._judge_start(stepper)
         self.stop.check()
@@ -72,8 +72,8 @@ class PhaseLoop:
         name, now = self.phase.name, self._now
         now.training_seconds += stepper.drain(always_log=True)
         scores = self.validation(stepper.state.weights)
-        if self.keeper.log:
-            self.keeper.log.write(name, now.step, {f"valid_{key}": value for key, value in scores.items()})
+        if self.writer.log:
+            self.writer.log.write(name, now.step, {f"valid_{key}": value for key, value in scores.items()})
         is_best = now.record_validation(scores[self.validation.metric])
         now.finished = now.step == self.phase.total_steps or now.out_of_patience(self.phase.config.phase(name).patience)
         terminal.say(f"{name} step {now.step}: validation {_brief(scores, *scores)}{'  (best)' if is_best else ''}")
@@ -81,7 +81,7 @@ class PhaseLoop:
 
     def _save(self, stepper: Stepper) -> None:
         self._now.training_seconds += stepper.drain()
-        self.keeper.save(self.progress, stepper.state)
+        self.writer.save(self.progress, stepper.state)
 
 
 def _resumes(phase: str, step: int) -> str:

@@ -9,13 +9,13 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxsumm.config import PHASES, Config
+from jaxsumm.data.batch_schedule import FILLER, BatchSchedule, Shape, round_up
 from jaxsumm.data.batches import Examples
-from jaxsumm.data.plan import FILLER, Plan, Shape, round_up
-from jaxsumm.data.render import render, words_of
-from jaxsumm.data.vocabulary import word_of
 from jaxsumm.model.discriminator import build_discriminator
 from jaxsumm.model.generator import build_generator
 from jaxsumm.rewards import Reward, RewardBatch
+from jaxsumm.text.render import render, words_of
+from jaxsumm.text.vocabulary import word_of
 from jaxsumm.training import devices, schedules
 from jaxsumm.training.devices import Metrics
 from jaxsumm.training.state import TrainState
@@ -36,7 +36,9 @@ class Phase:
         # A step that samples gains less from a tight source width, and takes longer to compile.
         buckets = config.length_buckets if self.name == "ml" else math.ceil(config.length_buckets / 2)
         seed, shards = (config.seed, PHASES.index(self.name)), devices.shard_count(config.micro_batches)
-        self.plan = Plan(examples.source_lengths, examples.target_lengths, config.batch_size, buckets, seed, shards)
+        self.plan = BatchSchedule(
+            examples.source_lengths, examples.target_lengths, config.batch_size, buckets, seed, shards
+        )
         self.total_steps = schedules.total_steps(config, self.name, self.plan.steps_per_epoch)
 
     def start(self, weights: Weights) -> TrainState:

@@ -13,14 +13,14 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
 from jaxsumm import losses
 from jaxsumm.config import Config, PhaseConfig
-from jaxsumm.data.batches import Batch
-from jaxsumm.data.vocabulary import EOS, PAD
 from jaxsumm.decoding.rollout import policy_samples
+from jaxsumm.interfaces import Batch
 from jaxsumm.model.discriminator import Discriminator
-from jaxsumm.model.draws import Noise, row_seeds, uniform
 from jaxsumm.model.ensemble import encode_by_all, member_gradients
 from jaxsumm.model.generator import Generator, Params
 from jaxsumm.model.passes import Encoded, Scored, encode
+from jaxsumm.randomness import Noise, row_seeds, uniform
+from jaxsumm.text.vocabulary import EOS, PAD
 from jaxsumm.training import devices
 from jaxsumm.training.devices import Metrics
 from jaxsumm.training.state import TrainState

@@ -9,22 +9,22 @@ from jaxsumm.config.checks import say_idle_keys
 from jaxsumm.config.loading import Overrides, parse_overrides
 from jaxsumm.data.prepare import prepare
 from jaxsumm.data.store import Store
-from jaxsumm.data.vocabulary import Vocabulary
 from jaxsumm.data.word_vectors import require_width
 from jaxsumm.errors import UserError
 from jaxsumm.model.generator import require_encoder
 from jaxsumm.rewards import Reward
-from jaxsumm.run.checkpoint import Parts, checksum
+from jaxsumm.run.checkpoint_files import Parts, checksum
 from jaxsumm.run.folder import Location, Record, Run, software_versions
 from jaxsumm.run.progress import PhaseProgress, Progress
 from jaxsumm.run.tagger import with_lasting_tagger
 from jaxsumm.summarizer import Summarizer, load
 from jaxsumm.terminal import say
+from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.training import cluster, devices, memory
 from jaxsumm.training.interrupts import StopRequest
-from jaxsumm.training.keeper import Keeper
 from jaxsumm.training.loop import PhaseLoop
 from jaxsumm.training.phases import PHASE_TYPES, PolicyPhase
+from jaxsumm.training.run_writer import RunWriter
 from jaxsumm.training.state import TrainState
 from jaxsumm.training.steps import Weights
 from jaxsumm.training.validation import Validation
@@ -44,7 +44,7 @@ def train(
     many runs, and says itself where they train and when they are finished.
     """
     tell = (lambda _: None) if isinstance(data, Store) else say
-    with cluster.membership(), StopRequest() as stop, Keeper() as keeper:
+    with cluster.membership(), StopRequest() as stop, RunWriter() as writer:
         with stop.at_once():
             changes = parse_overrides(overrides)
             config, run = with_lasting_tagger(load_config(config, changes)), Run(out)
@@ -59,7 +59,7 @@ def train(
         _require_one_command(config, run, init_checksum, versions)
 
         with stop.at_once():
-            keeper.claim(run, config)
+            writer.claim(run, config)
         tell(f"Training on {devices.describe()}")
         if advice := devices.unused_gpu_advice():
             tell(advice)
@@ -71,7 +71,7 @@ def train(
         versions["tagger"] = vocabulary.tagger
         record = Record(config, _lasting_name(data), str(store.path), store.fingerprint, init_checksum, versions)
 
-        vocabulary, progress, saved = keeper.begin(record, vocabulary)
+        vocabulary, progress, saved = writer.begin(record, vocabulary)
         config = config.fitted_to(vocabulary.long_headline)
         if progress.remaining(config):
             if config.data.word_vectors and not saved:
@@ -79,11 +79,11 @@ def train(
                     first_weights = start_from_word_vectors(config, vocabulary)
                 cluster.require_agreement({"the checksum of data.word_vectors": checksum(first_weights)})
             with memory.advice(memory.FOR_TRAINING):
-                _run_phases(config, store, vocabulary, progress, saved or first_weights, keeper, stop)
+                _run_phases(config, store, vocabulary, progress, saved or first_weights, writer, stop)
             tell(f"{run.path} is finished")
         else:
             tell(f"{run.path} is finished; there is nothing left to train")
-        parts, phase, step = keeper.answer()
+        parts, phase, step = writer.answer()
     parts = jax.device_put(parts)
     return Summarizer(config, vocabulary, parts["generator"], parts.get("discriminator"), phase, step)
 
@@ -109,7 +109,7 @@ def _run_phases(
     vocabulary: Vocabulary,
     progress: Progress,
     parts: Parts,
-    keeper: Keeper,
+    writer: RunWriter,
     stop: StopRequest,
 ) -> None:
     """`parts` is the latest checkpoint or, in a new run, the weights of `--init` or the word vectors, if any."""
@@ -125,11 +125,11 @@ def _run_phases(
             state, judge_start = TrainState.from_parts(parts), False
         else:
             say(f"{name}: {phase.total_steps:,} steps, {phase.plan.steps_per_epoch:,} an epoch")
-            weights: Weights = keeper.best(progress) if progress.phases else parts
+            weights: Weights = writer.best(progress) if progress.phases else parts
             is_trained = bool(progress.phases or (weights and not config.data.word_vectors))
             state, judge_start = phase.start(weights), is_trained and name != "discriminator"
             progress.phases[name] = PhaseProgress(phase.plan.steps_per_epoch)
-        PhaseLoop(phase, Validation(config, held_out, phase), progress, keeper, stop).run(state, judge_start)
+        PhaseLoop(phase, Validation(config, held_out, phase), progress, writer, stop).run(state, judge_start)
 
 
 def _require_one_command(config: Config, run: Run, init: str | None, versions: dict[str, str | None]) -> None:

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from jaxsumm.config import Config
+from jaxsumm.data.batch_schedule import FILLER, Shape, round_up
 from jaxsumm.data.batches import Examples
-from jaxsumm.data.plan import FILLER, Shape, round_up
 from jaxsumm.scores import score
 from jaxsumm.summarizer import Summarizer
 from jaxsumm.training import cluster, devices, memory

@@ -6,12 +6,12 @@ import jax
 import numpy as np
 
 from jaxsumm.config import Config, to_dict
-from jaxsumm.data.vocabulary import Vocabulary
 from jaxsumm.data.word_vectors import read_word_vectors, with_word_vectors
 from jaxsumm.errors import UserError
 from jaxsumm.model.generator import build_generator
 from jaxsumm.summarizer import Summarizer
 from jaxsumm.terminal import say
+from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.training.steps import Weights
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxsumm.data.batches import Examples, encode_headline, encode_sources
-from jaxsumm.data.vocabulary import EOS, SPECIAL_COUNT, UNK, Vocabulary
+from jaxsumm.text.vocabulary import EOS, SPECIAL_COUNT, UNK, Vocabulary
 
 VOCABULARY = Vocabulary.from_words(["a", "b", "c"])  # ids 4, 5, 6; copies start at 7
 

@@ -4,11 +4,11 @@ import threading
 
 import pytest
 
-from jaxsumm.publish import publish
+from jaxsumm.storage.publish import publish
 
 KILLED_BUILD = """
 import os, pathlib, signal, sys
-from jaxsumm.publish import publish
+from jaxsumm.storage.publish import publish
 with publish(pathlib.Path(sys.argv[1])) as draft:
     (draft / "half").touch()
     os.kill(os.getpid(), signal.SIGKILL)

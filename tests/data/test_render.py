@@ -6,9 +6,9 @@ import pytest
 from jaxsumm.config import Config, DataConfig
 from jaxsumm.data.batches import encode_headline
 from jaxsumm.data.prepare import prepare
-from jaxsumm.data.render import render, words_of
-from jaxsumm.data.tokens import tokenize_source
-from jaxsumm.data.vocabulary import BOS, EOS, HYPHEN, PAD, UNK, Vocabulary
+from jaxsumm.text.render import render, words_of
+from jaxsumm.text.tokens import tokenize_source
+from jaxsumm.text.vocabulary import BOS, EOS, HYPHEN, PAD, UNK, Vocabulary
 
 KNOWN = """the of in at to says buys sees rates bank banks general new deal talks three day or no wo do n't 's
     shares rise U.S. IBM Oslo eBay 5 , . : ? % $ ( ) / - " '"""

@@ -13,8 +13,8 @@ from jaxsumm.data import building
 from jaxsumm.data import prepare as preparing
 from jaxsumm.data.prepare import prepare, prepare_test_set
 from jaxsumm.data.store import Store
-from jaxsumm.data.vocabulary import EOS, UNK, Vocabulary
 from jaxsumm.errors import UserError
+from jaxsumm.text.vocabulary import EOS, UNK, Vocabulary
 
 
 def config(**data):

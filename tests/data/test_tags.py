@@ -5,12 +5,14 @@ import numpy as np
 import pytest
 
 from jaxsumm.config import Config, DataConfig, ModelConfig
-from jaxsumm.data import tagging, tags
+from jaxsumm.data import tagging
 from jaxsumm.data.batches import encode_sources
 from jaxsumm.data.prepare import prepare, prepare_test_set
-from jaxsumm.data.tags import Tagger, require_tagger
-from jaxsumm.data.tokens import Source, tokenize
 from jaxsumm.errors import UserError
+from jaxsumm.interfaces import Source
+from jaxsumm.text import tags
+from jaxsumm.text.tags import Tagger, require_tagger
+from jaxsumm.text.tokens import tokenize
 
 
 def config(spacy_model, streams=("pos", "dep")):

@@ -3,9 +3,9 @@ import random
 import pytest
 
 from jaxsumm.config import DataConfig
-from jaxsumm.data.tokens import looks_tokenized, mostly_tokenized, tokenize, tokenize_source
-from jaxsumm.data.vocabulary import SPECIAL_COUNT, UNK, Vocabulary, word_of
 from jaxsumm.errors import UserError
+from jaxsumm.text.tokens import looks_tokenized, mostly_tokenized, tokenize, tokenize_source
+from jaxsumm.text.vocabulary import SPECIAL_COUNT, UNK, Vocabulary, word_of
 
 
 def raw(text, limit=100):

@@ -8,9 +8,9 @@ import pytest
 
 from jaxsumm import load, load_config, train
 from jaxsumm.data import word_vectors
-from jaxsumm.data.vocabulary import HYPHEN, Vocabulary
 from jaxsumm.data.word_vectors import read_word_vectors, require_width, with_word_vectors
 from jaxsumm.errors import UserError
+from jaxsumm.text.vocabulary import HYPHEN, Vocabulary
 from tests.support.runs import SETTINGS
 
 VOCABULARY = Vocabulary(("oslo", "café", ".", "rain", "-", HYPHEN))

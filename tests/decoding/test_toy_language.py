@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from jaxsumm.config import DecodeConfig
-from jaxsumm.data.vocabulary import BOS, EOS, PAD, UNK
 from jaxsumm.decoding.beam import beam_search
 from jaxsumm.decoding.rollout import greedy, policy_samples, tempered_samples
+from jaxsumm.text.vocabulary import BOS, EOS, PAD, UNK
 from tests.support.search import allowed, brute_force, log_prob, plain_beam, unpadded
 
 WORDS, STATES, EXAMPLES = 7, 499, 24

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from jaxsumm.config import DecodeConfig
-from jaxsumm.data.vocabulary import EOS, PAD
 from jaxsumm.decoding.beam import beam_search
 from jaxsumm.decoding.rollout import policy_samples
 from jaxsumm.decoding.search import search
 from jaxsumm.model.passes import encode
+from jaxsumm.text.vocabulary import EOS, PAD
 from tests.support import reference
 from tests.support.models import XU, batch_of, generator, in_float64, random_like
 from tests.support.search import brute_force, plain_beam, unpadded

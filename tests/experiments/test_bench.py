@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 
 from jaxsumm import load_config
-from jaxsumm.data.vocabulary import EOS
+from jaxsumm.bench import sweep, table
+from jaxsumm.bench.arithmetic import example_flops
+from jaxsumm.bench.measure import summarize_rounds
+from jaxsumm.bench.workload import GIGAWORD_SENTENCES, generate_examples, output_lengths, paced
+from jaxsumm.bench.works import Round, config_for, prepare_work
 from jaxsumm.errors import UserError
-from jaxsumm.experiments.bench import sweep, table
-from jaxsumm.experiments.bench.arithmetic import example_flops
-from jaxsumm.experiments.bench.measure import summarize_rounds
-from jaxsumm.experiments.bench.workload import GIGAWORD_SENTENCES, generate_examples, output_lengths, paced
-from jaxsumm.experiments.bench.works import Round, config_for, prepare_work
 from jaxsumm.model.generator import build_generator
 from jaxsumm.summarizer import Summarizer
+from jaxsumm.text.vocabulary import EOS
 
 SMALL = load_config("tiny", {"batch_size": 8, "data.max_source_tokens": 32, "decode.min_length": 0})
 

@@ -3,10 +3,10 @@ import re
 
 import pytest
 
-from jaxsumm.data.tokens import tokenize
-from jaxsumm.experiments.demo_corpus import write_demo_corpus
-from jaxsumm.experiments.demo_grammar import FACTS, PHRASES, STORIES
+from jaxsumm.demo.corpus import write_demo_corpus
+from jaxsumm.demo.grammar import FACTS, PHRASES, STORIES
 from jaxsumm.scores import words
+from jaxsumm.text.tokens import tokenize
 
 SPLITS = ("train", "valid", "test")
 GRAMMAR_WORDS = set(words(str([FACTS, PHRASES, STORIES])))

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from jaxsumm.data.formats import lines
-from jaxsumm.data.formats.files import MAX_RECORD_CHARACTERS
 from jaxsumm.data.formats.lines import read_line_chunks, read_lines
+from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS
 from jaxsumm.errors import UserError
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from jaxsumm.data.formats.files import MAX_RECORD_CHARACTERS
+from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS
 from jaxsumm.data.formats.sheets import read_rows
 from jaxsumm.errors import UserError
 

@@ -4,10 +4,10 @@ import jax
 import numpy as np
 import pytest
 
-from jaxsumm.data.vocabulary import UNK, Vocabulary
 from jaxsumm.model.denoising import draw_gaps
-from jaxsumm.model.draws import Noise
 from jaxsumm.model.passes import encode
+from jaxsumm.randomness import Noise
+from jaxsumm.text.vocabulary import UNK, Vocabulary
 from tests.support import reference
 from tests.support.models import LE, batch_of, generator, in_float64, random_like
 from tests.support.phases import phase_of, random_weights

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from jaxsumm.config import DiscriminatorConfig, load_config
-from jaxsumm.data.vocabulary import BOS, EOS, PAD, UNK, Vocabulary
 from jaxsumm.model.discriminator import Discriminator, build_discriminator
+from jaxsumm.text.vocabulary import BOS, EOS, PAD, UNK, Vocabulary
 from tests.support.models import in_float64, padded, random_like
 
 WORDS, LIMIT, FILTERS = 12, 6, 16

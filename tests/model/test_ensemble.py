@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from jaxsumm.config import DecodeConfig
-from jaxsumm.data.vocabulary import EOS, Vocabulary
 from jaxsumm.decoding.search import search
-from jaxsumm.model.draws import Noise
 from jaxsumm.model.ensemble import encode_by_all, member_gradients
+from jaxsumm.randomness import Noise
+from jaxsumm.text.vocabulary import EOS, Vocabulary
 from tests.support import reference
 from tests.support.models import RECIPE, batch_of, generator, in_float64, random_like
 from tests.support.phases import phase_of, random_weights, run_steps

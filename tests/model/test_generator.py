@@ -10,11 +10,11 @@ from jax.flatten_util import ravel_pytree
 from jaxsumm import losses
 from jaxsumm.config import load_config
 from jaxsumm.data.batches import Examples
-from jaxsumm.data.vocabulary import BOS, EOS, PAD, UNK, Vocabulary
-from jaxsumm.model.draws import Noise
 from jaxsumm.model.generator import count_parameters, sized_generator
 from jaxsumm.model.passes import encode
 from jaxsumm.model.word_counts import count_classes
+from jaxsumm.randomness import Noise
+from jaxsumm.text.vocabulary import BOS, EOS, PAD, UNK, Vocabulary
 from tests.support.models import LE, RECIPE, XU, batch_of, generator, random_like
 
 WORDS = 12

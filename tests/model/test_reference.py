@@ -10,8 +10,8 @@ import pytest
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxsumm import losses
-from jaxsumm.data.vocabulary import BOS, EOS, PAD, UNK
 from jaxsumm.model.passes import encode
+from jaxsumm.text.vocabulary import BOS, EOS, PAD, UNK
 from tests.support import reference
 from tests.support.models import LE, RECIPE, XU, batch_of, generator, in_float64, padded, random_like, tags_of
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from jaxsumm.config.schema import RLConfig
-from jaxsumm.data.vocabulary import EOS
 from jaxsumm.errors import UserError
 from jaxsumm.rewards import Reward, RewardBatch
+from jaxsumm.text.vocabulary import EOS
 
 NAME = "lab.mine:brevity"
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from jaxsumm.config.schema import BUILT_IN_REWARDS, RLConfig
-from jaxsumm.data.vocabulary import EOS, PAD
 from jaxsumm.rewards import Reward
 from jaxsumm.rewards.adversarial import rouge_rp_adv
+from jaxsumm.text.vocabulary import EOS, PAD
 
 
 def ids(letters, width=10):

@@ -8,10 +8,10 @@ from etils.epath import backend
 from fsspec.implementations.memory import MemoryFileSystem
 
 from jaxsumm import UserError, describe, evaluate, load
-from jaxsumm.run import lock
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
 from jaxsumm.run.metrics import read_metrics
+from jaxsumm.storage import lock
 from tests.run.saving import save, step_of
 from tests.run.toy import ML_ONLY, assert_identical, checkpoint_names, shared_toy
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from jaxsumm import UserError
-from jaxsumm.run import checkpoint
+from jaxsumm.run import checkpoint_files
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
 from tests.run.saving import save, step_of
@@ -98,7 +98,7 @@ def test_a_run_whose_only_checkpoint_is_damaged_starts_again(tmp_path, capsys):
 
 @pytest.mark.parametrize("interrupted_read", [1, 2])
 def test_a_reader_outlives_the_pruning_of_what_it_reads(checkpoints, monkeypatch, capsys, interrupted_read):
-    read_part, reads = checkpoint._read_part, []
+    read_part, reads = checkpoint_files._read_part, []
 
     def read_while_training_goes_on(*arguments):
         reads.append(arguments)
@@ -107,7 +107,7 @@ def test_a_reader_outlives_the_pruning_of_what_it_reads(checkpoints, monkeypatch
                 save(checkpoints, "ml", step, best=5)
         return read_part(*arguments)
 
-    monkeypatch.setattr(checkpoint, "_read_part", read_while_training_goes_on)
+    monkeypatch.setattr(checkpoint_files, "_read_part", read_while_training_goes_on)
     assert step_of(checkpoints.answer().parts) == 5
     assert capsys.readouterr().err == ""
 

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxsumm.config import ModelConfig
-from jaxsumm.data.batches import Batch
+from jaxsumm.interfaces import Batch
 from jaxsumm.model.generator import Generator
 
 TAG_COUNT = 5

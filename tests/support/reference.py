@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsumm.data.vocabulary import BOS, UNK
+from jaxsumm.text.vocabulary import BOS, UNK
 
 
 class Step(NamedTuple):

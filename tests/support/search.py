@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from jaxsumm.data.vocabulary import EOS, SPECIAL_COUNT
+from jaxsumm.text.vocabulary import EOS, SPECIAL_COUNT
 
 
 def allowed(tokens, config):

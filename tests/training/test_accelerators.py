@@ -8,8 +8,8 @@ import jax
 import numpy as np
 import pytest
 
-from jaxsumm.data.vocabulary import Vocabulary
 from jaxsumm.decoding.search import search
+from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.training.steps import Rewarded
 from tests.support.phases import XU, phase_of, random_weights, run_steps
 

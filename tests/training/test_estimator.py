@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxsumm.data.vocabulary import EOS, SPECIAL_COUNT, UNK, Vocabulary
+from jaxsumm.text.vocabulary import EOS, SPECIAL_COUNT, UNK, Vocabulary
 from jaxsumm.training.steps import Rewarded
 from tests.support import reference
 from tests.support.models import in_float64, padded, random_like

@@ -6,7 +6,7 @@ import pytest
 
 from jaxsumm import Summarizer
 from jaxsumm.data.batches import Examples
-from jaxsumm.data.vocabulary import Vocabulary
+from jaxsumm.text.vocabulary import Vocabulary
 from tests.support.phases import phase_of, random_weights, run_steps
 from tests.support.runs import same_weights
 

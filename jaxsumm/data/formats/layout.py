@@ -9,8 +9,8 @@ from etils import epath
 
 from jaxsumm.config.schema import DataConfig
 from jaxsumm.data.formats import ldc, names, reuters
-from jaxsumm.data.formats.files import digest_files, plain_name, reading
 from jaxsumm.data.formats.lines import read_aligned_pairs
+from jaxsumm.data.formats.opening import digest_files, plain_name, reading
 from jaxsumm.data.formats.parts import SPLITS, Part
 from jaxsumm.data.formats.tables import is_table, named_splits, read_table_pairs, table_kind
 from jaxsumm.errors import UserError

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from jaxsumm.config.schema import DataConfig
-from jaxsumm.data.formats.files import MAX_RECORD_CHARACTERS, first_bytes, plain_name, record_too_large
 from jaxsumm.data.formats.lines import read_lines
+from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS, first_bytes, plain_name, record_too_large
 from jaxsumm.data.formats.parts import Pair
 from jaxsumm.data.formats.prose import first_sentence, unwrap
 from jaxsumm.errors import UserError

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, zip_longest
 
-from jaxsumm.data.formats.files import MAX_RECORD_CHARACTERS, display_name, open_bytes, record_too_large
+from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS, display_name, open_bytes, record_too_large
 from jaxsumm.data.formats.parts import Pair
 from jaxsumm.errors import UserError
 

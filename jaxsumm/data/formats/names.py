@@ -3,7 +3,7 @@
 import re
 from pathlib import PurePath
 
-from jaxsumm.data.formats.files import plain_name
+from jaxsumm.data.formats.opening import plain_name
 from jaxsumm.data.formats.parts import SPLIT_NAMES
 
 _ROLES = {

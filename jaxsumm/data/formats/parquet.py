@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from jaxsumm.data.formats.columns import Column, find_columns
-from jaxsumm.data.formats.files import MAX_RECORD_CHARACTERS, first_bytes, open_bytes, record_too_large
+from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS, first_bytes, open_bytes, record_too_large
 from jaxsumm.errors import UserError
 
 if TYPE_CHECKING:

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from etils import epath
 
-from jaxsumm.cache import cache_folder
-from jaxsumm.data.formats.files import MAX_RECORD_CHARACTERS, open_bytes, reading, record_too_large
+from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS, open_bytes, reading, record_too_large
 from jaxsumm.data.formats.parts import Pair, Part
 from jaxsumm.data.formats.prose import first_sentence, unwrap
 from jaxsumm.errors import UserError
+from jaxsumm.storage.cache import cache_folder
 from jaxsumm.terminal import say
 
 _FOLDERS = {"training": "train", "test": "test"}

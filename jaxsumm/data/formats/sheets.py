@@ -10,8 +10,8 @@ from itertools import islice
 from typing import BinaryIO
 
 from jaxsumm.data.formats.columns import Column, find_columns
-from jaxsumm.data.formats.files import MAX_RECORD_CHARACTERS, first_bytes, plain_name, record_too_large
 from jaxsumm.data.formats.lines import read_sheet_lines
+from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS, first_bytes, plain_name, record_too_large
 from jaxsumm.errors import UserError
 
 _SEPARATORS = ",;\t|"

@@ -15,7 +15,7 @@ from jaxsumm.data.formats.columns import (
     pair_columns,
     unused_names,
 )
-from jaxsumm.data.formats.files import plain_name
+from jaxsumm.data.formats.opening import plain_name
 from jaxsumm.data.formats.parts import SPLIT_NAMES, Pair
 from jaxsumm.data.formats.sheets import read_rows, spreadsheet_text
 from jaxsumm.errors import UserError

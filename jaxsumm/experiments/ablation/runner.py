@@ -20,10 +20,10 @@ from jaxsumm.experiments.ablation.suite import Job, Suite, blamed_on, check_name
 from jaxsumm.experiments.files import write_file
 from jaxsumm.experiments.study import SPLIT_NAMES, Study, Texts, first_words_name, usual_headline_length
 from jaxsumm.experiments.trials import run_trial
-from jaxsumm.publish import has_content, publish
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, Run, software_versions
 from jaxsumm.run.tagger import with_lasting_tagger
+from jaxsumm.storage.publish import has_content, publish
 from jaxsumm.terminal import say
 from jaxsumm.training import devices
 from jaxsumm.training.train import check_trainable, train

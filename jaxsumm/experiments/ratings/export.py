@@ -15,8 +15,8 @@ from jaxsumm.experiments.files import local_folder, write_file, write_json
 from jaxsumm.experiments.loading import load_study
 from jaxsumm.experiments.ratings import CRITERIA, KEY, SHEETS
 from jaxsumm.experiments.study import SPLIT_NAMES, Study, System
-from jaxsumm.publish import has_content, publish
 from jaxsumm.run.folder import Location
+from jaxsumm.storage.publish import has_content, publish
 from jaxsumm.terminal import say
 
 MAX_RATERS = 100

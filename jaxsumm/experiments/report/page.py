@@ -10,7 +10,6 @@ import yaml
 from markupsafe import Markup
 
 from jaxsumm.config import DataConfig, to_dict
-from jaxsumm.data.tags import Tagger
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.files import renew_files
 from jaxsumm.experiments.loading import load_study
@@ -21,6 +20,7 @@ from jaxsumm.experiments.report.parts_of_speech import parts_of_speech
 from jaxsumm.experiments.study import SPLIT_NAMES, Study, System
 from jaxsumm.experiments.tables import Table
 from jaxsumm.run.folder import Location
+from jaxsumm.text.tags import Tagger
 from jaxsumm.version import __version__
 
 _HERE = Path(__file__).parent

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from jaxsumm.data.tags import Tagger
-from jaxsumm.data.tokens import Source, tokenize
 from jaxsumm.experiments.analyses import TAG_CLASSES, error_to_gold, tag_shares
 from jaxsumm.experiments.report.score_tables import mean_and_deviation
 from jaxsumm.experiments.study import Study, System, evenly_spaced
 from jaxsumm.experiments.tables import Cell, Table, number
+from jaxsumm.interfaces import Source
 from jaxsumm.terminal import progress
+from jaxsumm.text.tags import Tagger
+from jaxsumm.text.tokens import tokenize
 
 _MOST_EXAMPLES = 2000
 _MOST_TOKENS = 100

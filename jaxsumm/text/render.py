@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
-from jaxsumm.data.batches import extended_ids
-from jaxsumm.data.tokens import NEGATIONS, PENN_ESCAPES, SENTENCE_OPENERS, Source, has_capitals
-from jaxsumm.data.vocabulary import EOS, HYPHEN, SPECIAL_COUNT, Vocabulary, word_of
+from jaxsumm.interfaces import Source
+from jaxsumm.text.tokens import NEGATIONS, PENN_ESCAPES, SENTENCE_OPENERS, extended_ids, has_capitals
+from jaxsumm.text.vocabulary import EOS, HYPHEN, SPECIAL_COUNT, Vocabulary, word_of
 
 # Words that start a sentence without starting the name that follows them.
 _FUNCTION_WORDS = frozenset(

@@ -21,9 +21,9 @@ from etils import epath
 
 from jaxsumm.config import flatten
 from jaxsumm.errors import UserError
-from jaxsumm.publish import publish
-from jaxsumm.run.files import copy_folder, in_bucket, writing
 from jaxsumm.run.progress import Progress
+from jaxsumm.storage.publish import publish
+from jaxsumm.storage.writing import copy_folder, in_bucket, writing
 
 PARTS = ("generator", "discriminator", "baseline", "optimizers")
 _NOTES = "checkpoint.json"

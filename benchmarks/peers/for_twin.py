@@ -9,10 +9,10 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict
 
+from jaxsumm.bench.workload import GIGAWORD_SENTENCES, generate_examples, output_lengths, paced
 from jaxsumm.config import Config, load_config
-from jaxsumm.data.vocabulary import PAD
-from jaxsumm.experiments.bench.workload import GIGAWORD_SENTENCES, generate_examples, output_lengths, paced
 from jaxsumm.model.generator import Params
+from jaxsumm.text.vocabulary import PAD
 from jaxsumm.training import devices
 from jaxsumm.training.phases import PHASE_TYPES, Phase
 

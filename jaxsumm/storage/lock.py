@@ -10,7 +10,7 @@ import filelock
 from etils import epath
 
 from jaxsumm.errors import UserError
-from jaxsumm.run.files import in_bucket, write_whole, writing
+from jaxsumm.storage.writing import in_bucket, write_whole, writing
 from jaxsumm.terminal import say
 
 LOCK = ".lock"

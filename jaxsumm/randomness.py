@@ -8,8 +8,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, UInt32
 
-from jaxsumm.data.vocabulary import UNK
-
 
 def key_for(seed: ArrayLike, purpose: str) -> Array:
     return jax.random.fold_in(jax.random.key(seed), zlib.crc32(purpose.encode()))
@@ -56,10 +54,10 @@ class Noise:
         dropped = uniform(self.seeds, purpose, values.shape[1:]) < self.dropout_rate
         return jnp.where(dropped, 0, values / (1 - self.dropout_rate))
 
-    def drop_words(self, ids: Int[Array, "batch *rest"], purpose: str) -> Int[Array, "batch *rest"]:
+    def drop_words(self, ids: Int[Array, "batch *rest"], unknown: int, purpose: str) -> Int[Array, "batch *rest"]:
         if self.seeds is None or not self.word_dropout_rate:
             return ids
-        return jnp.where(uniform(self.seeds, purpose, ids.shape[1:]) < self.word_dropout_rate, UNK, ids)
+        return jnp.where(uniform(self.seeds, purpose, ids.shape[1:]) < self.word_dropout_rate, unknown, ids)
 
 
 NO_NOISE = Noise()

@@ -67,7 +67,7 @@ def _measure_apart(arguments: dict[str, Any], device_count: int | None) -> dict[
     if device_count:
         environment["JAX_NUM_CPU_DEVICES"] = str(device_count)
         environment["JAX_CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(device_count)))
-    command = [sys.executable, "-m", "jaxsumm.experiments.bench.measure"]
+    command = [sys.executable, "-m", "jaxsumm.bench.measure"]
     child = subprocess.run(command, input=json.dumps(arguments), env=environment, capture_output=True, text=True)
     if child.returncode == 0:
         return json.loads(child.stdout)

@@ -7,8 +7,9 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from jaxsumm.data.tokens import LONGEST_SPLIT_PIECE, PENN_ESCAPES, Source
 from jaxsumm.errors import UserError
+from jaxsumm.interfaces import Source
+from jaxsumm.text.tokens import LONGEST_SPLIT_PIECE, PENN_ESCAPES
 
 _NEEDED_PIPES = ("tagger", "parser")
 _SHARED_PIPES = ("tok2vec", "transformer", "curated_transformer")

@@ -9,10 +9,10 @@ from jaxtyping import Int
 
 from jaxsumm.config import Config
 from jaxsumm.data.batches import Examples
-from jaxsumm.data.vocabulary import EOS, Vocabulary
 from jaxsumm.model.attention import Memory
 from jaxsumm.model.decoder import DecoderState, LastWord, Prediction
 from jaxsumm.model.generator import Generator
+from jaxsumm.text.vocabulary import EOS, Vocabulary
 
 _HEADLINE_MEAN, _HEADLINE_DEVIATION = 8.3, 2.6
 LONG_HEADLINE = round(_HEADLINE_MEAN + 2.33 * _HEADLINE_DEVIATION)  # The 99th percentile.

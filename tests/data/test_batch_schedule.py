@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from jaxsumm.data.plan import FILLER, Plan
+from jaxsumm.data.batch_schedule import FILLER, BatchSchedule
 
 
 def lengths(count, seed=0):
@@ -29,7 +29,7 @@ def case(request):
 
 def test_an_epoch_holds_each_example_once_in_shapes_that_fit(case):
     sources, targets, batch_size, buckets, _, shards = case
-    plan = Plan(*case)
+    plan = BatchSchedule(*case)
     assert len(plan.shapes) <= buckets
     for number in range(2):
         batches = epoch(plan, number)
@@ -46,13 +46,15 @@ def test_an_epoch_holds_each_example_once_in_shapes_that_fit(case):
 
 def test_the_number_of_shards_changes_no_example_row_or_width(case):
     batch_size = case[2]
-    for (one, shape), (many, sharded_shape) in zip(epoch(Plan(*case[:-1], 1)), epoch(Plan(*case)), strict=True):
+    for (one, shape), (many, sharded_shape) in zip(
+        epoch(BatchSchedule(*case[:-1], 1)), epoch(BatchSchedule(*case)), strict=True
+    ):
         assert many[:batch_size].tolist() == one.tolist()
         assert sharded_shape[:2] == shape[:2]
 
 
 def test_a_batch_is_a_function_of_the_seed_and_the_step():
-    walked, jumped, reseeded = (Plan(*lengths(900), 8, 4, seed) for seed in [(1, 0), (1, 0), (2, 0)])
+    walked, jumped, reseeded = (BatchSchedule(*lengths(900), 8, 4, seed) for seed in [(1, 0), (1, 0), (2, 0)])
     first, second = examples_of(epoch(walked)), examples_of(epoch(walked, 1))
     assert examples_of(epoch(jumped, 1)) == second
     assert examples_of(epoch(jumped, 0)) == first
@@ -63,7 +65,7 @@ def test_a_batch_is_a_function_of_the_seed_and_the_step():
 @pytest.mark.parametrize("shards", [1, 4])
 def test_buckets_save_padding_in_few_shapes(shards):
     sources, targets = lengths(20_000)
-    plan = Plan(sources, targets, 32, 8, (0,), shards)
+    plan = BatchSchedule(sources, targets, 32, 8, (0,), shards)
     shapes = [shape for _, shape in epoch(plan)]
     assert sources.sum() / sum(32 * shape.source for shape in shapes) > 0.75
     assert targets.sum() / sum(shards * shape.tokens for shape in shapes) > (0.9 if shards == 1 else 0.75)
@@ -71,5 +73,5 @@ def test_buckets_save_padding_in_few_shapes(shards):
 
 
 def test_the_order_of_batches_does_not_follow_their_length():
-    widths = [shape.source for _, shape in epoch(Plan(*lengths(20_000), 32, 8, (0,)))]
+    widths = [shape.source for _, shape in epoch(BatchSchedule(*lengths(20_000), 32, 8, (0,)))]
     assert abs(np.corrcoef(widths, np.arange(len(widths)))[0, 1]) < 0.15

@@ -3,16 +3,16 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxsumm.data.vocabulary import UNK
-from jaxsumm.model import draws
-from jaxsumm.model.draws import NO_NOISE, Noise
+from jaxsumm import randomness
+from jaxsumm.randomness import NO_NOISE, Noise
+from jaxsumm.text.vocabulary import UNK
 
-row_seeds = jax.jit(draws.row_seeds, static_argnums=1)
+row_seeds = jax.jit(randomness.row_seeds, static_argnums=1)
 ROWS = np.arange(256, dtype=np.int32)
 
 
 def uniform(seeds, purpose="test", shape=(32, 8)):
-    return np.asarray(jax.jit(draws.uniform, static_argnums=(1, 2))(seeds, purpose, shape))
+    return np.asarray(jax.jit(randomness.uniform, static_argnums=(1, 2))(seeds, purpose, shape))
 
 
 def is_even(cells, cell_count):
@@ -53,7 +53,7 @@ def test_dropout_drops_at_its_rate_and_keeps_the_mean():
     @jax.jit
     def noisy(seeds):
         noise = Noise(seeds, dropout_rate=0.2, word_dropout_rate=0.1)
-        return noise.dropout(jnp.ones((256, 100)), "values"), noise.drop_words(jnp.full((256, 100), 7), "words")
+        return noise.dropout(jnp.ones((256, 100)), "values"), noise.drop_words(jnp.full((256, 100), 7), UNK, "words")
 
     values, words = map(np.asarray, noisy(row_seeds(0, "ml", 1, ROWS)))
     assert set(values.ravel().tolist()) == {0, 1.25}
@@ -65,4 +65,4 @@ def test_dropout_drops_at_its_rate_and_keeps_the_mean():
 def test_no_noise_changes_nothing():
     values, words = jnp.asarray(np.ones((2, 3), np.float32)), jnp.asarray(np.full((2, 3), 7))
     assert NO_NOISE.dropout(values, "values") is values
-    assert NO_NOISE.drop_words(words, "words") is words
+    assert NO_NOISE.drop_words(words, UNK, "words") is words

@@ -5,7 +5,7 @@ import random
 import re
 from pathlib import Path
 
-from jaxsumm.experiments.demo_grammar import FACTS, PHRASES, STORIES
+from jaxsumm.demo.grammar import FACTS, PHRASES, STORIES
 
 MAX_SOURCE_TOKENS = 32
 MAX_HEADLINE_TOKENS = 10

@@ -12,10 +12,9 @@ from typing import Any
 
 import jax
 
-from jaxsumm.config import from_dict
-from jaxsumm.experiments.bench.arithmetic import example_flops, matrix_rate
-from jaxsumm.experiments.bench.workload import lengths_for
-from jaxsumm.experiments.bench.works import (
+from jaxsumm.bench.arithmetic import example_flops, matrix_rate
+from jaxsumm.bench.workload import lengths_for
+from jaxsumm.bench.works import (
     BATCHES_IN_THE_CORPUS,
     TRAINING_WORKS,
     Round,
@@ -23,6 +22,7 @@ from jaxsumm.experiments.bench.works import (
     hypotheses_of,
     prepare_work,
 )
+from jaxsumm.config import from_dict
 from jaxsumm.process import tune_process
 from jaxsumm.run.folder import software_versions
 from jaxsumm.training.stopwatch import compile_seconds

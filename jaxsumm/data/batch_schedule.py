@@ -24,7 +24,7 @@ class _Epoch(NamedTuple):
     buckets: Int[np.ndarray, " steps"]
 
 
-class Plan:
+class BatchSchedule:
     """Batches of similar source lengths, in few shapes, since each shape is compiled once.
 
     Within a bucket, every batch gets the same mix of short and long targets. That keeps the count of target tokens

@@ -5,14 +5,14 @@ from dataclasses import asdict
 from typing import Any
 
 from jaxsumm.config import Config
-from jaxsumm.data.vocabulary import Vocabulary
 from jaxsumm.errors import UserError
-from jaxsumm.run.checkpoint import Parts
-from jaxsumm.run.checkpoints import Answer, Checkpoints
+from jaxsumm.run.checkpoint_files import Parts
+from jaxsumm.run.checkpoints import Checkpoints, SelectedCheckpoint
 from jaxsumm.run.folder import Record, Run
 from jaxsumm.run.metrics import MetricsLog, read_metrics
 from jaxsumm.run.progress import Progress
 from jaxsumm.terminal import say
+from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.training import cluster, schedules
 from jaxsumm.training.state import TrainState
 from jaxsumm.training.steps import Weights
@@ -20,7 +20,7 @@ from jaxsumm.training.steps import Weights
 _HANDED_ON = ("generator", "discriminator")
 
 
-class Keeper(ExitStack):
+class RunWriter(ExitStack):
     """Holds the lock and the log until its block ends."""
 
     log: MetricsLog | None = None  # Only the leader has one.
@@ -51,8 +51,8 @@ class Keeper(ExitStack):
         """What the phase that has just ended hands on to the next."""
         return cluster.from_leader(lambda: self._checkpoints.best(progress, progress.phase, _HANDED_ON))
 
-    def answer(self) -> Answer:
-        return Answer(*cluster.from_leader(lambda: list(self._checkpoints.answer() or ())))
+    def answer(self) -> SelectedCheckpoint:
+        return SelectedCheckpoint(*cluster.from_leader(lambda: list(self._checkpoints.answer() or ())))
 
     def _holds_results(self) -> bool:
         """A run with no checkpoint and no row in its log has nothing to lose, and may start with other settings."""

@@ -9,10 +9,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxsumm.bench.workload import LONG_HEADLINE, Lengths, generate_examples, output_lengths, paced
 from jaxsumm.config import Config, load_config
 from jaxsumm.config.schema import ADVERSARIAL_REWARD
-from jaxsumm.data.plan import FILLER
-from jaxsumm.experiments.bench.workload import LONG_HEADLINE, Lengths, generate_examples, output_lengths, paced
+from jaxsumm.data.batch_schedule import FILLER
 from jaxsumm.model.generator import build_generator
 from jaxsumm.run.folder import Run
 from jaxsumm.run.metrics import MetricsLog

@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from itertools import chain, islice, pairwise
 from typing import Any
 
 from jaxsumm.config import DataConfig
-from jaxsumm.data.vocabulary import Vocabulary
+from jaxsumm.interfaces import Source
+from jaxsumm.text.vocabulary import UNK, Vocabulary, word_of
 
 # spaCy takes quadratic time over a run of punctuation, so longer pieces stay whole.
 LONGEST_SPLIT_PIECE = 100
@@ -32,15 +32,6 @@ _RAW_SIGN = re.compile(
 _TOKENIZED_SIGN = re.compile(r"(?<![.\s])\s(\.(?!\s\.)|'s|n't|-lrb-|-rrb-|<unk>)(\s|$)", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Source:
-    """A text as the model reads it. `tags` has one tag a form for each stream."""
-
-    forms: Sequence[str]
-    tokenized: bool
-    tags: Mapping[str, Sequence[str]] = field(default_factory=dict)
-
-
 def tokenize(text: str, tokenized: bool, limit: int) -> list[str]:
     """The first `limit` forms of `text`."""
     pieces = text.split(None, limit)[:limit]
@@ -56,6 +47,15 @@ def tokenize_source(text: str, config: DataConfig, vocabulary: Vocabulary) -> So
     if tokenized is None:
         tokenized = vocabulary.tokenized and (vocabulary.cased or not has_capitals(text))
     return Source(tuple(tokenize(text, tokenized, config.max_source_tokens)), tokenized)
+
+
+def extended_ids(forms: Sequence[str], source: Source, vocabulary: Vocabulary) -> list[int]:
+    """The ids of `forms` as words that may be copied from `source`."""
+    copy_ids: dict[str, int] = {}
+    for copy_id, form in enumerate(source.forms, len(vocabulary)):
+        copy_ids.setdefault(word_of(form), copy_id)
+    words = [word_of(form) for form in forms]
+    return [known if (known := vocabulary.id_of(word)) != UNK else copy_ids.get(word, UNK) for word in words]
 
 
 def looks_tokenized(text: str) -> bool | None:

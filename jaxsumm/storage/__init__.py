@@ -1,0 +1,1 @@
+"""Files on disks and in buckets: one atomic write, one lock, one listing."""

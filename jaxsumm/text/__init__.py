@@ -1,0 +1,1 @@
+"""Text to tokens and back. Runs on the host and never imports JAX."""
