@@ -1,0 +1,60 @@
+"""What jaxsumm 0.1.0 wrote still opens, summarises alike and resumes. Only public names are used here."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import jaxsumm
+from tests.support.command import attempt
+from tests.support.runs import json_lines
+
+FROZEN = Path(__file__).with_name("0.1.0")
+EXPECTED = json.loads((FROZEN / "expected.json").read_text())
+
+
+@pytest.fixture
+def released(tmp_path, monkeypatch):
+    """A copy to work in, whose runs name the copies of their corpus and stores."""
+    folder = shutil.copytree(FROZEN, tmp_path / "released")
+    for record in folder.rglob("run.json"):
+        record.write_text(record.read_text().replace("/tmp/fixtures", folder.as_posix()))
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("JAXSUMM_CACHE", str(folder / "cache"))
+    return folder
+
+
+def tagger_of(name, request):
+    return [f"data.spacy_model={request.getfixturevalue('spacy_model')}"] if name == "tags" else []
+
+
+@pytest.mark.parametrize("name", EXPECTED["runs"])
+def test_a_run_gives_the_headlines_that_it_gave(name, request):
+    summarizer = jaxsumm.load(FROZEN / name, tagger_of(name, request))
+    assert summarizer.summarize(EXPECTED["sentences"]) == EXPECTED["runs"][name]["headlines"]
+
+
+@pytest.mark.parametrize("name", EXPECTED["runs"])
+def test_its_own_command_takes_a_run_to_the_end_that_it_would_have_had(released, name, request):
+    run, log = EXPECTED["runs"][name], released / name / "metrics.jsonl"
+    before = json_lines(log)
+    jaxsumm.train(run["config"], run["data"], name, [*run["settings"], *tagger_of(name, request)])
+    rows = json_lines(log)
+    assert rows[: len(before)] == before
+    for row, expected in zip(rows[len(before) :], run["later_rows"], strict=True):
+        numbers = {key: value for key, value in expected.items() if key != "phase"}
+        assert row["phase"] == expected["phase"]
+        assert {key: row.get(key) for key in numbers} == pytest.approx(numbers, rel=1e-3, abs=1e-4)
+
+
+def test_a_finished_ablation_stays_finished_and_is_reported(released):
+    results = {path: path.read_bytes() for path in released.glob("ablation/results/**/*.json")}
+    result = attempt("ablate", "suite.yaml", "--data", "corpus", "--out", "ablation")
+    assert not result.status, result.err
+    assert "2 of 2 runs are finished already" in result.err
+    assert "self-critical" in (released / "ablation" / "report.html").read_text()
+    assert len(results) == 2
+    for path, content in results.items():
+        assert path.read_bytes() == content
+        assert f"{json.loads(content)['scores']['rougeL']:.2f}" in result.out
