@@ -1,4 +1,4 @@
-# The three policy-gradient baselines, from one likelihood phase: Le's, Xu's, and the mean of the other samples.
+# The three policy-gradient baselines, from one likelihood phase: SCST (Le), a learned one (Xu), and RLOO.
 base: xu2019/rouge
 seeds: [0, 1, 2]
 reference: greedy

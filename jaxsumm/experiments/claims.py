@@ -32,13 +32,13 @@ class Finding(NamedTuple):
     def verdict(self) -> str:
         """Whether the claim's direction holds; and, if the interval rules out the published size, that too."""
         if self.ours.seeds < 2:
-            return "cannot be told"
+            return "inconclusive"
         sign = -1 if self.claim.measure in _LOWER_IS_BETTER else 1
         least, most = sorted((sign * self.ours.interval.low, sign * self.ours.interval.high))
         if most < self.claim.least_gain:
             return "failed"
         is_smaller = self.published is not None and most < sign * self.published
-        return ("held" if least > self.claim.least_gain else "cannot be told") + ", below the paper's" * is_smaller
+        return ("held" if least > self.claim.least_gain else "inconclusive") + ", below the paper's" * is_smaller
 
 
 CLAIMS = (

@@ -122,7 +122,7 @@ class Study:
         return [*failed, *waiting, *self.notes]
 
     def difference(self, name: str, measure: str) -> Difference | None:
-        """A system less the reference, paired by example and by seed. None if they have no seed in common."""
+        """A system − the reference, paired by example and by seed. None if they have no seed in common."""
         sides = self[name].trials, self[self.reference].trials if self.reference else {}
         pairs = [
             (seed if other_seed is None else other_seed, trial.measures[measure] - other.measures[measure])

@@ -69,7 +69,7 @@ def test_xus_suite_runs_in_shares_and_the_last_one_writes_the_report(xu):
     trained = [list(result(out, name)["training"]["phases"]) for name in XU]
     assert trained == [["ml"], ["ml", "rl"], ["ml", "rl"], ["ml", "rl"], ["ml", "discriminator", "rl"]]
     assert "(24.68)" in (out / "tables" / "published.md").read_text("utf-8")
-    assert "rouge-rp less rouge" in (out / "tables" / "claims.md").read_text("utf-8")
+    assert "rouge-rp − rouge" in (out / "tables" / "claims.md").read_text("utf-8")
     assert (out / "tables" / "discriminator.csv").read_text().splitlines()[1].startswith("rouge-rp-adv,")
     assert (out / "figures" / "policy-gradient.pdf").read_bytes().startswith(b"%PDF")
 

@@ -14,18 +14,18 @@ BY_TEXT = {claim.text: claim for claim in CLAIMS}
     ("text", "published", "mean", "margin", "seeds", "verdict"),
     [
         ("RL helps", 2.5, 1.0, 0.9, 3, "held, below the paper's"),
-        ("RL helps", 2.5, 1.0, 1.1, 3, "cannot be told, below the paper's"),
-        ("RL helps", 2.5, 1.0, 1.6, 3, "cannot be told"),
-        ("RL helps", 2.5, 3.0, 0.1, 1, "cannot be told"),
-        ("RL helps", 2.5, -3.0, 0.1, 1, "cannot be told"),
+        ("RL helps", 2.5, 1.0, 1.1, 3, "inconclusive, below the paper's"),
+        ("RL helps", 2.5, 1.0, 1.6, 3, "inconclusive"),
+        ("RL helps", 2.5, 3.0, 0.1, 1, "inconclusive"),
+        ("RL helps", 2.5, -3.0, 0.1, 1, "inconclusive"),
         ("RL comes within a point of both tags", -0.7, -0.4, 0.5, 3, "held"),
         ("RL comes within a point of both tags", -0.7, -1.6, 0.5, 3, "failed"),
-        ("RL comes within a point of both tags", -0.7, -1.1, 0.5, 3, "cannot be told"),
+        ("RL comes within a point of both tags", -0.7, -1.1, 0.5, 3, "inconclusive"),
         ("The penalty cuts repeats", -9.0, -8.5, 1.0, 3, "held"),
         ("The penalty cuts repeats", -9.0, 2.0, 1.0, 3, "failed"),
-        ("The penalty cuts repeats", -9.0, -5.0, 6.0, 3, "cannot be told"),
+        ("The penalty cuts repeats", -9.0, -5.0, 6.0, 3, "inconclusive"),
         ("RL learns in fewer steps", None, -0.5, 0.4, 3, "failed"),
-        ("RL learns in fewer steps", None, -0.5, 0.6, 3, "cannot be told"),
+        ("RL learns in fewer steps", None, -0.5, 0.6, 3, "inconclusive"),
     ],
 )
 def test_a_verdict_follows_the_interval(text, published, mean, margin, seeds, verdict):
@@ -51,7 +51,7 @@ def test_claims_are_found_by_the_methods_of_the_variants():
         ("RL helps", pytest.approx(28.54 - 26.02), -1, "failed"),
         ("RL learns in fewer steps", None, 3, "held"),
     ]
-    assert "| RL helps | rewarded less plain | ROUGE-L | +2.52 |" in claims(study).as_markdown()
+    assert "| RL helps | rewarded − plain | ROUGE-L | +2.52 |" in claims(study).as_markdown()
     assert claims(study_of(rewarded, plain, system("plain again", "le2020/baseline", 30, []))) is None
 
 

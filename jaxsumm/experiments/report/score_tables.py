@@ -44,7 +44,7 @@ def symptoms(study: Study, references: System) -> Table:
     note = (
         "A gamed reward shows as a distance from the references. Length is in words, and a copied word is one that "
         'the source has. A function-word ending is one such as "of the". The repetition ratio is Le\'s (1 is as '
-        f"repetitive as the references); ROUGE-RP is Xu's ROUGE-L less its repeats.{_spread_note(study)}"
+        f"repetitive as the references); ROUGE-RP is Xu's ROUGE-L with a penalty for repeats.{_spread_note(study)}"
     )
     return Table(
         "headlines", "What the headlines are like", note, ["System", *map(HEADINGS.__getitem__, SYMPTOMS)], rows
@@ -91,7 +91,7 @@ def claims(study: Study) -> Table | None:
     rows = [
         [
             Cell(each.claim.text),
-            Cell(f"{each.system} less {each.against}"),
+            Cell(f"{each.system} − {each.against}"),
             Cell(HEADINGS[each.claim.measure]),
             Cell(number(each.published, signed=True), numbers={"": each.published}) if each.published else _NOTHING,
             _difference(each.ours, each.claim.measure),
@@ -149,7 +149,7 @@ def discriminator(study: Study) -> Table | None:
     ]
     note = (
         "On validation, after pretraining and at the best step of RL. Xu and Fung report 69.45 and 69.75 after "
-        "pretraining, on New York Times articles. The departure is ROUGE-RP less the reward, in points, while "
+        "pretraining, on New York Times articles. The departure is ROUGE-RP − reward, in points, while "
         "training: near 0, the discriminator has no say."
     )
     header = ["System", "Real %", "Sampled %", "Real after RL %", "Sampled after RL %", "Departure"]
