@@ -128,25 +128,38 @@ def check(config: Config) -> None:
         raise UserError(f"rl.reward={rl.reward} needs a pretrained discriminator: discriminator.steps must be above 0")
 
 
-def say_idle_keys(config: Config, keys: Collection[str]) -> None:
-    """Name those of the keys that a user typed which the other settings leave with nothing to do."""
+def idle_keys(config: Config, keys: Collection[str]) -> dict[str, str]:
+    """Those of `keys` that the other settings leave with nothing to do, each with what it would need."""
     decode = config.decode
     needs = {f"{phase}.": f"{phase}.epochs or {phase}.steps above 0" for phase in PHASES if not config.runs(phase)}
     needs |= {f"{name}.epochs_for_pairs": f"no {name}.steps" for name in config.phases if config.phase(name).steps}
+    if not config.model.coverage:
+        needs["loss.coverage_weight"] = "model.coverage"
     if not (config.model.keywords and config.runs("ml")):
         needs["loss.keyword_weight"] = "model.keywords, and an ml phase"
-    hides_words = config.ml.word_dropout and config.runs("ml")
-    if not (config.model.denoising and hides_words):
+    if not (config.model.denoising and config.ml.word_dropout and config.runs("ml")):
         needs["loss.denoising_weight"] = "model.denoising, and an ml phase with ml.word_dropout above 0"
-    if config.model.denoising and not hides_words:
-        needs["model.denoising"] = "an ml phase with ml.word_dropout above 0"
-        if "ml.word_dropout" in keys:
-            keys = {*keys, "model.denoising"}
+    if not config.adversarial:
+        needs["rl.beta"] = "the reward rouge-rp-adv"
+    if config.rl.baseline != "learned":
+        needs["rl.baseline_learning_rate"] = "rl.baseline=learned"
     if (decode.beam_size or 1) == 1:
         needs["decode.length_penalty"] = "decode.beam_size above 1"
     if decode.beam_size or decode.samples < 2:
         needs["decode.temperature"] = "decode.samples above 1, and no decode.beam_size"
-    for key in sorted(keys):
-        for start, need in needs.items():
-            if key.startswith(start) and not key.endswith((".steps", ".epochs")):
-                say(f"{key} has no effect: it needs {need}.")
+    return {
+        key: need
+        for start, need in reversed(needs.items())
+        for key in keys
+        if key.startswith(start) and not key.endswith((".steps", ".epochs"))
+    }
+
+
+def say_idle_keys(config: Config, keys: Collection[str]) -> None:
+    """Name those of the keys that a user typed which have no effect."""
+    idle = idle_keys(config, keys)
+    hides_words = config.ml.word_dropout and config.runs("ml")
+    if config.model.denoising and not hides_words and {"model.denoising", "ml.word_dropout"} & set(keys):
+        idle["model.denoising"] = "an ml phase with ml.word_dropout above 0"
+    for key, need in sorted(idle.items()):
+        say(f"{key} has no effect: it needs {need}.")

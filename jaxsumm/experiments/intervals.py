@@ -35,6 +35,7 @@ def crossed_interval(values: Float[np.ndarray, "seeds examples"]) -> Interval:
     """The interval for the mean over all seeds and all examples that might have been drawn.
 
     A value is mean + its seed's effect + its example's effect + noise. With one seed, only examples are counted.
+    It is never narrower than the interval over examples alone.
     """
     seeds, examples = values.shape
     if seeds == 1 or examples == 1:
@@ -45,10 +46,11 @@ def crossed_interval(values: Float[np.ndarray, "seeds examples"]) -> Interval:
     from_examples = max(by_example.var(ddof=1) - noise / seeds, 0) / examples  # `from_seeds` holds the noise already.
     variance = from_seeds + from_examples
     if variance == 0:
-        return Interval(float(mean), 0.0)
+        return t_interval(by_example)
     # Satterthwaite's rule squares these shares. Three seeds that agree by luck then give too narrow an interval.
     freedom = variance / (from_seeds / (seeds - 1) + from_examples / (examples - 1))
-    return Interval(float(mean), _t(freedom) * math.sqrt(variance))
+    # Seeds that agree by luck hide the noise too, which the examples still show.
+    return Interval(float(mean), max(_t(freedom) * math.sqrt(variance), t_interval(by_example).margin))
 
 
 def _t(freedom: float) -> float:

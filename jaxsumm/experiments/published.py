@@ -1,9 +1,11 @@
 """The scores that the papers print, and which of their models a run's settings amount to."""
 
+from fnmatch import fnmatchcase
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxsumm.config import Config, load_config
+from jaxsumm.experiments.effective_settings import effective_settings
 
 
 class Published(NamedTuple):
@@ -16,6 +18,10 @@ class Published(NamedTuple):
 LE, XU = "Le et al. 2020", "Xu and Fung 2019"
 _CORPORA = {LE: "Gigaword sentences", XU: "New York Times articles"}
 _MEASURES = ("rouge1", "rouge2", "rougeL", "repetition_rate")
+# Every other setting is part of the method, so one that is added later is too.
+_SIZE_AND_SCHEDULE = """seed length_buckets precision data.* batch_size model.*_size discriminator.embedding_size
+    discriminator.filters *.steps *.epochs *.epochs_for_pairs *learning_rate *.warmup *.decay *.patience
+    *.validate_every_examples decode.*max_length validation.examples validation.greedy""".split()  # noqa: SIM905
 # Le's Table 1 and Xu's Table 2.
 _ROWS = {
     "le2020/baseline": (LE, "Baseline s2s", (27.57, 10.29, 26.02)),
@@ -36,7 +42,8 @@ _ROWS = {
 
 def published_for(config: Config) -> Published | None:
     """The paper's row with the same method as `config`, whatever its size and schedule."""
-    return _by_method().get(_method(config))
+    method = _method(config)
+    return next((published_row(preset) for preset in _ROWS if _method_of_preset(preset) == method), None)
 
 
 def published_row(preset: str) -> Published:
@@ -45,26 +52,21 @@ def published_row(preset: str) -> Published:
 
 
 @cache
-def _by_method() -> dict[tuple[object, ...], Published]:
-    return {_method(load_config(preset)): published_row(preset) for preset in _ROWS}
+def _method_of_preset(preset: str) -> dict[str, Any]:
+    return _method(load_config(preset))
 
 
-def _method(config: Config) -> tuple[object, ...]:
-    model, ml, rl = config.model, config.ml, config.rl
-    return (
-        (model.encoder, model.attention, model.coverage, model.input_feeding, model.output, frozenset(model.tags)),
-        (
-            model.word_counts,
-            model.word_shortcut,
-            model.keywords,
-            model.trail,
-            model.denoising,
-            model.members,
-            config.data.word_vectors,
-        ),
-        tuple((phase, config.phase(phase).optimizer) for phase in config.phases),
-        config.runs("ml") and (ml.dropout, ml.word_dropout, ml.label_smoothing),
-        config.runs("rl") and (rl.reward, rl.baseline, rl.alpha),
-        config.adversarial and rl.beta,
-        (config.decode.samples, config.decode.block_ngrams),
-    )
+def _method(config: Config) -> dict[str, Any]:
+    settings = effective_settings(config)
+    method = {key: settings[key] for key in settings if not any(fnmatchcase(key, each) for each in _SIZE_AND_SCHEDULE)}
+    # Of these, two spellings or two sizes are one method.
+    method |= {
+        "data.word_vectors": bool(config.data.word_vectors),
+        "model.tags": set(config.model.tags),
+        "decode.beam_size": config.decode.beam_size or 1,
+        "decode.min_length": max(config.decode.min_length, 1),
+        "validation.start_is_candidate": config.validation.start_is_candidate and {"ml", "rl"} <= set(config.phases),
+    }
+    if config.runs("rl"):
+        method |= {"rl.samples": config.rl.sample_count, "rl.alpha_ramp_examples": config.rl.alpha_ramp_examples > 0}
+    return method

@@ -24,7 +24,7 @@ def study_of(**values):
     [(10, 5, 5), (0.01, 20, 2), (0, 0, 15), (1.5, 8, 12)],
     ids=["seeds dominate", "examples dominate", "noise dominates", "all alike"],
 )
-def test_the_interval_covers_a_known_difference_about_95_times_in_100(seeds, examples, noise):
+def test_the_interval_covers_a_known_difference_at_least_95_times_in_100(seeds, examples, noise):
     random, trials, covered = np.random.default_rng(0), 3000, 0
 
     def system(mean, difficulty):
@@ -36,7 +36,7 @@ def test_the_interval_covers_a_known_difference_about_95_times_in_100(seeds, exa
         study = study_of(reference=system(0, difficulty), new=system(TRUE_DIFFERENCE, difficulty))
         interval = study.difference("new", "score").interval
         covered += interval.low < TRUE_DIFFERENCE < interval.high
-    assert 0.935 < covered / trials < 0.97
+    assert 0.935 < covered / trials < (0.97 if seeds else 0.99)  # Pure noise meets the floor most often.
 
 
 def test_the_interval_is_students_where_only_one_thing_varies():
@@ -79,3 +79,14 @@ def test_seeds_are_paired_and_one_seed_never_holds():
     assert (one.seeds, one.holds, one.interval.excludes_zero) == (1, False, True)
     assert other is None
     assert outside == both
+
+
+def test_seeds_that_agree_by_luck_leave_the_interval_as_wide_as_the_examples_make_it():
+    random = np.random.default_rng(0)
+    for seeds in [2, 3, 5] * 30:
+        values = random.normal(0, 15, (seeds, EXAMPLES))
+        values -= random.choice([0.99, 1]) * values.mean(1, keepdims=True)
+        low, high = stats.ttest_1samp(values.mean(0), 0).confidence_interval()
+        assert crossed_interval(values).margin >= (high - low) / 2 - 1e-9
+    # Both seeds have the mean 1, and the examples the means 0, 1 and 2.
+    assert crossed_interval(np.array([[5.0, -4, 2], [-5, 6, 2]])) == pytest.approx((1, stats.t.ppf(0.975, 2) / 3**0.5))

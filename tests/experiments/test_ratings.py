@@ -2,6 +2,7 @@ import csv
 import io
 import itertools
 import json
+import re
 
 import numpy as np
 import pytest
@@ -164,3 +165,20 @@ def test_export_says_that_runs_are_missing(tmp_path, capsys):
     unfinished = write_ablation(tmp_path / "ablation", SOURCES, ["x"] * 12, HEADLINES | {"delta": []})
     export_ratings(unfinished.path, tmp_path / "out", samples=6)
     assert "Not finished yet: 2 of 8 runs" in capsys.readouterr().err
+
+
+def test_rows_that_were_sorted_without_their_items_are_refused(folder):
+    sheet = folder / "sheets" / "rater-2.csv"
+    header, *rows = read(sheet)
+    rest = sorted((row[1:] for row in rows), key=lambda cells: cells[1])
+    write(sheet, [header, *([row[0], *cells] for row, cells in zip(rows, rest, strict=True))])
+    with pytest.raises(UserError, match="sorted without `item`") as refusal:
+        import_ratings(folder)
+    moved = [number for number, (row, cells) in enumerate(zip(rows, rest, strict=True), 2) if row[1:3] != cells[:2]]
+    assert [int(number) for number in re.findall(r"rater-2\.csv, row (\d+)", str(refusal.value))] == moved
+
+
+def test_a_text_that_saving_garbled_is_still_its_items(folder):
+    expected, sheet = import_ratings(folder), folder / "sheets" / "rater-2.csv"
+    write(sheet, [[cell.replace("é", "Ã©").removeprefix("'") for cell in row] for row in read(sheet)])
+    assert import_ratings(folder) == expected

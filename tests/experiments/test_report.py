@@ -161,3 +161,16 @@ def test_the_page_works_offline_in_a_browser(reported):
         assert tab.evaluate("document.documentElement.scrollWidth") == 390
     assert [url for url in requests if not url.startswith("data:")] == [address]
     assert not complaints
+
+
+def test_the_likelihood_curve_leaves_out_the_other_terms_of_the_loss():
+    config = jaxsumm.load_config("xu2019/rouge-mle", {"loss.coverage_weight": 100})
+    log = [
+        {"phase": "ml", "step": 1, "loss": 83.8, "coverage_loss": 0.8},
+        {"phase": "ml", "step": 2, "loss": 73.5, "ml_loss": 3.5, "coverage_loss": 0.7},
+        {"phase": "discriminator", "step": 1, "loss": 0.6},
+        {"phase": "rl", "step": 1, "loss": 2.0, "ml_loss": 63.4},
+        {"phase": "rl", "step": 2, "loss": 2.0, "ml_loss": 3.3, "coverage_loss": 0.6},
+    ]
+    plotted = {row["step"]: row["ml_loss"] for row in figures.generator_rows(log, config) if "ml_loss" in row}
+    assert plotted == pytest.approx({1: 3.8, 2: 3.5, 4: 3.3})

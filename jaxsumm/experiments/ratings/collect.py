@@ -1,7 +1,9 @@
 """Read the raters' sheets against the key, and sum them up."""
 
 import math
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ from jaxsumm.terminal import say
 _BEST = 5
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 _MOST_PROBLEMS = 20
+_ASCII_WORD = re.compile("[a-z0-9]+")
 
 Items = dict[str, dict[str, Any]]
 Rows = list[tuple[int, dict[str, str]]]
@@ -35,8 +38,13 @@ def import_ratings(location: Location, sheets: Sequence[Location] = (), encoding
             item: {"rater": int(about["rater"]), "sample": int(about["sample"]), "systems": list(about["systems"])}
             for item, about in key["items"].items()
         }
+        shown = {
+            item: {"source": str(key["sources"][about["sample"]]), "headline": str(about["headline"])}
+            for item, about in key["items"].items()
+            if "sources" in key  # A key of version 0.1 has no texts.
+        }
         systems, reference, samples = list(key["systems"]), key["systems"].index(key["reference"]), len(key["examples"])
-    rated = _read_sheets([Path(sheet) for sheet in sheets] or _sheets_in(folder / SHEETS), items, encoding)
+    rated = _read_sheets([Path(sheet) for sheet in sheets] or _sheets_in(folder / SHEETS), items, shown, encoding)
     raters = sorted({items[item]["rater"] for item in rated})
     if absent := {about["rater"] for about in items.values()} - set(raters):
         say(f"There is no sheet of rater {', '.join(map(str, sorted(absent)))}; going on with the others")
@@ -70,13 +78,14 @@ def _sheets_in(folder: Path) -> list[Path]:
     return sheets
 
 
-def _read_sheets(paths: list[Path], items: Items, encoding: str) -> dict[str, list[float]]:
+def _read_sheets(paths: list[Path], items: Items, shown: Items, encoding: str) -> dict[str, list[float]]:
     """Each item's ratings. All that is wrong is named at once, since mending it means asking the raters."""
     rated: dict[str, list[float]] = {}
     places: dict[str, str] = {}
     sheet_of: dict[int, Path] = {}
     problems = []
     sheets = {path: _rows(path, encoding) for path in paths}
+    exported = {text for texts in shown.values() for text in texts.values()}
     for path, rows in sorted(sheets.items(), key=lambda sheet: _is_unrated(sheet[1])):
         if _is_unrated(rows):
             # "Save as" leaves the blank sheet beside the filled one.
@@ -91,6 +100,11 @@ def _read_sheets(paths: list[Path], items: Items, encoding: str) -> dict[str, li
                 problems.append(f"{place}: item {item} was already in {places[item]}")
             else:
                 places[item], sheet_of[items[item]["rater"]] = place, path
+                problems += [
+                    f"{place}: the {name} is not that of item {item}. Were the other columns sorted without `item`?"
+                    for name, text in shown.get(item, {}).items()
+                    if name in cells and _is_another_text(cells[name], text, exported)
+                ][:1]
                 rated[item] = [_rating(cells[criterion]) for criterion in CRITERIA]
                 problems += [
                     f"{place}: {name} is {repr(cells[name][:40]) if cells[name] else 'blank'}, not from 0 to {_BEST}"
@@ -112,11 +126,24 @@ def _rows(path: Path, encoding: str) -> Rows:
     if path.suffix.lower() in _WORKBOOKS:
         raise UserError(f"{path} is a workbook; save it as CSV under the same name")
     try:
-        return list(read_rows(str(path), ("item", *CRITERIA), encoding))
+        rows = list(read_rows(str(path), ("item", *CRITERIA), encoding))
     except UserError as error:
         if isinstance(error.__context__, UnicodeError):
             raise UserError(f"{error} If the sheets' encodings differ, save them all as CSV in UTF-8.") from None
         raise
+    for name in "source", "headline":
+        with suppress(UserError):  # A rater may have deleted the column.
+            texts = dict(read_rows(str(path), ("item", name), encoding))
+            rows = [(row, texts.get(row, {}) | cells) for row, cells in rows]
+    return rows
+
+
+def _is_another_text(cell: str, own: str, exported: set[str]) -> bool:
+    """Saving may drop our guard against formulas, and garble what is not ASCII."""
+    spellings = {cell, cell.removeprefix("'")}
+    if own in spellings:
+        return False
+    return bool(spellings & exported) or _ASCII_WORD.findall(cell.lower()) != _ASCII_WORD.findall(own.lower())
 
 
 def _is_unrated(rows: Rows) -> bool:

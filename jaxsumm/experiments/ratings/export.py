@@ -28,6 +28,7 @@ relevance       Does it say what matters most in the source, and nothing that th
 grammaticality  Is it well formed, as a headline? Leave aside whether it is true.
 
 The headlines for one source stand together, in a random order. Work alone, and leave the item column as it is.
+If you sort the sheet, sort all of its columns together.
 Save the sheet as CSV in UTF-8.
 """
 
@@ -64,7 +65,8 @@ def export_ratings(
                 source, headlines = study.texts.sources[examples[sample]], list(writers[sample])
                 for headline in (headlines[place] for place in random.permutation(len(headlines))):
                     item = f"{code}-{rater}-{len(rows):04d}"
-                    items[item] = {"rater": rater, "sample": sample, "systems": writers[sample][headline]}
+                    about = {"rater": rater, "sample": sample, "systems": writers[sample][headline]}
+                    items[item] = about | {"headline": _one_cell(headline)}
                     rows.append([item, _one_cell(source), _one_cell(headline), "", ""])
             sheet = io.BytesIO()
             write_rows(rows, sheet)
@@ -73,7 +75,8 @@ def export_ratings(
         names = [system.name for system in rated]
         reference = study.reference if study.reference in names else names[0]
         key = {"systems": names, "reference": reference, "split": study.split, "examples": examples, "items": items}
-        write_json(draft / KEY, key, indent=1)
+        sources = [_one_cell(study.texts.sources[example]) for example in examples]
+        write_json(draft / KEY, key | {"sources": sources}, indent=1)
     return folder / SHEETS
 
 

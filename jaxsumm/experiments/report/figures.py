@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
+from jaxsumm.config import Config
 from jaxsumm.experiments.analyses import by_length, length_groups
 from jaxsumm.experiments.report.score_tables import HEADINGS, MAIN
 from jaxsumm.experiments.study import Study, System
@@ -87,16 +88,19 @@ def differences(study: Study) -> Drawing | None:
 
 
 def learning_curves(study: Study) -> Drawing | None:
-    panels = {"loss": "Likelihood loss", "valid_rouge2": "Validation ROUGE-2", "valid_rougeL": "Validation ROUGE-L"}
-    note = "Le's Figure 3, on validation. The steps of RL count on from the last step of likelihood training."
-    return _curves(study, _generator_rows, panels, "Generator step", "learning-curves", "Learning curves", note)
+    panels = {"ml_loss": "Likelihood loss", "valid_rouge2": "Validation ROUGE-2", "valid_rougeL": "Validation ROUGE-L"}
+    note = (
+        "Le's Figure 3, on validation. The loss is the training loss without other terms, such as coverage. "
+        "The steps of RL count on from the last step of likelihood training."
+    )
+    return _curves(study, generator_rows, panels, "Generator step", "learning-curves", "Learning curves", note)
 
 
 def policy_gradient(study: Study) -> Drawing | None:
     panels = {"alpha": "Alpha", "reward": "Reward of samples", "loss": "Mixed loss", "length": "Length of samples"}
     note = "Le's Figure 2. Alpha weighs the policy gradient against likelihood. Each variant has its own reward."
     title = "Reward and loss during RL"
-    return _curves(study, lambda log: _of_phase(log, "rl"), panels, "RL step", "policy-gradient", title, note)
+    return _curves(study, lambda log, _: _of_phase(log, "rl"), panels, "RL step", "policy-gradient", title, note)
 
 
 def against_length(study: Study, measure: str, source: str) -> Drawing | None:
@@ -123,9 +127,19 @@ def against_length(study: Study, measure: str, source: str) -> Drawing | None:
 
 
 def _curves(
-    study: Study, select: Callable[[Rows], Rows], panels: dict[str, str], unit: str, name: str, title: str, note: str
+    study: Study,
+    select: Callable[[Rows, Config], Rows],
+    panels: dict[str, str],
+    unit: str,
+    name: str,
+    title: str,
+    note: str,
 ) -> Drawing | None:
-    logs = {system.name: list(filter(None, map(select, system.logs.values()))) for system in study.variants}
+    logs = {
+        system.name: [rows for log in system.logs.values() if (rows := select(log, system.config))]
+        for system in study.systems
+        if system.config
+    }
     if not any(logs.values()):
         return None
     with _canvas(len(panels), 2.7) as (figure, all_axes):
@@ -169,14 +183,28 @@ def _of_phase(log: Rows, phase: str) -> Rows:
     return [row for row in log if row["phase"] == phase]
 
 
-def _generator_rows(log: Rows) -> Rows:
-    """Both phases on one axis, with the likelihood term as the loss of RL, where it has one."""
-    rows = _of_phase(log, "ml")
-    start = rows[-1]["step"] if rows else 0
-    for row in _of_phase(log, "rl"):
-        kept = {key.removeprefix("ml_"): value for key, value in row.items() if key.startswith(("ml_", "valid_"))}
-        rows.append(kept | {"step": start + row["step"]})
-    return rows
+def generator_rows(log: Rows, config: Config) -> Rows:
+    """Both phases on one axis, with their validation scores and their likelihood as `ml_loss`."""
+    likelihood = _of_phase(log, "ml")
+    starts = {"ml": 0, "rl": likelihood[-1]["step"] if likelihood else 0}
+    return [
+        {key: value for key, value in row.items() if key.startswith("valid_")}
+        | _likelihood(row, config)
+        | {"step": starts[row["phase"]] + row["step"]}
+        for row in log
+        if row["phase"] in starts
+    ]
+
+
+def _likelihood(row: dict[str, Any], config: Config) -> dict[str, float]:
+    """Version 0.1 logged only a total and its other terms; in RL, it left coverage inside `ml_loss`."""
+    if "ml_loss" in row:
+        return {} if config.model.coverage and "coverage_loss" not in row else {"ml_loss": row["ml_loss"]}
+    if row["phase"] != "ml" or "loss" not in row:
+        return {}
+    terms = ("coverage", "keyword", "denoising")
+    others = sum(getattr(config.loss, f"{term}_weight") * row.get(f"{term}_loss", 0) for term in terms)
+    return {"ml_loss": row["loss"] - others}
 
 
 @contextmanager
