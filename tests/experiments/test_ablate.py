@@ -264,3 +264,9 @@ def test_two_taggers_do_not_share_one_training(tmp_path):
     grid = {"data.spacy_model": ["en_core_web_sm", "en_core_web_lg"]}
     with pytest.raises(jaxsumm.UserError, match="an ablation for each tagger"):
         plan(write_suite(tmp_path, base="le2020/pos", grid=grid), tmp_path / "out")
+
+
+def test_variants_that_come_to_the_same_run_are_named_before_training(tmp_path, capsys):
+    variants = {"a": {"rl.steps": 0}, "b": {"rl.epochs": 0, "rl.reward": "rouge-1"}, "c": {"rl.reward": "rouge-1"}}
+    plan(write_suite(tmp_path, base="tiny", variants=variants), tmp_path / "out")
+    assert [line.partition(":")[0] for line in capsys.readouterr().err.splitlines()] == ["b will be identical to a"]

@@ -113,6 +113,8 @@ def test_seeds_are_a_count_or_a_list(suite_of, given, seeds):
         ("variants: {a: {}}\nseeds: 999999999", "past the limit"),
         ("variants: {a: {}}\nfirst_words: some", "first_words must be a number"),
         ("grid: {rl.beta: 3}", "must have a list of values"),
+        ("grid: {rl.beta: [1, 3]}", "rl.beta has no effect on any row: it needs the reward rouge-rp-adv"),
+        ("settings: {rl.steps: 0}\nvariants: {a: {}}\ngrid: {rl.alpha: [1]}", "rl.alpha has no effect on any row"),
         ("grid: {rl.beta: [3, 3]}", "two rows are named rl.beta=3"),
         ("grid: {a: &n [1, 2, 3, 4, 5, 6, 7, 8, 9, 10], b: *n, c: *n, d: *n, e: *n}", "300,000 runs"),
     ],
@@ -154,3 +156,48 @@ def test_greedy_validation_frees_only_the_search_from_training():
 
     assert names() == names(beam_size=4, length_penalty=1) == names(samples=8, temperature=1)
     assert not set(names()) & {*names(max_length=9), *names(block_ngrams=1)}
+
+
+def test_a_variant_that_the_grid_has_no_effect_on_is_its_one_control(suite_of):
+    grid = "base: tiny\ngrid: {rl.alpha: [0.5, 1], rl.steps: [3, 4]}\n"
+    for control in "rl.steps", "rl.epochs":
+        suite = suite_of(grid + f"variants: {{no-rl: {{{control}: 0}}}}")
+        rows = {
+            name: config.runs("rl") and (config.rl.alpha, config.rl.steps) for name, config in suite.variants.items()
+        }
+        assert rows == {"no-rl": False} | {f"rl.alpha={a} rl.steps={b}": (a, b) for a in (0.5, 1) for b in (3, 4)}
+        assert suite.reference == "no-rl"
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        (
+            "variants: {plain: {}, adv: {rl.reward: rouge-rp-adv}}\ngrid: {rl.beta: [1, 3]}",
+            ["plain", "adv rl.beta=1", "adv rl.beta=3"],
+        ),
+        (
+            "variants: {ml: {rl.steps: 0}}\ngrid: {rl.alpha: [0.5], batch_size: [2, 4]}",
+            ["ml batch_size=2", "ml batch_size=4", "rl.alpha=0.5 batch_size=2", "rl.alpha=0.5 batch_size=4"],
+        ),
+        (
+            "grid: {rl.steps: [0, 5], rl.alpha: [0.5, 1]}\nreference: rl.steps=0 rl.alpha=1",
+            ["rl.steps=0", "rl.steps=5 rl.alpha=0.5", "rl.steps=5 rl.alpha=1"],
+        ),
+    ],
+)
+def test_a_row_is_crossed_only_with_the_keys_that_have_an_effect_on_it(suite_of, text, rows):
+    suite = suite_of(f"base: tiny\n{text}")
+    assert (list(suite.variants), suite.reference) == (rows, rows[0])
+
+
+def test_paths_in_a_suite_start_from_its_file_and_those_of_the_command_do_not(suite_of, tmp_path):
+    (tmp_path / "tagger").mkdir()
+    text = "base: tiny\nsettings: {data.spacy_model: tagger}\ngrid: {data.word_vectors: [a.txt, /b.txt, null]}"
+    data = [config.data for config in suite_of(text).variants.values()]
+    assert [each.word_vectors for each in data] == [str(tmp_path / "a.txt"), "/b.txt", None]
+    assert data[0].spacy_model == str(tmp_path / "tagger")
+    (config,) = suite_of(
+        "base: tiny\nvariants: {a: {data.spacy_model: x}}", "data.word_vectors=a.txt"
+    ).variants.values()
+    assert (config.data.word_vectors, config.data.spacy_model) == ("a.txt", "x")

@@ -17,6 +17,7 @@ from jaxsumm.errors import UserError
 from jaxsumm.experiments.ablation.folder import Folder
 from jaxsumm.experiments.ablation.stages import Stage, copy_run, stages_of
 from jaxsumm.experiments.ablation.suite import Job, Suite, blamed_on, check_names, load_suite
+from jaxsumm.experiments.effective_settings import effective_settings
 from jaxsumm.experiments.files import write_file
 from jaxsumm.experiments.study import SPLIT_NAMES, Study, Texts, first_words_name, usual_headline_length
 from jaxsumm.experiments.trials import run_trial
@@ -183,7 +184,16 @@ def _check(suite: Suite, folder: Folder, split: str) -> dict[str, str | None]:
             rewards[name] = check_trainable(config)
         folder.require_same_variant(name, config, None)
     _require_own_stages(suite)
+    _say_twins(suite)
     return rewards
+
+
+def _say_twins(suite: Suite) -> None:
+    first_with: dict[str, str] = {}
+    for name, config in suite.variants.items():
+        tagger = config.model.tags and config.data.spacy_model
+        if (twin := first_with.setdefault(repr((effective_settings(config), tagger)), name)) != name:
+            say(f"{name} will be identical to {twin}: no setting that has an effect tells them apart.")
 
 
 def _require_own_stages(suite: Suite) -> None:

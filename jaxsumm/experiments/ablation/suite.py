@@ -5,13 +5,15 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from jaxsumm.config import PHASES, Config, flatten, load_config, read_yaml
+from jaxsumm.config.checks import idle_keys
 from jaxsumm.config.loading import PRESETS, Overrides, parse_overrides, preset_names
 from jaxsumm.config.schema import PHASE_LENGTH_KEYS
 from jaxsumm.errors import UserError
@@ -20,6 +22,7 @@ MAX_RUNS = 1000
 _LONGEST_NAME = 200
 _SUITES = PRESETS / "suites"
 _KEYS = ("base", "settings", "variants", "grid", "seeds", "reference", "systems", "first_words")
+_MODELS = ("data.spacy_model", "model.pretrained")
 _PHASE_LENGTHS = {f"{phase}.{key}": phase for phase in PHASES for key in PHASE_LENGTH_KEYS}
 
 Settings = dict[str, Any]
@@ -64,12 +67,12 @@ def load_suite(source: str | Path, overrides: Overrides = ()) -> Suite:
     with blamed_on(str(source)):
         _refuse_unknown_keys(fields)
         seeds = _seeds(changes.pop("seeds", fields.get("seeds", 3)))
-        own = _own_settings(fields, len(seeds))
-        variants = _resolve(own, fields, changes, path.parent)
+        variants, row_of = _rows(fields, len(seeds), partial(_resolve, fields, changes, path.parent))
         reference = str(fields.get("reference", next(iter(variants))))
+        reference = row_of.get(reference, reference)
         if reference not in variants:
             raise UserError(f"reference: {reference} is not one of the variants, which are: {', '.join(variants)}")
-        systems = {str(name): str(path.parent / str(file)) for name, file in _mapping(fields, "systems").items()}
+        systems = {str(name): _beside(path.parent, str(file)) for name, file in _mapping(fields, "systems").items()}
         first_words = fields.get("first_words")
         if first_words is not None and not (type(first_words) is int and 1 <= first_words <= 1000):
             raise UserError(f"first_words must be a number of words from 1 to 1,000, not {first_words!r}")
@@ -122,37 +125,73 @@ def _seeds(given: Any) -> list[int]:
     return list(range(seeds[0]))
 
 
-def _own_settings(fields: Settings, seed_count: int) -> dict[str, Settings]:
-    """The named variants, each crossed with every point of the grid."""
-    named, grid = _mapping(fields, "variants"), flatten(_mapping(fields, "grid"))
+def _rows(
+    fields: Settings, seed_count: int, resolve: Callable[[dict[str, Settings]], dict[str, Config]]
+) -> tuple[dict[str, Config], dict[str, str]]:
+    """The named variants, each crossed with the grid's keys that have an effect on it.
+
+    Also gives the row that stands for each full combination, by the name that it would have had.
+    """
+    named, grid = _named_variants(fields), flatten(_mapping(fields, "grid"))
     if not named and not grid:
         raise UserError("a suite needs `variants` or a `grid`")
     for key, values in grid.items():
         if not (isinstance(values, list) and values):
             raise UserError(f"grid: {key} must have a list of values, such as [1, 3], not {values!r}")
-    runs = max(len(named), 1) * math.prod(map(len, grid.values())) * seed_count
-    if runs > MAX_RUNS:
-        raise UserError(f"that is {runs:,} runs, and the limit for a suite is {MAX_RUNS:,}")
-    own = []
-    for name, settings in (named or {"": {}}).items():
+    # If the variants leave a key of the grid without effect, they are its controls, and it is run on the base too.
+    for crossed in [named, named | {"": {}}] if named else [{"": {}}]:
+        runs = len(crossed) * math.prod(map(len, grid.values())) * seed_count
+        if runs > MAX_RUNS:
+            raise UserError(f"that is {runs:,} runs, and the limit for a suite is {MAX_RUNS:,}")
+        points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+        check_names([_label(name, point) for name in crossed for point in points])
+        full = {_label(name, point): (name, _unset_by(crossed[name], point)) for name in crossed for point in points}
+        configs = resolve({label: crossed[name] | point for label, (name, point) in full.items()})
+        idle = {label: idle_keys(config, grid) for label, config in configs.items()}
+        rows = {
+            label: (name, {key: value for key, value in point.items() if key not in idle[label]})
+            for label, (name, point) in full.items()
+        }
+        unused = [key for key in grid if not any(key in point for _, point in rows.values())]
+        if not unused:
+            row_of = {label: _label(*row) for label, row in rows.items()}
+            own = {row_of[label]: crossed[name] | point for label, (name, point) in rows.items()}
+            return configs if own.keys() == configs.keys() else resolve(own), row_of
+    raise UserError(f"grid: {unused[0]} has no effect on any row: it needs {[*idle.values()][-1][unused[0]]}")
+
+
+def _named_variants(fields: Settings) -> dict[str, Settings]:
+    named = _mapping(fields, "variants")
+    for name, settings in named.items():
         if isinstance(name, bool) or name is None:
             raise UserError(f"variants: YAML reads a name as {json.dumps(name)}; put quotes around it")
         if not isinstance(settings, Mapping | None):
             raise UserError(f"variant {name} must hold `key: value` settings or {{}}, not {settings!r}")
-        for values in itertools.product(*grid.values()):
-            point = dict(zip(grid, values, strict=True))
-            label = " ".join([str(name), *(f"{key}={_shown(value)}" for key, value in point.items())]).strip()
-            own.append((label, flatten(settings or {}) | point))
-    check_names([name for name, _ in own])
-    return dict(own)
+    check_names(list(map(str, named)))
+    return {str(name): flatten(settings or {}) for name, settings in named.items()}
+
+
+def _unset_by(own: Settings, point: Settings) -> Settings:
+    """A variant keeps what it sets itself. A phase's `steps` and `epochs` count as one setting."""
+    taken = {*own, *(f"{phase}.{key}" for phase in PHASES if _sets_length(own, phase) for key in ("steps", "epochs"))}
+    return {key: value for key, value in point.items() if key not in taken}
+
+
+def _sets_length(settings: Settings, phase: str) -> bool:
+    return f"{phase}.steps" in settings or f"{phase}.epochs" in settings
+
+
+def _label(name: str, point: Settings) -> str:
+    return " ".join([name, *(f"{key}={_shown(value)}" for key, value in point.items())]).strip()
 
 
 def _shown(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, default=str).replace('"', "")
 
 
-def _resolve(own: dict[str, Settings], fields: Settings, changes: Settings, folder: Path) -> dict[str, Config]:
-    common, bases = flatten(_mapping(fields, "settings")), {}
+def _resolve(fields: Settings, changes: Settings, folder: Path, own: dict[str, Settings]) -> dict[str, Config]:
+    common, bases = _with_paths_from(folder, flatten(_mapping(fields, "settings"))), {}
+    own = {name: _with_paths_from(folder, settings) for name, settings in own.items()}
     for name, settings in own.items():
         with blamed_on(f"variant {name}"):
             if "seed" in settings | common:
@@ -171,6 +210,19 @@ def _resolve(own: dict[str, Settings], fields: Settings, changes: Settings, fold
     return variants
 
 
+def _with_paths_from(folder: Path, settings: Settings) -> Settings:
+    """A model's name is a path only if there is such a folder beside the suite."""
+    return settings | {
+        key: _beside(folder, value)
+        for key, value in settings.items()
+        if isinstance(value, str) and (key == "data.word_vectors" or (key in _MODELS and (folder / value).is_dir()))
+    }
+
+
+def _beside(folder: Path, file: str) -> str:
+    return file if "://" in file or file.startswith("~") else str(folder / file)
+
+
 def _layered(configs: dict[str, Config], common: Settings, own: dict[str, Settings]) -> dict[str, Config]:
     """`rl.steps=100` for all must not turn the row without RL into one with it, nor outweigh its own `rl.epochs`."""
     lengths = {key: value for key, value in common.items() if key in _PHASE_LENGTHS}
@@ -179,7 +231,7 @@ def _layered(configs: dict[str, Config], common: Settings, own: dict[str, Settin
     fitting: dict[str, Settings] = {name: {} for name in configs}
     for key, value in lengths.items():
         phase = _PHASE_LENGTHS[key]
-        free = [name for name in configs if not {f"{phase}.steps", f"{phase}.epochs"} & own[name].keys()]
+        free = [name for name in configs if not _sets_length(own[name], phase)]
         with_phase = [name for name in free if configs[name].runs(phase)]
         # If none has the phase, all are meant to get it. A discriminator is of use only to the reward that brings it.
         for name in with_phase or (free if phase != "discriminator" else []):
