@@ -14,6 +14,9 @@ ratings = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Have pe
 app.add_typer(ratings, name="ratings")
 
 StudyFolder = Annotated[str, typer.Argument(metavar="RUN|DIR", help="The folder that `train` or `ablate` wrote.")]
+Encoder = Annotated[
+    str | None, typer.Option(metavar="MODULE:NAME", help="A single run's outside encoder, named again to trust it.")
+]
 
 
 @app.command()
@@ -25,7 +28,8 @@ def ablate(
     split: Annotated[str, typer.Option(metavar="NAME", help="test, or valid to tune without seeing test.")] = "test",
     share: Annotated[str, typer.Option(metavar="I/N", help="Do one of N shares of the runs, counted from 1.")] = "1/1",
     system: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=FILE", help="Add a row for an outside system's headlines.")
+        list[str] | None,
+        typer.Option(metavar="NAME=FILE", help="Add a row for an outside system's headlines; NAME= drops it."),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the suite, and list what is left to do.")] = False,
     encoding: Encoding = None,
@@ -57,10 +61,11 @@ def report(
     spacy_model: Annotated[
         str | None, typer.Option(metavar="NAME", help="The model that tags the headlines, if not data.spacy_model.")
     ] = None,
+    encoder: Encoder = None,
 ) -> None:
     """Write report.html, and its tables and figures as files, also while training goes on."""
     jaxsumm.tune_process()
-    print(printable(str(jaxsumm.report(folder, spacy_model))))
+    print(printable(str(jaxsumm.report(folder, spacy_model, encoder))))
 
 
 @ratings.command()
@@ -73,12 +78,13 @@ def export(
         list[str] | None, typer.Option(metavar="NAME", help="A row to rate; repeat it. By default, every variant.")
     ] = None,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="Chooses the sample and its order.")] = 0,
+    encoder: Encoder = None,
 ) -> None:
     """Write a sheet for each rater, with the systems hidden and shuffled."""
     jaxsumm.tune_process()
     from jaxsumm.experiments.ratings.export import export_ratings
 
-    print(printable(str(export_ratings(folder, out, raters, samples, system or (), seed))))
+    print(printable(str(export_ratings(folder, out, raters, samples, system or (), seed, encoder))))
     say("Give each rater one sheet from there, and guide.md. Keep key.json from them.")
 
 
@@ -105,8 +111,8 @@ def _share(text: str) -> tuple[int, int]:
 
 def _systems(items: list[str]) -> dict[str, str]:
     systems = {}
-    for name, _, file in (item.partition("=") for item in items):
-        if not file or name in systems:
+    for name, equals, file in (item.partition("=") for item in items):
+        if not equals or name in systems:
             raise UserError(f"--system must be NAME=FILE, with a new name each time, not {name!r}")
         systems[name] = file
     return systems

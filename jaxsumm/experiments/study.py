@@ -40,7 +40,7 @@ class Trace(NamedTuple):
 
     source_forms: list[str]
     words: list[str]
-    copy_probabilities: list[float]
+    copy_probabilities: list[float] | None  # None for a model that cannot copy.
     attention: list[list[list[float]]]
 
 
@@ -92,6 +92,7 @@ class Study:
     reference: str | None  # A single run has none.
     seeds: list[int]
     notes: list[str]
+    obstacle: str | None = None  # Why a single run cannot be scored.
 
     def __getitem__(self, name: str) -> System:
         return {system.name: system for system in self.systems}[name]
@@ -119,7 +120,10 @@ class Study:
         ]
         total = len(self.variants) * len(self.seeds)
         waiting = [f"Not finished yet: {self.waiting} of {total} runs."] if self.waiting and total > 1 else []
-        return [*failed, *waiting, *self.notes]
+        unscored = (
+            [f"This run cannot be scored, so there are only its curves: {self.obstacle}."] if self.obstacle else []
+        )
+        return [*failed, *waiting, *unscored, *self.notes]
 
     def difference(self, name: str, measure: str) -> Difference | None:
         """A system − the reference, paired by example and by seed. None if they have no seed in common."""

@@ -12,7 +12,7 @@ from jaxsumm.interfaces import Source
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
 from jaxsumm.run.metrics import read_metrics
-from jaxsumm.summarizer import Summarizer, load
+from jaxsumm.summarizer import Summarizer
 from jaxsumm.terminal import progress
 from jaxsumm.text.render import words_of
 from jaxsumm.text.vocabulary import SPECIAL_COUNT
@@ -22,9 +22,8 @@ _EXAMPLES_FOR_THE_LOSS = 2000
 _LEAST_ATTENTION = 0.01
 
 
-def run_trial(run: Run, store: Store, split: str, texts: Texts) -> Trial:
-    """Summarise `texts`, which are all of `split` or an even sample of it, with the run's best checkpoint."""
-    summarizer = load(run.path)
+def run_trial(run: Run, summarizer: Summarizer, store: Store, split: str, texts: Texts) -> Trial:
+    """Summarise `texts`, which are all of `split` or an even sample of it, with the run's `summarizer`."""
     examples = store.examples(split, summarizer.vocabulary)
     indices, headlines = evenly_spaced(len(examples), len(texts)), []
     with progress("Summarising", len(indices)) as advance:
@@ -48,7 +47,8 @@ def _traces(summarizer: Summarizer, sources: list[Source]) -> list[Trace]:
             [[place, round(weight, 2)] for place, weight in enumerate(weights) if weight >= _LEAST_ATTENTION]
             for weights in explanation.attention[printed].tolist()
         ]
-        copied = [round(probability, 2) for probability in explanation.copy_probabilities[printed].tolist()]
+        copied = explanation.copy_probabilities
+        copied = None if copied is None else [round(probability, 2) for probability in copied[printed].tolist()]
         words = words_of(explanation.ids, source, summarizer.vocabulary)
         traces.append(Trace(list(source.forms), words, copied, attention))
     return traces

@@ -11,7 +11,7 @@ import pytest
 import jaxsumm
 from jaxsumm.config import flatten
 from jaxsumm.experiments.ablation.runner import plan
-from jaxsumm.experiments.loading import load_study
+from jaxsumm.experiments.load_study import load_study
 from jaxsumm.training.stepper import Stepper
 from tests.support import command
 from tests.support.runs import json_lines, same_weights
@@ -195,6 +195,11 @@ def test_a_run_in_progress_is_reported_on_validation(news, tmp_path, steps):
     assert "8 validation examples" in text
     assert "not finished" in text
     shutil.rmtree(run / "checkpoints")
+    tables = {path: path.read_bytes() for path in [run / "report.html", *(run / "tables").iterdir()]}
+    with pytest.raises(jaxsumm.UserError, match=r"earlier report is kept.*no checkpoint yet"):
+        jaxsumm.report(run)
+    assert tables == {path: path.read_bytes() for path in tables}
+    shutil.rmtree(run / "tables")
     text = jaxsumm.report(run).read_text("utf-8")
     assert "no checkpoint yet" in text
     assert "Learning curves" in text

@@ -6,9 +6,11 @@ import statistics
 import pytest
 
 import jaxsumm
-from jaxsumm.experiments.loading import load_study
+from jaxsumm.experiments.analyses import measure
+from jaxsumm.experiments.load_study import load_study
 from jaxsumm.experiments.report import figures, page, score_tables
-from jaxsumm.experiments.report.examples import split_as
+from jaxsumm.experiments.report.examples import browsed_examples, split_as
+from jaxsumm.experiments.study import Study, System, Texts, Trace, Trial
 from tests.conftest import skip_unless_ci
 from tests.support.command import attempt
 from tests.support.studies import write_ablation
@@ -174,3 +176,12 @@ def test_the_likelihood_curve_leaves_out_the_other_terms_of_the_loss():
     ]
     plotted = {row["step"]: row["ml_loss"] for row in figures.generator_rows(log, config) if "ml_loss" in row}
     assert plotted == pytest.approx({1: 3.8, 2: 3.5, 4: 3.3})
+
+
+def test_a_model_of_pieces_that_cannot_copy_is_browsed_by_its_pieces():
+    headline, pieces = "Norvale unsold unpaid unsold", ["▁Nor", "vale", " un", "sold", " un", "paid", " un", "sold"]
+    trace = Trace([" Nor", "vale"], pieces, None, [[[0, 1.0]]] * len(pieces))
+    system = System("t5", None, {0: Trial([headline], measure([headline], ["Norvale"], [["x"]]), [trace])})
+    (example,) = browsed_examples(Study("", "", "test", Texts(["Norvale"], [["x"]], False), [system], None, [0], []))
+    (output,) = example["outputs"]
+    assert (output["words"], output["copied"], output["repeats"]) == (["Nor", *pieces[1:]], None, [6, 7])

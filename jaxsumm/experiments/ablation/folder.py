@@ -83,9 +83,17 @@ class Folder:
         return UserError(f"{self.path} holds runs on other data than --data; give their corpus, or another --out")
 
     def require_same_examples(self, split: str, texts: Texts) -> None:
-        earlier = self._texts(split) if any(self.path.glob(f"outputs/{split}/*/seed-*.json")) else texts
+        has_headlines = any((self.path / "outputs" / split).glob("*/seed-*.json")) or self.outside_headlines(split)
+        earlier = self._texts(split) if has_headlines else texts
         if (earlier.sources, earlier.references) != (texts.sources, texts.references):
             raise UserError(f"{self.path} holds scores on another {split} set; choose another --out")
+
+    def outside_headlines(self, split: str) -> dict[str, list[str]]:
+        path = self.path / "outputs" / split / "systems.json"
+        if not path.exists():
+            return {}
+        with reading_json(path) as fields:
+            return dict(fields["headlines"])
 
     def begin(
         self, suite: Suite, split: str, texts: Texts, systems: dict[str, list[str]], facts: dict[str, Any]
@@ -127,7 +135,8 @@ class Folder:
             for what, jobs in outdated.items():
                 if jobs:
                     notes.append(f"Made with another version of {what} than is now in use: {_listed(jobs)}.")
-            rows = [*systems.values(), first_words_system(manifest["first_words"], texts), *self._outside(split, texts)]
+            outside = [System.from_headlines(*row, texts) for row in self.outside_headlines(split).items()]
+            rows = [*systems.values(), first_words_system(manifest["first_words"], texts), *outside]
             return Study(suite.name, manifest["corpus"], split, texts, rows, suite.reference, seeds, notes)
 
     def _read_into(self, system: System, job: Job, split: str) -> list[dict[str, str | None]]:
@@ -162,10 +171,6 @@ class Folder:
     def _texts(self, split: str) -> Texts:
         with reading_json(self.path / "outputs" / split / "examples.json") as fields:
             return Texts(**fields)
-
-    def _outside(self, split: str, texts: Texts) -> list[System]:
-        with reading_json(self.path / "outputs" / split / "systems.json") as fields:
-            return [System.from_headlines(name, headlines, texts) for name, headlines in fields["headlines"].items()]
 
     def _file(self, kind: str, job: Job, split: str) -> Path:
         return self.path / kind / split / f"{_place(job)}.json"

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import jax
 
 from jaxsumm.config.loading import Overrides
-from jaxsumm.data.formats.lines import read_lines
 from jaxsumm.data.prepare import prepare
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.ablation.folder import Folder
+from jaxsumm.experiments.ablation.outside_systems import outside_headlines
 from jaxsumm.experiments.ablation.stages import Stage, copy_run, stages_of
 from jaxsumm.experiments.ablation.suite import Job, Suite, blamed_on, check_names, load_suite
 from jaxsumm.experiments.effective_settings import effective_settings
@@ -25,6 +25,7 @@ from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, Run, software_versions
 from jaxsumm.run.tagger import with_lasting_tagger
 from jaxsumm.storage.publish import has_content, publish
+from jaxsumm.summarizer import load
 from jaxsumm.terminal import say
 from jaxsumm.training import devices
 from jaxsumm.training.train import check_trainable, train
@@ -55,10 +56,12 @@ def ablate(
     texts = _common_texts(stores, split)
     folder.require_same_examples(split, texts)
     first_words = loaded.first_words or usual_headline_length(stores[loaded.reference])
-    files = [*loaded.systems.items(), *(systems or {}).items()]
-    check_names([*loaded.variants, first_words_name(first_words), *(name for name, _ in files)])
-    encoding = loaded.variants[loaded.reference].data.encoding
-    outside = {name: _read_system(str(file), encoding, split, len(texts)) for name, file in files}
+    files = [*loaded.systems.items(), *((name, str(file)) for name, file in (systems or {}).items())]
+    own_rows = [*loaded.variants, first_words_name(first_words)]
+    check_names([*own_rows, *(name for name, file in files if file)])
+    outside = outside_headlines(folder, dict(files), split, len(texts))
+    if taken := outside.keys() & own_rows:
+        raise UserError(f"{folder.path} has an outside system named {min(taken)}; drop it with --system {min(taken)}=")
     corpus = Path(data).resolve() if Path(data).exists() else str(data)
     facts = {"corpus": Path(corpus).name, "first_words": first_words, "code": software_versions()["code"]}
     folder.begin(loaded, split, texts, outside, facts | {"rewards": rewards})
@@ -138,7 +141,7 @@ class _Worker:
                 copy_run(before, draft, config=job.config, data=self.corpus)
         run = Run(self.folder.run(job))
         versions = {stage.phase: (self.folder.begun(stage) or run).record.versions for stage in stages}
-        trial = run_trial(run, store, self.split, self.texts)
+        trial = run_trial(run, load(run.path), store, self.split, self.texts)
         self.folder.save(job, self.split, trial, {"data_fingerprint": store.fingerprint, "versions": versions})
 
     def _trained(self, stage: Stage, before: Run | None, job: Job) -> Run:
@@ -250,14 +253,3 @@ def _common_texts(stores: dict[str, Store], split: str) -> Texts:
             )
     assert common
     return common[1]
-
-
-def _read_system(path: str, encoding: str, split: str, count: int) -> list[str]:
-    path = path.replace("{split}", split)
-    lines = [line.strip() for line in read_lines(path, encoding)]
-    if len(lines) < count or any(lines[count:]):
-        raise UserError(
-            f"{path} has {len(lines):,} lines, and needs one for each of the {count:,} {SPLIT_NAMES[split]} examples. "
-            f"An ablation lists their sources in outputs/{split}/sources.txt"
-        )
-    return lines[:count]

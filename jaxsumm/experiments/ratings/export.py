@@ -12,7 +12,7 @@ import numpy as np
 from jaxsumm.data.formats.sheets import write_rows
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.files import local_folder, write_file, write_json
-from jaxsumm.experiments.loading import load_study
+from jaxsumm.experiments.load_study import load_study
 from jaxsumm.experiments.ratings import CRITERIA, KEY, SHEETS
 from jaxsumm.experiments.study import SPLIT_NAMES, Study, System
 from jaxsumm.run.folder import Location
@@ -34,7 +34,13 @@ Save the sheet as CSV in UTF-8.
 
 
 def export_ratings(
-    location: Location, out: Location, raters: int = 3, samples: int = 50, systems: Sequence[str] = (), seed: int = 0
+    location: Location,
+    out: Location,
+    raters: int = 3,
+    samples: int = 50,
+    systems: Sequence[str] = (),
+    seed: int = 0,
+    encoder: str | None = None,
 ) -> Path:
     """Write `sheets/`, to hand out, and `key.json`, to keep, into `out`. Returns the folder of sheets."""
     folder = local_folder(out)
@@ -42,7 +48,9 @@ def export_ratings(
         raise UserError(f"--raters must be from 1 to {MAX_RATERS}, not {raters}")
     if has_content(folder):
         raise UserError(f"{folder} is not empty, and may hold ratings; choose a new folder for --out")
-    study = load_study(location)
+    study = load_study(location, encoder)
+    if study.obstacle:
+        raise UserError(f"there are no headlines to rate: {study.obstacle}")
     rated, random = _rated_systems(study, systems), np.random.default_rng(seed)
     if not 2 <= samples <= len(study.texts):
         limit = f"{len(study.texts):,}, the size of the {SPLIT_NAMES[study.split]} set"

@@ -45,8 +45,9 @@ def split_as(headline: str, tokens: list[str]) -> list[str]:
     """Cut a printed headline into one piece for each of the model's case-folded tokens."""
     pieces, start = [], 0
     for token in tokens:
-        # A masked digit is printed as the digit. What is printed in yet another way is one word or one mark.
-        spelling = re.escape(token).replace(r"\#", r"[#\d]")
+        # A piece may carry a space, or SentencePiece's mark for one. A masked digit is printed as the digit.
+        # What is printed in yet another way is one word or one mark.
+        spelling = re.escape(token.strip(" \N{LOWER ONE EIGHTH BLOCK}")).replace(r"\#", r"[#\d]")
         match = re.compile(rf"\s*(?:{spelling}|<unk>|\w+|\S|$)", re.IGNORECASE).match(headline, start)
         assert match
         pieces.append(match[0])
@@ -70,14 +71,20 @@ def _output(name: str, trial: Trial, index: int, place: int, readings: list[list
 
 
 def _repeats(pieces: list[str]) -> list[int]:
-    """Where a headline uses a word again, as the repetition rate counts them."""
-    seen: set[str] = set()
-    places = []
+    """Where a headline uses a word again, as the repetition rate counts them. A word may be several pieces."""
+    places_of_words: list[list[int]] = []
     for place, piece in enumerate(pieces):
-        if seen.intersection(words(piece)):
-            places.append(place)
-        seen.update(words(piece))
-    return places
+        if not (place and pieces[place - 1][-1:].isalnum() and piece[:1].isalnum()):
+            places_of_words.append([])
+        places_of_words[-1].append(place)
+    seen: set[str] = set()
+    repeats = []
+    for places in places_of_words:
+        found = words("".join(pieces[place] for place in places))
+        if seen.intersection(found):
+            repeats += places
+        seen.update(found)
+    return repeats
 
 
 def _first(trials: dict[int | None, Trial]) -> Trial:

@@ -49,8 +49,9 @@ function card(example) {
     span.classList.add("chosen");
     showSource(output.reading, attention);
     const [most] = attention.toSorted((a, b) => b[1] - a[1]);
-    const looked = most ? ` · ${percent(most[1])} of the attention on “${example.readings[output.reading][most[0]].trim()}”` : "";
-    readout.textContent = `“${span.textContent}”: copy probability ${percent(output.copied[place])}${looked}`;
+    const looked = most ? `${percent(most[1])} of the attention on “${example.readings[output.reading][most[0]].trim()}”` : "";
+    const copied = output.copied ? `copy probability ${percent(output.copied[place])}` : "";
+    readout.textContent = `“${span.textContent}”: ${[copied, looked].filter(Boolean).join(" · ")}`;
   }
 
   function outputLine(output) {
@@ -60,7 +61,7 @@ function card(example) {
       span.classList.toggle("repeat", output.repeats.includes(place));
       if (!output.attention) return;
       span.classList.add("word");
-      span.style.setProperty("--copied", output.copied[place]);
+      span.style.setProperty("--copied", output.copied?.[place] ?? 0);
       span.tabIndex = 0;
       for (const event of ["mouseenter", "focus"]) span.addEventListener(event, () => choose(output, place, span));
     });

@@ -12,7 +12,7 @@ from markupsafe import Markup
 from jaxsumm.config import DataConfig, to_dict
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.files import renew_files
-from jaxsumm.experiments.loading import load_study
+from jaxsumm.experiments.load_study import load_study
 from jaxsumm.experiments.report import figures, score_tables
 from jaxsumm.experiments.report.examples import browsed_examples, side_by_side
 from jaxsumm.experiments.report.figures import Drawing
@@ -33,9 +33,11 @@ _NO_TAGGER = (
 Part = Table | Drawing | str  # A string is a remark.
 
 
-def report(location: Location, spacy_model: str | None = None) -> Path:
+def report(location: Location, spacy_model: str | None = None, encoder: str | None = None) -> Path:
     """Write `report.html`, `tables/` and `figures/` into a run or an ablation, and return the page's path."""
-    study, folder = load_study(location), Path(location)
+    study, folder = load_study(location, encoder), Path(location)
+    if study.obstacle and any((folder / "tables").glob("scores.*")):
+        raise UserError(f"the earlier report is kept as it is, since the run cannot be scored now: {study.obstacle}")
     tagger = Tagger(spacy_model) if spacy_model else _usual_tagger(study, folder)
     sections = {title: list(filter(None, parts)) for title, parts in _sections(study, tagger).items()}
     parts = [*(part for section in sections.values() for part in section), study.scored and side_by_side(study)]
