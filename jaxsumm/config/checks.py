@@ -2,11 +2,11 @@
 
 import math
 import operator
-import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from jaxsumm.config.schema import BUILT_IN_REWARDS, MAX_BEAM_SIZE, PHASES, TAG_STREAMS, Config
+from jaxsumm.config.callables import NAME
+from jaxsumm.config.schema import ADVERSARIAL_REWARD, BUILT_IN, MAX_BEAM_SIZE, MAX_LENGTH, PHASES, TAG_STREAMS, Config
 from jaxsumm.errors import UserError
 from jaxsumm.terminal import say
 
@@ -15,7 +15,6 @@ Rule = tuple[Callable[[Any], bool], str]
 _POSITIVE: Rule = (lambda value: 0 < value < math.inf, "above 0")
 _NOT_NEGATIVE: Rule = (lambda value: 0 <= value < math.inf, "0 or more")
 _SHARE: Rule = (lambda value: 0 <= value < 1, "at least 0 and below 1")
-_USER_REWARD = re.compile(r"[\w.]+:\w+")
 
 
 def _between(low: float, high: float) -> Rule:
@@ -86,30 +85,36 @@ _RULES: dict[str, Rule] = {
         lambda widths: widths and all(isinstance(width, int) and 1 <= width <= 99 for width in widths),
         "a list of widths from 1 to 99",
     ),
-    "rl.reward": (
-        lambda name: name in BUILT_IN_REWARDS or bool(_USER_REWARD.fullmatch(name)),
-        f"one of {', '.join(BUILT_IN_REWARDS)}, or package.module:function",
-    ),
     "rl.beta": _between(0.001, 10**9),
     "rl.baseline": _one_of("greedy", "learned", "leave-one-out"),
     "rl.baseline_learning_rate": _POSITIVE,
     "rl.samples": _between(1, 256),
     "rl.alpha": _between(0, 1),
     "rl.alpha_ramp_examples": _NOT_NEGATIVE,
+    "rl.kl_weight": _NOT_NEGATIVE,
+    "rl.entropy_weight": _NOT_NEGATIVE,
     "decode.beam_size": _between(1, MAX_BEAM_SIZE),
     "decode.samples": _between(0, 256),
     "decode.temperature": _between(0.001, 1_000),
     "decode.min_length": _NOT_NEGATIVE,
-    "decode.max_length": _between(1, 1_000),
+    "decode.min_words": _between(0, MAX_LENGTH),
+    "decode.max_words": _between(1, MAX_LENGTH),
+    "decode.max_length": _between(1, MAX_LENGTH),
     "decode.length_penalty": _between(0, 10),
     "decode.block_ngrams": _between(0, 100),
     "decode.batch_size": _between(1, 2**16),
-    "validation.metric": _one_of("rouge1", "rouge2", "rougeL"),
     "validation.examples": _POSITIVE,
     "log.every": _POSITIVE,
     "checkpoint.every_steps": _POSITIVE,
     "checkpoint.every_seconds": _POSITIVE,
 }
+_ORDERED_LENGTHS = (
+    ("min_length", "max_length"),
+    ("min_words", "max_words"),
+    ("min_words", "max_length"),
+    ("max_words", "max_length"),
+    ("min_length", "max_words"),
+)
 
 
 def check(config: Config) -> None:
@@ -117,15 +122,45 @@ def check(config: Config) -> None:
         value = operator.attrgetter(key)(config)
         if value is not None and not holds(value):
             raise UserError(f"{key} must be {expected}, not {list(value) if isinstance(value, tuple) else value!r}")
-    rl, decode = config.rl, config.decode
-    if decode.min_length > decode.max_length:
-        raise UserError(f"decode.min_length ({decode.min_length}) is above decode.max_length ({decode.max_length})")
+    rl = config.rl
+    _check_reward_weights(rl.reward_weights)
+    for key in BUILT_IN:
+        _check_named_code(config, key)
+    for lower, upper in _ORDERED_LENGTHS:
+        low, high = getattr(config.decode, lower), getattr(config.decode, upper)
+        if None not in (low, high) and low > high:
+            raise UserError(f"decode.{lower} ({low}) is above decode.{upper} ({high})")
     if config.micro_batches > config.batch_size:
         raise UserError(f"micro_batches ({config.micro_batches}) is above batch_size ({config.batch_size})")
     if rl.baseline == "leave-one-out" and rl.sample_count < 2:
         raise UserError("rl.baseline=leave-one-out compares samples with each other: rl.samples must be 2 or more")
     if config.adversarial and not config.runs("discriminator"):
-        raise UserError(f"rl.reward={rl.reward} needs a pretrained discriminator: discriminator.steps must be above 0")
+        raise UserError(
+            f"rl.reward={ADVERSARIAL_REWARD} needs a pretrained discriminator: discriminator.steps must be above 0"
+        )
+
+
+def _check_reward_weights(weights: Mapping[str, Any]) -> None:
+    if not isinstance(weights, Mapping) or not weights:
+        raise UserError("rl.reward must be a name, or names with weights, such as {rouge-rp: 1, rouge-2: 0.5}")
+    for name, weight in weights.items():
+        if type(weight) not in (int, float) or not math.isfinite(weight):
+            raise UserError(f"rl.reward: {name} needs a number for its weight, after a colon and a space")
+    if not any(weights.values()):
+        raise UserError("rl.reward: every weight is 0, so there is nothing to learn from")
+
+
+def _check_named_code(config: Config, key: str) -> None:
+    value, args = operator.attrgetter(key, f"{key}_args")(config)
+    outside = [name for name in ([value] if isinstance(value, str) else value) if name not in BUILT_IN[key]]
+    for name in outside:
+        # An encoder's short name may be an entry point's, which only the machine that uses it can know.
+        if not NAME.fullmatch(name) and (key != "model.encoder" or ":" in name):
+            raise UserError(f"{key} must be one of {', '.join(BUILT_IN[key])}, or package.module:name, not {name!r}")
+    if not isinstance(args, Mapping) or any(entry is None and ":" in name for name, entry in args.items()):
+        raise UserError(f"{key}_args must be a mapping, such as {{size: 3}}, with a space after each colon")
+    if args and not outside:
+        raise UserError(f"{key}_args.{next(iter(args))} is for your own code; the built-in {key} takes no arguments")
 
 
 def idle_keys(config: Config, keys: Collection[str]) -> dict[str, str]:
@@ -143,6 +178,10 @@ def idle_keys(config: Config, keys: Collection[str]) -> dict[str, str]:
         needs["rl.beta"] = "the reward rouge-rp-adv"
     if config.rl.baseline != "learned":
         needs["rl.baseline_learning_rate"] = "rl.baseline=learned"
+    if config.model.members == 1:
+        needs["clip_each_member"] = "model.members above 1"
+    if config.validation.metric == "reward" and "rl." in needs:
+        needs["validation.metric"] = needs["rl."]
     if (decode.beam_size or 1) == 1:
         needs["decode.length_penalty"] = "decode.beam_size above 1"
     if decode.beam_size or decode.samples < 2:

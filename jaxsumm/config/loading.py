@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import functools
 import json
 from collections.abc import Iterable, Mapping
 from os import PathLike
@@ -12,8 +13,10 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from jaxsumm.config.callables import name_of
 from jaxsumm.config.checks import check
-from jaxsumm.config.schema import PHASES, Config
+from jaxsumm.config.mappings import FrozenDict, frozen, with_entry
+from jaxsumm.config.schema import ARGUMENT_KEYS, BUILT_IN, MAPPING_KEYS, PHASES, Config, DecodeConfig, room_for
 from jaxsumm.errors import UserError
 
 MAX_YAML_BYTES = 100_000
@@ -46,7 +49,29 @@ def _layered(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, A
     for key, switched_off in _SWITCHED_OFF.items():
         if changes.get(key) is not None:
             settings |= switched_off
-    return {**settings, **changes}
+    for key, built_in in BUILT_IN.items():
+        value = changes.get(key)
+        if value and all(name in built_in for name in (value if isinstance(value, Mapping) else [value])):
+            settings[f"{key}_args"] = {}
+    words = max(_count(changes.get(f"decode.{key}")) for key in ("min_words", "max_words"))
+    if room_for(words) > _count(base.get("decode.max_length", DecodeConfig.max_length)):
+        settings["decode.max_length"] = room_for(words)
+    for key, value in sorted(changes.items(), key=lambda item: bool(_arguments_of(item[0]))):
+        if whole := _arguments_of(key):
+            settings[whole] = with_entry(settings.get(whole), key.removeprefix(f"{whole}."), value)
+        else:
+            settings[key] = value
+    return settings
+
+
+def _count(value: Any) -> int:
+    """A value that is no count is refused later, by its key."""
+    return int(value) if str(value).isdecimal() else 0
+
+
+def _arguments_of(key: str) -> str | None:
+    """`model.encoder_args` for `model.encoder_args.layers`."""
+    return next((whole for whole in ARGUMENT_KEYS if key.startswith(f"{whole}.")), None)
 
 
 def override(config: Config, overrides: Overrides, only: tuple[str, ...]) -> Config:
@@ -71,21 +96,24 @@ def to_dict(config: Config) -> dict[str, Any]:
 
 
 def flatten(settings: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    """Turn nested sections into dotted keys."""
+    """Turn nested sections into dotted keys. Arguments and a sum of rewards each stay one value."""
     flat: dict[str, Any] = {}
     for key, value in settings.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+        name = f"{prefix}{key}"
+        flat |= flatten(value, f"{name}.") if isinstance(value, Mapping) and name not in MAPPING_KEYS else {name: value}
     return flat
 
 
 def from_dict(settings: Mapping[str, Any]) -> Config:
     """Build a checked `Config` from nested or dotted keys. Values are data: nothing is interpolated."""
     defaults = flatten(dataclasses.asdict(Config()))
-    typed = OmegaConf.structured(Config)
-    OmegaConf.set_readonly(typed, False)
-    for section in filter(OmegaConf.is_dict, typed.values()):
-        OmegaConf.set_readonly(section, False)
+    typed, mappings = OmegaConf.structured(_without_mappings(Config)), dict[str, Any]()
     for key, value in flatten(settings).items():
+        if whole := _arguments_of(key):
+            key, value = whole, with_entry(mappings.get(whole), key.removeprefix(f"{whole}."), value)
+        if key in MAPPING_KEYS:
+            mappings[key] = _mapping_setting(key, value)
+            continue
         if key not in defaults:
             raise UserError(_unknown_key_message(key, list(defaults)))
         if "${" in str(value) or "???" in str(value):
@@ -96,15 +124,36 @@ def from_dict(settings: Mapping[str, Any]) -> Config:
             OmegaConf.update(typed, key, value, merge=False)
         except OmegaConfBaseException as error:
             raise UserError(f"{key}: {str(error).splitlines()[0]}") from None
-    config = _build(Config, OmegaConf.to_container(typed, resolve=False))
+    values: Any = OmegaConf.to_container(typed, resolve=False)
+    config = _build(Config, defaults | flatten(values) | mappings)
     check(config)
     return config
 
 
+@functools.cache
+def _without_mappings(cls: Any, prefix: str = "") -> Any:
+    """The settings that have a fixed type, as a class that OmegaConf can fill."""
+    fields: list[Any] = []
+    for field in dataclasses.fields(cls):
+        if dataclasses.is_dataclass(field.type):
+            section = _without_mappings(field.type, f"{prefix}{field.name}.")
+            fields.append((field.name, section, dataclasses.field(default_factory=section)))
+        elif prefix + field.name not in MAPPING_KEYS:
+            fields.append((field.name, field.type, dataclasses.field(default=field.default)))
+    return dataclasses.make_dataclass(cls.__name__, fields)
+
+
+def _mapping_setting(key: str, value: Any) -> Any:
+    value = frozen({} if value is None else value, key)
+    if key in ARGUMENT_KEYS or not isinstance(value, Mapping):
+        return value
+    weights = FrozenDict({name: float(weight) if type(weight) is int else weight for name, weight in value.items()})
+    return next(iter(weights)) if list(weights.values()) == [1] else weights
+
+
 def parse_overrides(overrides: Overrides) -> dict[str, Any]:
     if isinstance(overrides, Mapping):
-        # A sweep made with NumPy gives NumPy's numbers.
-        return {key: value.tolist() if hasattr(value, "tolist") else value for key, value in flatten(overrides).items()}
+        return {key: _as_data(key, value) for key, value in flatten(overrides).items()}
     settings = {}
     for item in [overrides] if isinstance(overrides, str) else overrides:
         key, equals, value = map(str.strip, item.partition("="))
@@ -112,8 +161,23 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
             raise UserError(f"{item!r} is not a setting; write key=value, such as ml.steps=1000")
         # The key's type reads a plain value. To YAML, `010` is 8, `no` is False and `#1` is a comment.
         is_yaml = value in ("", "null", "~") or value.startswith(("[", "'", '"'))
+        if _arguments_of(key):
+            is_yaml = not value.startswith("#")
+        elif key in MAPPING_KEYS:
+            is_yaml |= value.startswith("{")
         settings[key] = _parse_yaml(value, key) if is_yaml else value
     return settings
+
+
+def _as_data(key: str, value: Any) -> Any:
+    if key in BUILT_IN and callable(value):
+        return name_of(value)
+    if key == "rl.reward" and isinstance(value, Mapping):
+        weights = {_as_data(key, part): weight for part, weight in value.items()}
+        if len(weights) < len(value):
+            raise UserError(f"{key} has the same function twice; give it once, with the sum of its weights")
+        return weights
+    return value.tolist() if hasattr(value, "tolist") else value  # A sweep made with NumPy gives NumPy's numbers.
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -175,12 +239,13 @@ def _read_with_bases(name: str, folder: Path, children: tuple[Path, ...] = ()) -
         raise UserError(f"{path} is its own base")
     settings = flatten(read_yaml(path))
     base = settings.pop("base", None)
-    if base is None:
-        return settings
-    return _layered(_read_with_bases(str(base), path.parent, (*children, path.resolve())), settings)
+    inherited = {} if base is None else _read_with_bases(str(base), path.parent, (*children, path.resolve()))
+    return _layered(inherited, settings)
 
 
 def _unknown_key_message(key: str, known: list[str]) -> str:
+    if key.startswith("rl.reward."):
+        return f"unknown key {key}; give a sum of rewards whole, as in rl.reward={{rouge-rp: 1, rouge-2: 0.5}}"
     in_section = [name for name in known if name.startswith(f"{key}.")]
     if in_section:
         return f"{key} is a section, not a setting; set one of its keys, such as {in_section[0]}"
@@ -188,7 +253,8 @@ def _unknown_key_message(key: str, known: list[str]) -> str:
     return f"unknown key {key}" + (f"; did you mean {' or '.join(similar)}?" if similar else "")
 
 
-def _build(cls: Any, values: Any) -> Any:
+def _build(cls: Any, values: Mapping[str, Any], key: str = "") -> Any:
     if dataclasses.is_dataclass(cls) and isinstance(cls, type):
-        return cls(**{field.name: _build(field.type, values[field.name]) for field in dataclasses.fields(cls)})
-    return tuple(values) if get_origin(cls) is tuple else values
+        fields = dataclasses.fields(cls)
+        return cls(**{field.name: _build(field.type, values, f"{key}.{field.name}".lstrip(".")) for field in fields})
+    return tuple(values[key]) if get_origin(cls) is tuple else values[key]

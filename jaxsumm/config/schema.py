@@ -1,15 +1,37 @@
 """Every setting, with its type and default. The defaults are Le's baseline; `docs/settings.md` explains each key."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
+
+from jaxsumm.config.callables import short_name
+from jaxsumm.config.mappings import FrozenDict
 
 PHASES = ("ml", "discriminator", "rl")
 ADVERSARIAL_REWARD = "rouge-rp-adv"
 BUILT_IN_REWARDS = ("rouge-1", "rouge-2", "rouge-l", "rouge-rp", ADVERSARIAL_REWARD)
+# The keys that can also name a user's code, to which `KEY_args` passes settings.
+BUILT_IN = {
+    "model.encoder": ("bilstm",),
+    "rl.objective": ("policy-gradient",),
+    "rl.reward": BUILT_IN_REWARDS,
+    "validation.metric": ("rouge1", "rouge2", "rougeL", "rougeLsum", "chrf", "reward"),
+}
+ARGUMENT_KEYS = tuple(f"{key}_args" for key in BUILT_IN)
+# Each of these is one setting, though its value may be a mapping.
+MAPPING_KEYS = ("rl.reward", *ARGUMENT_KEYS)
 TAG_STREAMS = ("pos", "dep")
 PHASE_LENGTH_KEYS = ("steps", "epochs", "epochs_for_pairs")
 MAX_BEAM_SIZE = 256
+MAX_LENGTH = 1_000
 _LENGTH_MARGIN = 1.5
+_TOKENS_A_WORD = 3
+
+
+def room_for(words: int) -> int:
+    """The tokens that leave room for this many words, with their punctuation or in pieces."""
+    return min(_TOKENS_A_WORD * words, MAX_LENGTH)
 
 
 @dataclass(frozen=True)
@@ -37,6 +59,7 @@ class DataConfig:
 class ModelConfig:
     embedding_size: int = 128
     encoder: str = "bilstm"
+    encoder_args: Mapping[str, Any] = field(default_factory=FrozenDict)
     encoder_size: int = 256
     decoder_size: int = 256
     attention: str = "bilinear"
@@ -102,13 +125,29 @@ class DiscriminatorConfig(PhaseConfig):
 
 @dataclass(frozen=True)
 class RLConfig(PhaseConfig):
-    reward: str = "rouge-l"
+    objective: str = "policy-gradient"
+    objective_args: Mapping[str, Any] = field(default_factory=FrozenDict)
+    reward: str | Mapping[str, float] = "rouge-l"
+    reward_args: Mapping[str, Any] = field(default_factory=FrozenDict)
     beta: float = 2000.0
     baseline: str = "greedy"
     baseline_learning_rate: float = 0.001
     samples: int | None = None
     alpha: float = 1.0
     alpha_ramp_examples: int = 0
+    kl_weight: float = 0.0
+    entropy_weight: float = 0.0
+
+    @property
+    def reward_weights(self) -> Mapping[str, float]:
+        return {self.reward: 1.0} if isinstance(self.reward, str) else self.reward
+
+    def reward_args_of(self, part: str) -> dict[str, Any]:
+        """A mapping under the name of one of the user's rewards is for that one; all else is for each of them."""
+        names = {name for full in self.reward_weights if ":" in full for name in (full, short_name(full))}
+        own = {name: args for name, args in self.reward_args.items() if name in names and isinstance(args, Mapping)}
+        shared = {name: value for name, value in self.reward_args.items() if name not in own}
+        return {**shared, **own.get(short_name(part), {}), **own.get(part, {})}
 
     @property
     def sample_count(self) -> int:
@@ -127,6 +166,8 @@ class DecodeConfig:
     min_length: int = 0
     max_length: int = 30
     fit_max_length: bool = False
+    min_words: int | None = None
+    max_words: int | None = None
     length_penalty: float = 0.0
     block_ngrams: int = 0
     batch_size: int = 32
@@ -135,6 +176,7 @@ class DecodeConfig:
 @dataclass(frozen=True)
 class ValidationConfig:
     metric: str = "rougeL"
+    metric_args: Mapping[str, Any] = field(default_factory=FrozenDict)
     examples: int = 2000
     greedy: bool = False
     start_is_candidate: bool = False
@@ -159,6 +201,7 @@ class Config:
     micro_batches: int = 1
     length_buckets: int = 4
     precision: str = "float32"
+    clip_each_member: bool = True
     data: DataConfig = field(default_factory=DataConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     loss: LossConfig = field(default_factory=LossConfig)
@@ -185,7 +228,8 @@ class Config:
         decode = self.decode
         if not (decode.fit_max_length and long_headline):
             return self
-        length = min(max(math.ceil(_LENGTH_MARGIN * long_headline), decode.min_length), decode.max_length)
+        asked_for = max(decode.min_length, room_for(decode.max_words or decode.min_words or 0))
+        length = min(max(math.ceil(_LENGTH_MARGIN * long_headline), asked_for), decode.max_length)
         return replace(self, decode=replace(decode, max_length=length, fit_max_length=False))
 
     def runs(self, phase: str) -> bool:
@@ -198,4 +242,4 @@ class Config:
 
     @property
     def adversarial(self) -> bool:
-        return self.rl.reward == ADVERSARIAL_REWARD and self.runs("rl")
+        return ADVERSARIAL_REWARD in self.rl.reward_weights and self.runs("rl")
