@@ -31,11 +31,17 @@ class Evaluation:
     summarizer: Summarizer
 
 
-def evaluate(run: Location, split: str = "test", data: Location | None = None, overrides: Overrides = ()) -> Evaluation:
+def evaluate(
+    run: Location,
+    split: str = "test",
+    data: Location | None = None,
+    overrides: Overrides = (),
+    checkpoint: str = "best",
+) -> Evaluation:
     if split not in ("train", "valid", "test"):
         raise UserError(f"--split must be train, valid or test, not {split!r}")
     changes = parse_overrides(overrides)
-    summarizer = load(run, changes)
+    summarizer = load(run, changes, checkpoint)
     config = summarizer.config
     say_idle_keys(config, changes)
     store = own_store(Run(run), config) if data is None else _named_store(Run(run), str(data), config, split, changes)

@@ -174,16 +174,16 @@ class Summarizer:
         return tagger
 
 
-def load(location: Location, overrides: Overrides = ()) -> Summarizer:
-    """A run's summariser: the best weights of its last generator phase. `overrides` can change how it decodes."""
+def load(location: Location, overrides: Overrides = (), checkpoint: str = "best") -> Summarizer:
+    """A run's summariser. `checkpoint` is best, last, PHASE or PHASE-STEP; `overrides` can change how it decodes."""
     run, changes = Run(location), parse_overrides(overrides)
     config = override(run.config, changes, _KEYS_OF_A_TRAINED_RUN)
     if "data.spacy_model" not in changes:
         require_trusted_tagger(run)
-    answer = Checkpoints(run).answer()
-    if answer is None:
+    selected = Checkpoints(run).select(checkpoint)
+    if selected is None:
         raise UserError(f"{run.path} has no checkpoint yet")
-    parts, phase, step = jax.device_put(answer.parts), answer.phase, answer.step
+    parts, phase, step = jax.device_put(selected.parts), selected.phase, selected.step
     config = config.fitted_to(run.vocabulary.long_headline)
     return Summarizer(config, run.vocabulary, parts["generator"], parts.get("discriminator"), phase, step)
 

@@ -29,6 +29,9 @@ Data = Annotated[
     str, typer.Option(metavar="PATH", help="A folder of splits, one file, a prepared store, or nltk:reuters.")
 ]
 Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="The text's encoding, if it is not UTF-8.")]
+CheckpointName = Annotated[
+    str, typer.Option(metavar="NAME", help="best, last, a phase's best such as ml, or a saved step such as ml-4220.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 _SCORE_NAMES = {"rouge1": "ROUGE-1", "rouge2": "ROUGE-2", "rougeL": "ROUGE-L"}

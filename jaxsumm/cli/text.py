@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import jaxsumm
-from jaxsumm.cli.app import AsJson, Encoding, RunFolder, Settings, app, print_result, with_encoding
+from jaxsumm.cli.app import AsJson, CheckpointName, Encoding, RunFolder, Settings, app, print_result, with_encoding
 from jaxsumm.errors import UserError
 from jaxsumm.terminal import printable
 
@@ -27,6 +27,7 @@ def summarize(
     n_best: Annotated[
         int, typer.Option(min=1, max=256, metavar="N", help="The N best, apart by tabs or in columns.")
     ] = 1,
+    checkpoint: CheckpointName = "best",
     encoding: Encoding = None,
 ) -> None:
     """Write a headline for each line, or add a column of headlines to a table."""
@@ -37,7 +38,7 @@ def summarize(
 
     file, settings = _file_and_settings([*filter(None, [file]), *(settings or [])])
     jaxsumm.tune_process()
-    summarizer = jaxsumm.load(run, ["data.encoding=utf-8", *with_encoding(settings, encoding)])
+    summarizer = jaxsumm.load(run, ["data.encoding=utf-8", *with_encoding(settings, encoding)], checkpoint)
     if n_best == 1:
         say_idle_keys(summarizer.config, parse_overrides(settings))
 
@@ -59,6 +60,7 @@ def evaluate(
     split: Annotated[str, typer.Option(metavar="NAME", help="train, valid or test.")] = "test",
     data: Annotated[str | None, typer.Option(metavar="PATH", help="Another corpus, or a test set alone.")] = None,
     outputs: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the headlines to this file.")] = None,
+    checkpoint: CheckpointName = "best",
     as_json: AsJson = False,
     encoding: Encoding = None,
 ) -> None:
@@ -66,7 +68,7 @@ def evaluate(
     if outputs:
         _require_safe_to_write(outputs, run, data)
     jaxsumm.tune_process()
-    evaluation = jaxsumm.evaluate(run, split, data, with_encoding(settings, encoding))
+    evaluation = jaxsumm.evaluate(run, split, data, with_encoding(settings, encoding), checkpoint=checkpoint)
     facts = {"split": split, "examples": len(evaluation.outputs)}
     print_result(
         facts | {"phase": evaluation.summarizer.phase, "step": evaluation.summarizer.step} | evaluation.scores, as_json

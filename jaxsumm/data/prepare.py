@@ -3,15 +3,12 @@
 import hashlib
 import json
 import re
-import shutil
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
-
-from etils import epath
 
 from jaxsumm.config import Config, DataConfig
 from jaxsumm.data.building import build_store
@@ -20,7 +17,9 @@ from jaxsumm.data.store import FORMAT_VERSION, MANIFEST, Store, parse_manifest
 from jaxsumm.data.tagging import add_tags
 from jaxsumm.errors import UserError
 from jaxsumm.storage.cache import cache_folder
+from jaxsumm.storage.paths import listing, locate
 from jaxsumm.storage.publish import has_content, publish
+from jaxsumm.storage.writing import copy_folder
 from jaxsumm.terminal import say
 from jaxsumm.text.tags import require_tagger
 
@@ -74,22 +73,22 @@ def _check_out(out: Path) -> None:
 
 
 def _is_store(location: str) -> bool:
-    return ("://" in location or Path(location).is_dir()) and (epath.Path(location) / MANIFEST).exists()
+    return ("://" in location or Path(location).is_dir()) and (locate(location) / MANIFEST).exists()
 
 
 def _open(location: str, config: DataConfig, out: Path | None) -> Store:
     """Open a store where it lies, unless it is in a bucket or wanted in `out`."""
-    manifest = parse_manifest((epath.Path(location) / MANIFEST).read_bytes(), location)
+    manifest = parse_manifest((locate(location) / MANIFEST).read_bytes(), location)
     _refuse_conflicts(manifest["settings"] | {"tokenized": manifest["tokenized"]}, config, location)
     if out is None and "://" not in location:
         return Store(Path(location))
-    origin, fingerprint = epath.Path(location), manifest["fingerprint"]
-    store = _publish_store(out or _cached(fingerprint), fingerprint, partial(_copy, origin))
-    for tags in (origin / "tags").iterdir() if (origin / "tags").exists() else ():
+    origin, fingerprint = locate(location), manifest["fingerprint"]
+    store = _publish_store(out or _cached(fingerprint), fingerprint, partial(copy_folder, origin, leave_out=["tags"]))
+    for tags in listing(origin / "tags"):  # They are published one tagger at a time.
         if (tags / "tags.json").exists() and not tags.name.startswith("."):
             with publish(store.path / "tags" / tags.name) as draft:
                 if draft:
-                    _copy(tags, draft)
+                    copy_folder(tags, draft)
     return store
 
 
@@ -141,16 +140,3 @@ def _refuse_conflicts(stored: dict[str, Any], config: DataConfig, location: str)
                 f"data.{key} is {json.dumps(value)}, but {location} was prepared with {json.dumps(prepared_with)}. "
                 "Change the key, or prepare the corpus again."
             )
-
-
-def _copy(origin: epath.Path, folder: Path) -> None:
-    """Copy all but the tags, which are published one tagger at a time."""
-    for path in origin.iterdir():
-        if path.name == "tags":
-            continue
-        if path.is_dir():
-            (folder / path.name).mkdir()
-            _copy(path, folder / path.name)
-        else:
-            with path.open("rb") as content, (folder / path.name).open("wb") as copy:
-                shutil.copyfileobj(content, copy, 1 << 24)

@@ -1,7 +1,7 @@
 """Tag a whole store, on all cores, in shards that survive an interruption."""
 
+import io
 import json
-import os
 import shutil
 from collections.abc import Iterator
 from functools import lru_cache, partial
@@ -17,6 +17,7 @@ from jaxsumm.data.store import TAG_DTYPE, Store
 from jaxsumm.data.workers import map_on_cores
 from jaxsumm.interfaces import Source
 from jaxsumm.storage.publish import publish
+from jaxsumm.storage.writing import write_whole
 from jaxsumm.terminal import progress, say
 from jaxsumm.text.tags import Tagger
 
@@ -84,12 +85,9 @@ def _tag(spacy_model: str, sources: list[Source]) -> dict[str, np.ndarray]:
 
 
 def _save(path: Path, arrays: dict[str, Any]) -> None:
-    unfinished = path.with_suffix(".part")
-    with unfinished.open("wb") as file:
-        np.savez(file, **arrays)
-        file.flush()
-        os.fsync(file.fileno())
-    unfinished.rename(path)
+    content = io.BytesIO()
+    np.savez(content, **arrays)
+    write_whole(path, content.getvalue())
 
 
 def _merge(shards: list[_Shard], folder: Path, out: Path) -> None:

@@ -4,36 +4,22 @@ import hashlib
 import itertools
 import json
 import os
-import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from jaxsumm.errors import UserError
+from jaxsumm.storage.lock import lock
+from jaxsumm.storage.writing import write_whole
 from jaxsumm.terminal import say
 
 FORMAT_VERSION = 1
 _WRITTEN = ".written.json"
 
 
-def write_file(path: Path, content: str | bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_name(f".{uuid.uuid4().hex}.unfinished")
-    try:
-        with unfinished.open("wb") as file:
-            file.write(content.encode(errors="replace") if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
-
-
 def write_json(path: Path, fields: Mapping[str, Any], indent: int | None = None) -> None:
-    write_file(path, json.dumps({"format": FORMAT_VERSION, **fields}, indent=indent) + "\n")
+    write_whole(path, json.dumps({"format": FORMAT_VERSION, **fields}, indent=indent) + "\n")
 
 
 @contextmanager
@@ -52,7 +38,7 @@ def reading_json(path: Path) -> Iterator[dict[str, Any]]:
 def renew_files(folder: Path, files: Mapping[str, bytes]) -> None:
     """Put `files` in place of those of the last call. One that the user has written or edited is kept, renamed."""
     record = folder / _WRITTEN
-    with FileLock(record.with_suffix(".lock")):  # Two shares may end together.
+    with lock(record.with_suffix(".lock"), folder, wait=True):  # Two shares may end together.
         written: dict[str, str] = {}
         if record.exists():
             with reading_json(record) as fields:
@@ -71,7 +57,7 @@ def renew_files(folder: Path, files: Mapping[str, bytes]) -> None:
                 kept = path.rename(next(place for place in places if not place.exists()))
                 say(f"{path} is not as jaxsumm wrote it, so it is kept as {kept.name}")
         for name, content in files.items():
-            write_file(folder / name, content)
+            write_whole(folder / name, content)
         write_json(record, {"files": {name: _digest(content) for name, content in files.items()}})
 
 

@@ -58,10 +58,10 @@ def _training_facts(run: Run, summarizer: Summarizer) -> dict[str, Any]:
     log, phases = read_metrics(run), {}
     for name, phase in Checkpoints(run).progress().phases.items():
         rows = [row for row in log if row["phase"] == name]
-        at_best = [row for row in rows if row["step"] == phase.answering_step]
+        at_best = [row for row in rows if row["step"] == phase.selected_step]
         phases[name] = {
             "steps": phase.step,
-            "best_step": phase.answering_step,
+            "best_step": phase.selected_step,
             "seconds_an_epoch": phase.training_seconds * phase.steps_per_epoch / max(phase.step, 1),
             **{key: value for row in at_best for key, value in row.items() if key.startswith("valid_")},
         }

@@ -1,17 +1,21 @@
 """One checkpoint's folder: an Orbax tree for each part, and `checkpoint.json` with the progress and the checksums.
 
 On a disk the folder appears and disappears by a rename. In a bucket it counts only while it has `checkpoint.json`,
-which is written last and deleted first. Orbax itself sees only local folders.
+which is written last and deleted first. Orbax itself sees only local folders with plain names.
 """
 
 import errno
 import json
 import logging
 import os
+import re
+import sys
 import tempfile
 import zlib
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,13 +26,15 @@ from etils import epath
 from jaxsumm.config import flatten
 from jaxsumm.errors import UserError
 from jaxsumm.run.progress import Progress
-from jaxsumm.storage.publish import publish
-from jaxsumm.storage.writing import copy_folder, in_bucket, writing
+from jaxsumm.storage.paths import Location, in_bucket, reaching
+from jaxsumm.storage.publish import drafting
+from jaxsumm.storage.writing import copy_folder, writing
 
-PARTS = ("generator", "discriminator", "baseline", "optimizers")
 _NOTES = "checkpoint.json"
+_PART_NAME = re.compile(r"[a-z][a-z0-9_]*")  # It names a folder, and the notes may be a stranger's.
+_PLAIN_PATH = re.compile(r"[\w /\\:.,=+@~-]*")  # Orbax searches its own path as a pattern.
 
-# Trees of arrays, each under a name from PARTS.
+# Trees of arrays, by name: "generator", "optimizers", and whatever else a phase needs to go on.
 Parts = dict[str, Any]
 
 
@@ -45,31 +51,29 @@ def write(folder: epath.Path, checkpoint: Checkpoint) -> None:
     checksums = {name: checksum(part) for name, part in checkpoint.parts.items()}
     notes = {"progress": asdict(checkpoint.progress), "checksums": checksums}
     text = json.dumps(notes | {"checksum": _notes_checksum(notes)}, indent=2) + "\n"
-    with writing(folder):
-        if in_bucket(folder):
-            with tempfile.TemporaryDirectory() as staging:
-                _write_parts(Path(staging), checkpoint.parts)
-                copy_folder(epath.Path(staging), folder)
-            (folder / _NOTES).write_text(text)
+    with writing(folder), nullcontext(folder) if in_bucket(folder) else drafting(Path(folder).resolve()) as target:
+        if _suits_orbax(target):
+            _write_parts(Path(target), checkpoint.parts)
         else:
-            with publish(Path(folder)) as draft:
-                assert draft, f"{folder} is saved twice"
-                _write_parts(draft, checkpoint.parts)
-                (draft / _NOTES).write_text(text)
+            with tempfile.TemporaryDirectory() as staging:
+                _write_parts(Path(staging).resolve(), checkpoint.parts)
+                copy_folder(staging, target)
+        (target / _NOTES).write_text(text)
 
 
-def read(folder: epath.Path, names: Iterable[str] = PARTS) -> Checkpoint:
-    """Those of the named parts that the checkpoint has."""
+def read(folder: epath.Path, names: Iterable[str] | None = None) -> Checkpoint:
+    """Those of the named parts that the checkpoint has; by default, all of them."""
     try:
-        notes = json.loads((folder / _NOTES).read_bytes())
+        notes = json.loads(_read_notes(folder))
         if notes.pop("checksum") != _notes_checksum(notes):
             raise ValueError("wrong checksum")
         progress, checksums = Progress.from_dict(notes["progress"]), dict(notes["checksums"])
+        if not all(map(_PART_NAME.fullmatch, checksums)):
+            raise ValueError("not the name of a part")
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise DamagedCheckpoint(f"the checkpoint {folder} is damaged: its {_NOTES} is missing or altered") from None
-    return Checkpoint(
-        progress, {name: _read_part(folder, name, checksums[name]) for name in names if name in checksums}
-    )
+    wanted = checksums if names is None else [name for name in names if name in checksums]
+    return Checkpoint(progress, {name: _read_part(folder, name, checksums[name]) for name in wanted})
 
 
 def is_whole(folder: epath.Path) -> bool:
@@ -92,12 +96,25 @@ def checksum(tree: Mapping[str, Any]) -> str:
     return f"{value:08x}"
 
 
+def _read_notes(folder: epath.Path) -> bytes:
+    with reaching(folder):
+        return (folder / _NOTES).read_bytes()
+
+
 def _notes_checksum(notes: Mapping[str, Any]) -> str:
     return f"{zlib.crc32(json.dumps(notes, sort_keys=True).encode()):08x}"
 
 
+def _suits_orbax(folder: Location) -> bool:
+    return not in_bucket(folder) and bool(_PLAIN_PATH.fullmatch(str(Path(folder).resolve())))
+
+
 def _write_parts(folder: Path, parts: Parts) -> None:
+    assert all(map(_PART_NAME.fullmatch, parts)), list(parts)
+    if not _suits_orbax(folder):
+        raise UserError(f"Orbax cannot save in {folder}: set TMPDIR to a folder with a plain name")
     orbax = _orbax()
+    _hush_closed_loops()
     try:
         for name, part in parts.items():
             orbax.save(folder / name, part)
@@ -108,13 +125,25 @@ def _write_parts(folder: Path, parts: Parts) -> None:
         raise OSError(str(error).partition(" [")[0]) from error
 
 
+@cache
+def _hush_closed_loops() -> None:
+    """Orbax closes its event loop at the first failed write. Each write still under way would print a traceback."""
+    report = sys.unraisablehook
+
+    def report_others(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            report(unraisable)
+
+    sys.unraisablehook = report_others
+
+
 def _read_part(folder: epath.Path, name: str, expected: str) -> Any:
     orbax = _orbax()
     with tempfile.TemporaryDirectory() as staging:
-        if in_bucket(folder) and (folder / name).exists():  # A failed download is not damage, so it is left to raise.
-            copy_folder(folder / name, epath.Path(staging) / name)
+        if not _suits_orbax(folder):  # A failed download is not damage, so it is left to raise.
+            copy_folder(folder / name, Path(staging, name))
         try:
-            part = orbax.restore(Path(staging if in_bucket(folder) else folder).resolve() / name)
+            part = orbax.restore(Path(folder if _suits_orbax(folder) else staging).resolve() / name)
             intact = checksum(part) == expected
         except (MemoryError, PermissionError):
             raise

@@ -12,14 +12,16 @@ from etils import epath
 from jaxsumm.config import PHASES
 from jaxsumm.errors import UserError
 from jaxsumm.run import checkpoint_files
-from jaxsumm.run.checkpoint_files import PARTS, Checkpoint, DamagedCheckpoint, Parts
+from jaxsumm.run.checkpoint_files import Checkpoint, DamagedCheckpoint, Parts
 from jaxsumm.run.folder import Run
 from jaxsumm.run.progress import Progress
+from jaxsumm.storage.paths import listing
 from jaxsumm.storage.writing import writing
 from jaxsumm.terminal import say
 
 _NAME = re.compile(rf"({'|'.join(PHASES)})-([0-9]{{8,}})")
-_ANSWERING_PARTS = ("generator", "discriminator")
+_CHOICE = re.compile(rf"best|last|({'|'.join(PHASES)})(?:-([0-9]{{1,12}}))?")
+_MODEL_PARTS = ("generator", "discriminator")
 _ATTEMPTS_TO_READ = 20
 
 Result = TypeVar("Result")
@@ -51,17 +53,17 @@ class Checkpoints:
         return self.folder / f"{phase}-{step:08d}"
 
     def newest_first(self) -> list[tuple[str, int]]:
-        names = (_NAME.fullmatch(path.name) for path in self._entries() if checkpoint_files.is_whole(path))
+        names = (_NAME.fullmatch(path.name) for path in listing(self.folder) if checkpoint_files.is_whole(path))
         found = [(name[1], int(name[2])) for name in names if name]
         return sorted(found, key=lambda found: (PHASES.index(found[0]), found[1]), reverse=True)
 
     def were_saved(self) -> bool:
         """Whether there is any checkpoint, even one that was set aside as damaged."""
-        return any(_NAME.match(path.name) for path in self._entries())
+        return any(_NAME.match(path.name) for path in listing(self.folder))
 
     def load(self, phase: str, step: int, names: Iterable[str] | None = None) -> Checkpoint:
         """Those of the named parts that the checkpoint has; by default, all of them."""
-        return checkpoint_files.read(self.path(phase, step), PARTS if names is None else names)
+        return checkpoint_files.read(self.path(phase, step), names)
 
     def latest(self, names: Iterable[str] | None = None) -> Checkpoint | None:
         """The newest checkpoint that can be read."""
@@ -74,9 +76,12 @@ class Checkpoints:
     def best(self, progress: Progress, phase: str, names: Iterable[str]) -> Parts:
         return self._steadily(lambda faults: self._best(progress, phase, names, faults)).parts
 
-    def answer(self) -> SelectedCheckpoint | None:
-        """The best weights of the last generator phase, with the discriminator if there is one."""
-        return self._steadily(self._answer)
+    def select(self, choice: str = "best") -> SelectedCheckpoint | None:
+        """The generator of `best`, `last`, `PHASE` (its best) or `PHASE-STEP`, with the discriminator if there is one.
+
+        `best` is the best of the last phase that trained the generator. None means that nothing is saved yet.
+        """
+        return self._steadily(lambda faults: self._select(choice, faults))
 
     def save(self, progress: Progress, parts: Parts) -> None:
         parts = jax.device_get(parts)
@@ -89,12 +94,12 @@ class Checkpoints:
     def recover(self) -> Checkpoint | None:
         """The checkpoint to go on from. Clears up after a kill, and sets aside any newer one that is damaged."""
         with writing(self.folder):
-            for path in self._entries():
+            for path in listing(self.folder):
                 if _NAME.search(path.name) and (path.name.startswith(".") or not checkpoint_files.is_whole(path)):
                     path.rmtree()
         found, faults, latest = self.newest_first(), list[str](), None
         try:
-            latest = self._latest(found, PARTS, faults)
+            latest = self._latest(found, None, faults)
         except DamagedCheckpoint as error:
             if len(found) > 1:  # More likely the wrong copy or the wrong software than bad luck: move nothing.
                 raise UserError(f"{error}, and so is every later one. Restore them, or choose another --out") from error
@@ -105,9 +110,6 @@ class Checkpoints:
             self._warn_of_damaged_best(latest.progress)
         self._prune()
         return latest
-
-    def _entries(self) -> list[epath.Path]:
-        return list(self.folder.iterdir()) if self.folder.exists() else []
 
     def _steadily(self, read: Callable[[list[str]], Result]) -> Result:
         """A checkpoint that is pruned while it is read looks damaged, so a fault counts only if nothing moved."""
@@ -138,7 +140,7 @@ class Checkpoints:
         return None
 
     def _best(self, progress: Progress, phase: str, names: Iterable[str], faults: list[str]) -> SelectedCheckpoint:
-        step = progress.phases[phase].answering_step
+        step = progress.phases[phase].selected_step
         try:
             return SelectedCheckpoint(self.load(phase, step, names).parts, phase, step)
         except DamagedCheckpoint as error:
@@ -151,24 +153,32 @@ class Checkpoints:
                     return SelectedCheckpoint(stand_in.parts, phase, step)
             raise DamagedCheckpoint(f"{lost}, and no others are left: restore it from a copy") from error
 
-    def _answer(self, faults: list[str]) -> SelectedCheckpoint | None:
-        latest = self._latest(self.newest_first(), _ANSWERING_PARTS, faults)
+    def _select(self, choice: str, faults: list[str]) -> SelectedCheckpoint | None:
+        saved = self.newest_first()
+        parsed = _CHOICE.fullmatch(choice) if isinstance(choice, str) else None
+        if not parsed:
+            raise UserError(f"--checkpoint must be best, last, PHASE or PHASE-STEP, not {choice!r}. {_listed(saved)}")
+        latest = self._latest(saved, () if parsed[1] else _MODEL_PARTS, faults)
         if latest is None:
             return None
-        progress, phase = latest.progress, latest.progress.answering_phase
-        answer = SelectedCheckpoint(latest.parts, progress.phase, progress.phases[progress.phase].step)
-        if (phase, progress.phases[phase].answering_step) != (answer.phase, answer.step):
-            answer = self._best(progress, phase, _ANSWERING_PARTS, faults)
-        if "discriminator" in progress.phases and "discriminator" not in answer.parts:
-            answer.parts.update(self._best(progress, "discriminator", ("discriminator",), faults).parts)
-        return answer
+        progress, phase = latest.progress, parsed[1] or latest.progress.selected_phase
+        selected = SelectedCheckpoint(latest.parts, progress.phase, progress.phases[progress.phase].step)
+        if parsed[2] and (phase, int(parsed[2])) in saved:
+            selected = SelectedCheckpoint(self.load(phase, int(parsed[2]), _MODEL_PARTS).parts, phase, int(parsed[2]))
+        elif parsed[2] or phase not in progress.phases:
+            raise UserError(f"{self.folder.parent} has no checkpoint {choice}. {_listed(saved)}")
+        elif parsed[1] or (choice == "best" and (phase, progress.phases[phase].selected_step) != selected[1:]):
+            selected = self._best(progress, phase, _MODEL_PARTS, faults)
+        if "discriminator" in progress.phases and "discriminator" not in selected.parts:
+            selected.parts.update(self._best(progress, "discriminator", ("discriminator",), faults).parts)
+        return selected
 
     def _warn_of_damaged_best(self, progress: Progress) -> None:
         """A finished phase's best is read, and so checked, when it is handed on."""
         now = progress.phases[progress.phase]
-        if not now.finished and now.answering_step != now.step:
+        if not now.finished and now.selected_step != now.step:
             try:
-                self.load(progress.phase, now.answering_step, _ANSWERING_PARTS)
+                self.load(progress.phase, now.selected_step, _MODEL_PARTS)
             except DamagedCheckpoint as error:
                 say(f"{error}. It held the best weights so far; unless a later step beats them, the last will stand in")
 
@@ -187,7 +197,12 @@ class Checkpoints:
                 phases = self.load(phase, step, names=()).progress.phases
             except DamagedCheckpoint:
                 return  # Without its notes, we cannot know what it needs.
-            keep |= {(name, progress.answering_step) for name, progress in phases.items()}
+            keep |= {(name, progress.selected_step) for name, progress in phases.items()}
         with writing(self.folder):
             for phase, step in set(found) - keep:
                 checkpoint_files.delete(self.path(phase, step))
+
+
+def _listed(saved: list[tuple[str, int]]) -> str:
+    names = ", ".join(f"{phase}-{step}" for phase, step in reversed(saved))
+    return f"Saved: {names or 'none yet'}. A run keeps its latest two, and the best of each phase"

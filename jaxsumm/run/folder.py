@@ -3,19 +3,18 @@
 import json
 import platform
 import zlib
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property
 from importlib import metadata
-from os import PathLike
 from pathlib import Path
-
-from etils import epath
 
 from jaxsumm.config import Config, flatten, from_dict, to_dict
 from jaxsumm.config.schema import PHASE_LENGTH_KEYS
 from jaxsumm.errors import UserError
 from jaxsumm.storage.lock import LOCK, lock
+from jaxsumm.storage.paths import Location, in_bucket, listing, locate, reaching
 from jaxsumm.storage.writing import UNFINISHED, write_whole
 from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.version import __version__
@@ -24,8 +23,6 @@ FORMAT_VERSION = 1
 _RECORD, _VOCABULARY = "run.json", "vocabulary.json"
 # These change how a run is watched or fitted into memory, not what it learns.
 FREE_KEYS = ("log.", "checkpoint.", "micro_batches", "decode.batch_size", "data.spacy_model")
-
-Location = str | PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -45,17 +42,14 @@ class Record:
 
 class Run:
     def __init__(self, location: Location) -> None:
-        try:
-            self.path = epath.Path(location)
-        except KeyError:
-            raise UserError(f"{location} is neither a folder nor in a bucket that we know, such as gs://") from None
+        self.path = locate(location)
+        if in_bucket(self.path) and set("*?[") & set(str(self.path)):  # Pruning could delete another run's files.
+            raise UserError(f"{location}: a bucket's driver reads *, ? and [ as wildcards; choose a name without them")
 
     @property
     def exists(self) -> bool:
-        try:
+        with reaching(self.path):
             return (self.path / _RECORD).exists()
-        except ImportError as error:  # A bucket's driver is imported on first use.
-            raise UserError(f"cannot reach {self.path}: {error}") from None
 
     @cached_property
     def record(self) -> Record:
@@ -87,13 +81,22 @@ class Run:
         if self.exists:
             _ = self.record  # Other tools write a `run.json` too.
         elif self.path.exists():
-            ours = self.path.is_dir() and all(entry.name in (LOCK, UNFINISHED) for entry in self.path.iterdir())
-            if not ours:
+            names = [entry.name for entry in listing(self.path)]
+            ours = self.path.is_dir() and all(name.startswith(LOCK) or name.endswith(UNFINISHED) for name in names)
+            if not ours and not self.exists:  # Another trainer may have begun just now.
                 raise UserError(f"{self.path} holds something other than a run; choose a new or empty folder for --out")
 
-    def locked(self) -> AbstractContextManager[None]:
-        """Be the only trainer of this run. Readers need no lock."""
-        return lock(self.path)
+    @contextmanager
+    def locked(self) -> Iterator[Callable[[], None]]:
+        """Be the only trainer of this run, and get a check that this still holds. Readers need no lock."""
+        is_new = not in_bucket(self.path) and not self.path.exists()
+        try:
+            with lock(self.path / LOCK, self.path) as require_held:
+                yield require_held
+        finally:
+            if is_new:
+                with suppress(OSError):
+                    Path(self.path).rmdir()  # A command that was refused leaves no folder behind.
 
     def require_same_settings(self, config: Config) -> None:
         """A run resumes with its own settings, except for the free keys and a longer last phase."""

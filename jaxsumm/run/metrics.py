@@ -1,13 +1,13 @@
 """`metrics.jsonl`, and the same curves for TensorBoard."""
 
 import json
-import os
 from collections.abc import Mapping
 from typing import Any
 
 from jaxsumm.errors import UserError
 from jaxsumm.run.folder import Run
-from jaxsumm.storage.writing import flush, in_bucket, write_whole, writing
+from jaxsumm.storage.paths import in_bucket
+from jaxsumm.storage.writing import flush, write_whole, writing
 
 _LOG = "metrics.jsonl"
 
@@ -20,9 +20,7 @@ class MetricsLog:
         self._tensorboard = _tensorboard_writer(run) if tensorboard else None
         kept = self._path.read_bytes()[:size] if self._path.exists() else b""
         self._content = bytearray(kept[: kept.rfind(b"\n") + 1])
-        self.flush()
-        if not self._in_bucket:
-            os.truncate(self._path, self.size)
+        write_whole(self._path, bytes(self._content))
 
     @property
     def size(self) -> int:

@@ -28,7 +28,7 @@ class PhaseProgress:
         return patience is not None and self.validations_since_best >= patience
 
     @property
-    def answering_step(self) -> int:
+    def selected_step(self) -> int:
         """The best step or, before the first validation, the latest."""
         return self.step if self.best_step is None else self.best_step
 
@@ -51,6 +51,6 @@ class Progress:
         return list(self.phases)[-1]
 
     @property
-    def answering_phase(self) -> str:
+    def selected_phase(self) -> str:
         """The last phase that trained the generator. A run of the discriminator alone holds the one it was given."""
         return next((name for name in ("rl", "ml") if name in self.phases), self.phase)

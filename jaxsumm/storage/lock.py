@@ -1,91 +1,186 @@
-"""One trainer at a time: a file lock on a disk, and a lease in a bucket. Neither outlives a killed holder."""
+"""One holder at a time, on a disk or in a bucket, that does not outlive a killed holder.
 
+The lock is a lease: a file that its holder keeps changing. Watching for that needs no agreement between two machines'
+clocks. `flock` alone would not do, since on GPFS and Lustre it may bind one machine only. On a disk it is held too, and
+spares the watching: it tells at once whether a holder on this machine is alive.
+"""
+
+import hashlib
+import os
+import platform
 import threading
 import time
 import uuid
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-
-import filelock
-from etils import epath
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 from jaxsumm.errors import UserError
-from jaxsumm.storage.writing import in_bucket, write_whole, writing
+from jaxsumm.storage.paths import Location, in_bucket, locate, reaching
+from jaxsumm.storage.writing import write_whole, writing
 from jaxsumm.terminal import say
 
-LOCK = ".lock"
+LOCK = ".lock"  # The start of the names of a folder's lock files.
 RENEW_SECONDS = 5.0
 _RENEWALS_MISSED_BY_THE_DEAD = 6
+_LOOKS_A_RENEWAL = 10
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
-def lock(folder: epath.Path) -> AbstractContextManager[None]:
-    return _lease(folder / LOCK) if in_bucket(folder) else _file_lock(folder / LOCK)
+class InUse(UserError):
+    pass
 
 
 @contextmanager
-def _file_lock(path: epath.Path) -> Iterator[None]:
-    held, is_new = filelock.FileLock(str(path), blocking=False), not path.parent.exists()
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
+def lock(file: Location, guarded: Location, wait: bool = False) -> Iterator[Callable[[], None]]:
+    """Hold `file`, which stands for `guarded`. Yields a check that it is still held, to call before a lasting write."""
+    with ExitStack() as held:
+        has_waited = False
+        while True:
+            try:
+                with writing(guarded):
+                    lease = _acquire(file, guarded, held)
+                break
+            except InUse:
+                held.close()
+                if not wait:
+                    raise
+            if not has_waited:
+                say(f"Waiting for another process to finish {guarded}")
+            has_waited = True
+            time.sleep(RENEW_SECONDS / _LOOKS_A_RENEWAL)
+        yield lease.require_held
+
+
+def _acquire(file: Location, guarded: Location, held: ExitStack) -> "_Lease":
+    if in_bucket(file):
+        return held.enter_context(_Lease(file, guarded, machine=None).kept())
+    path = Path(file)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor = held.enter_context(path.open("ab")).fileno()
+    lease = _Lease(f"{path}.lease", guarded, _machine() if _flock(descriptor, guarded) else None)
+    held.enter_context(lease.kept())
+    if not (path.exists() and os.path.samestat(path.stat(), os.fstat(descriptor))):
+        held.close()  # Its last holder has removed the file that we locked.
+        return _acquire(file, guarded, held)
+    held.callback(lease.remove_if_held, path)
+    return lease
+
+
+def _flock(descriptor: int, guarded: Location) -> bool:
+    """False where the system or the disk has none."""
+    try:
+        import fcntl
+
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise _in_use(guarded) from None
+    except (ImportError, OSError):
+        return False
+    return True
+
+
+def _machine() -> str:
+    """The same for all that share a kernel, and with it their `flock`s, whatever their containers are called."""
+    return hashlib.sha256(_BOOT_ID.read_bytes() if _BOOT_ID.exists() else platform.node().encode()).hexdigest()[:16]
+
+
+class _Lease:
+    """Its file says `MACHINE HOLDER RENEWAL`. `machine` is given only by one who holds the `flock` there."""
+
+    def __init__(self, file: Location, guarded: Location, machine: str | None) -> None:
+        self._path, self._guarded, self._machine = locate(file), guarded, machine
+        self._holder = f"{machine} {uuid.uuid4().hex} "
+
+    @contextmanager
+    def kept(self) -> Iterator["_Lease"]:
+        self._take()
+        released = threading.Event()
+        renewer = threading.Thread(target=self._renew_until, args=[released], daemon=True)
+        renewer.start()
         try:
-            held.acquire()
-        except filelock.Timeout:
-            raise _in_use(path) from None
-    try:
-        yield
-    finally:
-        with suppress(OSError):
-            if is_new and list(path.parent.iterdir()) == [path]:  # A command that was refused leaves no folder behind.
-                path.unlink()
-                path.parent.rmdir()
-        held.release()
+            yield self
+        finally:
+            released.set()
+            renewer.join()
+            self.remove_if_held(self._path)
 
+    def require_held(self) -> None:
+        if self._is_anothers():
+            raise InUse(f"another process took {self._guarded} over while this one was out of reach, so this one stops")
 
-@contextmanager
-def _lease(path: epath.Path) -> Iterator[None]:
-    """The holder keeps changing the file. Watching for that needs no agreement between two machines' clocks."""
-    if found := _read(path):
-        patience = RENEW_SECONDS * _RENEWALS_MISSED_BY_THE_DEAD
-        say(f"{path.parent} is locked; waiting up to {patience:.0f} s to see whether its trainer is alive")
-        _require_unchanged(path, found, patience)
-    _require_unchanged(path, _renew(path), RENEW_SECONDS / 2)  # Of two that start together, the later write wins.
-    released = threading.Event()
+    def remove_if_held(self, file: Location) -> None:
+        with suppress(UserError, OSError), reaching(file):  # What is left runs out by itself.
+            if not self._is_anothers():
+                locate(file).unlink()
 
-    def keep() -> None:
+    def _take(self) -> None:
+        while not self._created():
+            found = self._read()
+            if found is not None:
+                if self._machine and found.startswith(self._machine):  # We have its `flock`, so it is dead.
+                    self._renew()
+                    return
+                if not self._is_abandoned(found):
+                    continue
+            elif not in_bucket(self._path):
+                continue
+            if self._stays(self._renew(), RENEW_SECONDS / 2):  # Of two that write together, the later wins.
+                return
+
+    def _is_abandoned(self, found: str) -> bool:
+        overdue, patience = RENEW_SECONDS * 2, RENEW_SECONDS * _RENEWALS_MISSED_BY_THE_DEAD
+        if not self._stays(found, overdue):
+            return False
+        say(f"{self._guarded} is locked; waiting {patience - overdue:.0f} s more to see whether its holder is alive")
+        return self._stays(found, patience - overdue)
+
+    def _created(self) -> bool:
+        """Exclusive creation is atomic across the machines that share a disk."""
+        if in_bucket(self._path):
+            return False
+        try:
+            Path(self._path).touch(exist_ok=False)
+        except FileExistsError:
+            return False
+        try:
+            Path(self._path).write_text(self._holder)
+        except BaseException:  # On a full disk, an empty lease would make the next command wait.
+            self._path.unlink()
+            raise
+        return True
+
+    def _stays(self, content: str, seconds: float) -> bool:
+        """False once the lease is released. A lease that changes is in use."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            time.sleep(RENEW_SECONDS / _LOOKS_A_RENEWAL)
+            if (found := self._read()) is None:
+                return False
+            if found != content:
+                raise _in_use(self._guarded)
+        return True
+
+    def _renew_until(self, released: threading.Event) -> None:
         while not released.wait(RENEW_SECONDS):
-            with suppress(UserError):  # The next renewal may get through.
-                _renew(path)
+            with suppress(UserError, OSError):  # The next renewal may get through.
+                if not self._is_anothers():
+                    self._renew()
 
-    renewer = threading.Thread(target=keep, daemon=True)
-    renewer.start()
-    try:
-        yield
-    finally:
-        released.set()
-        renewer.join()
-        path.unlink(missing_ok=True)
+    def _renew(self) -> str:
+        content = self._holder + uuid.uuid4().hex
+        write_whole(self._path, content)
+        return content
 
+    def _is_anothers(self) -> bool:
+        """Once lost it stays lost, even after the new holder has ended and removed the file."""
+        return not (self._read() or "").startswith(self._holder)
 
-def _renew(path: epath.Path) -> bytes:
-    token = uuid.uuid4().hex.encode()
-    write_whole(path, token)
-    return token
-
-
-def _require_unchanged(path: epath.Path, token: bytes, seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
-        time.sleep(RENEW_SECONDS / 5)
-        if _read(path) not in (token, None):
-            raise _in_use(path)
-
-
-def _read(path: epath.Path) -> bytes | None:
-    try:
-        return path.read_bytes()
-    except FileNotFoundError:
+    def _read(self) -> str | None:
+        with suppress(FileNotFoundError), reaching(self._path):
+            return self._path.read_bytes().decode(errors="replace")
         return None
 
 
-def _in_use(path: epath.Path) -> UserError:
-    return UserError(f"{path.parent} is in use by another `jaxsumm train`")
+def _in_use(guarded: Location) -> InUse:
+    return InUse(f"{guarded} is in use by another jaxsumm command")

@@ -1,42 +1,14 @@
 """Folders that several processes want, one builds, and none ever sees half made."""
 
-import os
 import shutil
-from collections.abc import Iterator
+import uuid
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from jaxsumm.terminal import say
-
-
-@contextmanager
-def publish(folder: Path, resume: bool = False) -> Iterator[Path | None]:
-    """Yield a draft folder to fill, which becomes `folder` if the block succeeds; or None if `folder` has content.
-
-    Other processes wait meanwhile. What a failed or killed build left is deleted, or with `resume` yielded again.
-    """
-    folder = folder.resolve()
-    if has_content(folder):
-        yield None
-        return
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    draft = folder.with_name(f".{folder.name}.draft")
-    with _lock(folder):
-        if has_content(folder):
-            yield None
-            return
-        if not resume:
-            shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir(exist_ok=resume)
-        try:
-            yield draft
-            _flush(draft)
-            draft.rename(folder)
-        finally:
-            if not resume:
-                shutil.rmtree(draft, ignore_errors=True)
+from jaxsumm.storage.lock import LOCK, lock
+from jaxsumm.storage.paths import files_in, listing
+from jaxsumm.storage.writing import flush
 
 
 def has_content(path: Path) -> bool:
@@ -44,24 +16,55 @@ def has_content(path: Path) -> bool:
 
 
 @contextmanager
-def _lock(folder: Path) -> Iterator[None]:
-    lock = FileLock(folder.with_name(f".{folder.name}.lock"))
+def publish(
+    folder: Path, resume: bool = False, is_whole: Callable[[Path], bool] = has_content
+) -> Iterator[Path | None]:
+    """Yield a draft folder to fill, which becomes `folder` if the block succeeds; or None if `folder` is whole.
+
+    Other processes wait meanwhile. What a failed or killed build left is deleted, or with `resume` yielded again.
+    A `folder` that is not whole is deleted, so give `is_whole` only for one that can be made again.
+    """
+    folder = folder.resolve()
+    if is_whole(folder):
+        yield None
+        return
+    with lock(folder.with_name(f".{folder.name}{LOCK}"), folder, wait=True) as require_held:
+        if is_whole(folder):
+            yield None
+            return
+        if has_content(folder):
+            folder.rename(_own_draft(folder))
+        for left in listing(folder.parent):
+            if left.name.startswith(f"{_shared_draft(folder).name}-"):
+                shutil.rmtree(left, ignore_errors=True)
+        with drafting(folder, resume) as draft:
+            yield draft
+            require_held()
+
+
+@contextmanager
+def drafting(folder: Path, resume: bool = False) -> Iterator[Path]:
+    """`publish`, for a caller that holds a lock already. If two do build at once, the first to finish wins."""
+    draft = _shared_draft(folder) if resume else _own_draft(folder)
+    draft.mkdir(parents=True, exist_ok=resume)
     try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        say(f"Waiting for another process to finish {folder}")
-        lock.acquire()
-    try:
-        yield
+        yield draft
+        for path in files_in(draft):
+            if Path(path).stat().st_nlink == 1:  # A link is to a file that was published before, perhaps read-only.
+                flush(path)
+        try:
+            draft.rename(folder)
+        except OSError:
+            if not has_content(folder):
+                raise
     finally:
-        lock.release()
-        if has_content(folder):  # nobody will build it again, so the lock has no more to guard
-            Path(lock.lock_file).unlink(missing_ok=True)
+        if not resume:
+            shutil.rmtree(draft, ignore_errors=True)
 
 
-def _flush(folder: Path) -> None:
-    """Without this, a machine that loses power could keep the rename and lose the content."""
-    for path in folder.rglob("*"):
-        if path.is_file():
-            with path.open("rb") as file:
-                os.fsync(file.fileno())
+def _shared_draft(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.draft")
+
+
+def _own_draft(folder: Path) -> Path:
+    return folder.with_name(f"{_shared_draft(folder).name}-{uuid.uuid4().hex[:8]}")

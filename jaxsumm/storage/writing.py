@@ -2,55 +2,75 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+import uuid
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-
-from etils import epath
+from pathlib import Path
 
 from jaxsumm.errors import UserError
+from jaxsumm.storage.paths import Location, files_in, in_bucket, listing, locate, reaching
 
-UNFINISHED = ".unfinished"
-
-
-def in_bucket(path: epath.Path) -> bool:
-    return "://" in str(path)
+UNFINISHED = ".unfinished"  # The end of the name of what a killed write leaves.
 
 
 @contextmanager
-def writing(path: epath.Path) -> Iterator[None]:
+def writing(location: Location) -> Iterator[None]:
     try:
-        yield
+        with reaching(location):
+            yield
     except OSError as error:
         raise UserError(
-            f"cannot write {path}: {error.strerror or error}. "
-            "Earlier checkpoints are untouched; once that is mended, the same command resumes"
+            f"cannot write {location}: {error.strerror or error}. "
+            "Earlier files are untouched; once that is mended, the same command goes on"
         ) from error
 
 
-def write_whole(path: epath.Path, content: bytes) -> None:
-    """Leave the old content or the new, whenever this is killed."""
-    with writing(path):
-        if in_bucket(path):
-            path.write_bytes(content)
+def write_whole(location: Location, content: str | bytes) -> None:
+    """Leave the old content or the new, whenever this is killed and whoever else writes."""
+    content = content.encode(errors="replace") if isinstance(content, str) else content
+    with writing(location):
+        if in_bucket(location):
+            locate(location).write_bytes(content)
             return
-        unfinished = path.with_name(UNFINISHED)
-        unfinished.write_bytes(content)
-        flush(unfinished)
-        unfinished.replace(path)
+        path = Path(location)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        unfinished = path.with_name(f".{uuid.uuid4().hex}{UNFINISHED}")
+        try:
+            unfinished.write_bytes(content)
+            flush(unfinished)
+            unfinished.replace(path)
+        finally:
+            unfinished.unlink(missing_ok=True)
 
 
-def flush(path: epath.Path) -> None:
-    with path.open("ab") as file:
+def flush(location: Location) -> None:
+    """Without this, a machine that loses power could keep a rename and lose the content."""
+    with Path(location).open("r+b") as file:  # Windows cannot sync a file that is open only for reading.
         os.fsync(file.fileno())
 
 
-def copy_folder(origin: epath.Path, target: epath.Path) -> None:
-    """From a disk to a bucket, or back."""
-    if not in_bucket(target):
-        target.mkdir(parents=True, exist_ok=True)
-    for path in origin.iterdir():
-        if path.is_dir():
-            copy_folder(path, target / path.name)
-        else:
-            with path.open("rb") as content, (target / path.name).open("wb") as copy:
-                shutil.copyfileobj(content, copy, 1 << 24)
+def copy_folder(origin: Location, target: Location, leave_out: Iterable[str] = ()) -> None:
+    """Between disks and buckets, either way."""
+    folder = locate(target)
+    if not in_bucket(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    with reaching(origin):
+        for path in listing(origin):
+            if path.name in leave_out:
+                continue
+            if path.is_dir():
+                copy_folder(path, folder / path.name)
+            else:
+                with path.open("rb") as content, (folder / path.name).open("wb") as copy:
+                    shutil.copyfileobj(content, copy, 1 << 24)
+
+
+def require_not_read(output: Location, inputs: Iterable[Location | None], option: str) -> None:
+    """No command writes over a file that it, or its run, reads. An input is a file, or a folder with all its files."""
+    if not locate(output).exists():
+        return
+    for place in inputs:
+        if place and in_bucket(place) == in_bucket(output):
+            for path in files_in(place):
+                if path == locate(output) or (not in_bucket(path) and Path(path).samefile(output)):
+                    raise UserError(f"{option} would write over {path}, which is part of the data or the run")

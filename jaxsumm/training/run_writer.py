@@ -30,7 +30,7 @@ class RunWriter(ExitStack):
         self._run, self._checkpoints = run, Checkpoints(run)
         if cluster.is_leader():
             run.require_ours_or_empty()
-            self.enter_context(run.locked())
+            self._require_lock = self.enter_context(run.locked())
             self._has_begun = self._holds_results()
             if self._has_begun:
                 run.require_same_settings(config)
@@ -43,6 +43,7 @@ class RunWriter(ExitStack):
     def save(self, progress: Progress, state: TrainState) -> None:
         with cluster.together():
             if self.log:
+                self._require_lock()
                 self.log.flush()
                 progress.log_bytes = self.log.size
                 self._checkpoints.save(progress, state.to_parts())
@@ -51,8 +52,8 @@ class RunWriter(ExitStack):
         """What the phase that has just ended hands on to the next."""
         return cluster.from_leader(lambda: self._checkpoints.best(progress, progress.phase, _HANDED_ON))
 
-    def answer(self) -> SelectedCheckpoint:
-        return SelectedCheckpoint(*cluster.from_leader(lambda: list(self._checkpoints.answer() or ())))
+    def selected(self) -> SelectedCheckpoint:
+        return SelectedCheckpoint(*cluster.from_leader(lambda: list(self._checkpoints.select() or ())))
 
     def _holds_results(self) -> bool:
         """A run with no checkpoint and no row in its log has nothing to lose, and may start with other settings."""

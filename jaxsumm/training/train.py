@@ -83,7 +83,7 @@ def train(
             tell(f"{run.path} is finished")
         else:
             tell(f"{run.path} is finished; there is nothing left to train")
-        parts, phase, step = writer.answer()
+        parts, phase, step = writer.selected()
     parts = jax.device_put(parts)
     return Summarizer(config, vocabulary, parts["generator"], parts.get("discriminator"), phase, step)
 

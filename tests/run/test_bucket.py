@@ -115,7 +115,7 @@ def test_a_living_trainer_keeps_its_lease_and_a_dead_one_loses_it(capsys):
     lease.write_bytes(b"left by a kill")
     with Run(OUT).locked():
         assert lease.read_bytes() != b"left by a kill"
-    assert "to see whether its trainer is alive" in capsys.readouterr().err
+    assert "to see whether its holder is alive" in capsys.readouterr().err
 
 
 def test_an_unknown_scheme_is_not_taken_for_a_folder():

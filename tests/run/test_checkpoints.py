@@ -34,7 +34,7 @@ def test_the_newest_two_are_kept_and_every_best_that_they_count_on(checkpoints):
     for step in (1, 2, 3):
         save(checkpoints, "rl", step, best=None, earlier={"ml": 5})
     assert checkpoints.newest_first() == [("rl", 3), ("rl", 2), ("ml", 5)]
-    assert checkpoints.answer()[1:] == ("rl", 3)
+    assert checkpoints.select()[1:] == ("rl", 3)
 
 
 def test_no_damage_to_any_file_gives_wrong_weights(checkpoints):
@@ -56,14 +56,14 @@ def test_no_damage_to_any_file_gives_wrong_weights(checkpoints):
 def test_altered_progress_is_damage(checkpoints, capsys):
     notes = checkpoints.path("ml", 4) / "checkpoint.json"
     notes.write_text(notes.read_text().replace('"best_step": 1', '"best_step": 3'))
-    assert checkpoints.answer().step == 1
+    assert checkpoints.select().step == 1
     assert "ml-00000004 is damaged" in capsys.readouterr().err
 
 
 def test_a_damaged_latest_gives_way_to_the_best_before_it(checkpoints, capsys):
     save(checkpoints, "ml", 5, best=5)
     spoil(checkpoints.path("ml", 5))
-    assert step_of(checkpoints.answer().parts) == 1
+    assert step_of(checkpoints.select().parts) == 1
     assert "ml-00000005 is damaged" in capsys.readouterr().err
     assert "ml-00000005" in checkpoint_names(checkpoints.folder.parent)  # A reader moves nothing.
     assert step_of(checkpoints.recover().parts) == 4
@@ -72,8 +72,8 @@ def test_a_damaged_latest_gives_way_to_the_best_before_it(checkpoints, capsys):
 
 def test_a_damaged_best_is_named_and_so_is_its_stand_in(checkpoints, capsys):
     spoil(checkpoints.path("ml", 1))
-    answer = checkpoints.answer()
-    assert (answer.step, step_of(answer.parts)) == (4, 4)
+    selected = checkpoints.select()
+    assert (selected.step, step_of(selected.parts)) == (4, 4)
     assert "best weights of the ml phase; using those of step 4, which may score lower" in capsys.readouterr().err
     checkpoints.recover()
     assert "It held the best weights so far" in capsys.readouterr().err
@@ -108,7 +108,7 @@ def test_a_reader_outlives_the_pruning_of_what_it_reads(checkpoints, monkeypatch
         return read_part(*arguments)
 
     monkeypatch.setattr(checkpoint_files, "_read_part", read_while_training_goes_on)
-    assert step_of(checkpoints.answer().parts) == 5
+    assert step_of(checkpoints.select().parts) == 5
     assert capsys.readouterr().err == ""
 
 
@@ -120,5 +120,5 @@ def test_a_write_that_the_system_refuses_is_named_and_leaves_no_part(checkpoints
             save(checkpoints, "ml", 5, best=5, size=2**20)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert not [name for name in checkpoint_names(checkpoints.folder.parent) if name.endswith(("5", "draft"))]
+    assert not [name for name in checkpoint_names(checkpoints.folder.parent) if "ml-00000005" in name]
     assert step_of(checkpoints.recover().parts) == 4

@@ -134,7 +134,7 @@ def assert_identical(out, expected):
     ours, theirs = Run(out), Run(expected)
     assert (ours.path / "metrics.jsonl").read_bytes() == (theirs.path / "metrics.jsonl").read_bytes()
     assert _progress(ours) == _progress(theirs)
-    for choose in (Checkpoints.latest, Checkpoints.answer):
+    for choose in (Checkpoints.latest, Checkpoints.select):
         trees = [choose(Checkpoints(run)).parts for run in (ours, theirs)]
         assert jax.tree.all(jax.tree.map(lambda a, b: a.tobytes() == b.tobytes(), *trees))
 

@@ -51,7 +51,7 @@ def test_kills_in_every_phase_resume_bit_for_bit(toy, tmp_path):
 
 def test_sigterm_and_ctrl_c_save_the_step_they_find(toy, tmp_path):
     out = tmp_path / "run"
-    at_the_first_row = (r"^os\.truncate.*metrics", LOG_ROW, 1, toy.arguments(out, *ML_ONLY))  # Written a step late.
+    at_the_first_row = (r"^os\.rename.*metrics", LOG_ROW, 1, toy.arguments(out, *ML_ONLY))  # Written a step late.
     for signals, status, step in ("SIGTERM,SIGTERM", 143, 2), ("SIGINT", 130, 4):
         result = signalled(signals, *at_the_first_row)
         assert result.returncode == status, result.stderr

@@ -121,13 +121,13 @@ def test_a_full_disk_leaves_the_last_checkpoint(toy, tmp_path, monkeypatch):
     out, fsync = tmp_path / "run", os.fsync
 
     def fail_in_the_second_save(descriptor):
-        if (out / "checkpoints" / ".ml-00000008.draft").exists():
+        if any(out.glob("checkpoints/.ml-00000008.draft*")):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         fsync(descriptor)
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fail_in_the_second_save)
-        with pytest.raises(UserError, match=r"ml-00000008: No space left on device\. Earlier checkpoints"):
+        with pytest.raises(UserError, match=r"ml-00000008: No space left on device\. Earlier files"):
             toy.train(out, *ML_ONLY, "checkpoint.every_steps=4")
     assert load(out).step == 4
     toy.train(out, *ML_ONLY)

@@ -21,10 +21,11 @@ from jaxsumm.config import Config, from_dict, to_dict
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.ablation.stages import DEFAULT_SETTINGS, Stage, stages_of, telling_settings
 from jaxsumm.experiments.ablation.suite import Job, Suite, blamed_on
-from jaxsumm.experiments.files import local_folder, reading_json, write_file, write_json
+from jaxsumm.experiments.files import local_folder, reading_json, write_json
 from jaxsumm.experiments.study import Study, System, Texts, Trace, Trial, first_words_system
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.metrics import read_metrics
+from jaxsumm.storage.writing import write_whole
 
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,59}")
 
@@ -103,7 +104,7 @@ class Folder:
         write_json(self._manifest, plan | facts | {"variants": variants}, indent=2)
         write_json(self.path / "outputs" / split / "examples.json", asdict(texts))
         write_json(self.path / "outputs" / split / "systems.json", {"headlines": systems})
-        write_file(self.path / "outputs" / split / "sources.txt", "".join(map(_as_line, texts.sources)))
+        write_whole(self.path / "outputs" / split / "sources.txt", "".join(map(_as_line, texts.sources)))
 
     def save(self, job: Job, split: str, trial: Trial, provenance: dict[str, Any]) -> None:
         measures = {name: values.round(6).tolist() for name, values in trial.measures.items()}

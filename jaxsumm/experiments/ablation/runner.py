@@ -18,13 +18,13 @@ from jaxsumm.experiments.ablation.outside_systems import outside_headlines
 from jaxsumm.experiments.ablation.stages import Stage, copy_run, stages_of
 from jaxsumm.experiments.ablation.suite import Job, Suite, blamed_on, check_names, load_suite
 from jaxsumm.experiments.effective_settings import effective_settings
-from jaxsumm.experiments.files import write_file
 from jaxsumm.experiments.study import SPLIT_NAMES, Study, Texts, first_words_name, usual_headline_length
 from jaxsumm.experiments.trials import run_trial
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, Run, software_versions
 from jaxsumm.run.tagger import with_lasting_tagger
 from jaxsumm.storage.publish import has_content, publish
+from jaxsumm.storage.writing import write_whole
 from jaxsumm.summarizer import load
 from jaxsumm.terminal import say
 from jaxsumm.training import devices
@@ -121,7 +121,7 @@ class _Worker:
                 say(traceback.format_exc())
             message = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
             say(f"{job} failed: {message}")
-            write_file(failure, message)
+            write_whole(failure, message)
             traceback.clear_frames(error.__traceback__)  # They hold the failed run's arrays.
             return False
         finally:

@@ -77,7 +77,7 @@ def _up_to(config: Config, last: str) -> Config:
 
 
 def _files(run: Path) -> Iterator[Path]:
-    return (path for path in run.rglob("*") if path.is_file() and path not in (run / "run.json", run / ".lock"))
+    return (path for path in run.rglob("*") if path.is_file() and path.name != "run.json" and path.name[0] != ".")
 
 
 def _link(path: Path, copy: Path) -> None:

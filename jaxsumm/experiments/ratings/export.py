@@ -11,12 +11,13 @@ import numpy as np
 
 from jaxsumm.data.formats.sheets import write_rows
 from jaxsumm.errors import UserError
-from jaxsumm.experiments.files import local_folder, write_file, write_json
+from jaxsumm.experiments.files import local_folder, write_json
 from jaxsumm.experiments.load_study import load_study
 from jaxsumm.experiments.ratings import CRITERIA, KEY, SHEETS
 from jaxsumm.experiments.study import SPLIT_NAMES, Study, System
 from jaxsumm.run.folder import Location
 from jaxsumm.storage.publish import has_content, publish
+from jaxsumm.storage.writing import write_whole
 from jaxsumm.terminal import say
 
 MAX_RATERS = 100
@@ -78,8 +79,8 @@ def export_ratings(
                     rows.append([item, _one_cell(source), _one_cell(headline), "", ""])
             sheet = io.BytesIO()
             write_rows(rows, sheet)
-            write_file(draft / SHEETS / f"rater-{rater}.csv", codecs.BOM_UTF8 + sheet.getvalue())
-        write_file(draft / SHEETS / "guide.md", _GUIDE)
+            write_whole(draft / SHEETS / f"rater-{rater}.csv", codecs.BOM_UTF8 + sheet.getvalue())
+        write_whole(draft / SHEETS / "guide.md", _GUIDE)
         names = [system.name for system in rated]
         reference = study.reference if study.reference in names else names[0]
         key = {"systems": names, "reference": reference, "split": study.split, "examples": examples, "items": items}

@@ -9,7 +9,7 @@ from jaxsumm.storage.publish import publish
 KILLED_BUILD = """
 import os, pathlib, signal, sys
 from jaxsumm.storage.publish import publish
-with publish(pathlib.Path(sys.argv[1])) as draft:
+with publish(pathlib.Path(sys.argv[1]), sys.argv[2] == "True") as draft:
     (draft / "half").touch()
     os.kill(os.getpid(), signal.SIGKILL)
 """
@@ -47,10 +47,11 @@ def test_an_empty_folder_is_filled(tmp_path):
 
 @pytest.mark.parametrize(("resume", "left"), [(False, []), (True, ["half"])])
 def test_what_a_killed_build_left_is_kept_only_to_resume(tmp_path, resume, left):
-    assert subprocess.run([sys.executable, "-c", KILLED_BUILD, tmp_path / "out"]).returncode == -9
+    assert subprocess.run([sys.executable, "-c", KILLED_BUILD, tmp_path / "out", str(resume)]).returncode == -9
     assert not (tmp_path / "out").exists()
     with publish(tmp_path / "out", resume) as draft:
         assert names(draft) == left
+    assert names(tmp_path) == ["out"]
 
 
 def test_a_failed_build_leaves_no_folder(tmp_path):
