@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from jaxsumm.experiments.ablation.runner import ablate
     from jaxsumm.experiments.report.page import report
     from jaxsumm.info import describe
+    from jaxsumm.interfaces import RewardBatch
     from jaxsumm.process import tune_process
-    from jaxsumm.rewards import RewardBatch
     from jaxsumm.run.folder import Location
     from jaxsumm.scores import score
     from jaxsumm.summarizer import Summarizer, load
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that `jaxsumm --help` and `jaxsumm score` never wait for JAX.
 _HOMES = {
     "Config": "config",
-    "RewardBatch": "rewards",
+    "RewardBatch": "interfaces",
     "Summarizer": "summarizer",
     "ablate": "experiments.ablation.runner",
     "describe": "info",

@@ -126,7 +126,7 @@ def blamed(spec: Spec, key: str, doing: str = "the function raised") -> Iterator
         raise _error(spec, key, f"{doing} {type(error).__name__}: {error}{(own or other or [''])[-1]}") from error
 
 
-def numbers(result: object, outputs: Sequence[str], spec: Spec, key: str) -> Float[np.ndarray, " outputs"]:
+def numbers(result: object, outputs: Sequence[object], spec: Spec, key: str) -> Float[np.ndarray, " outputs"]:
     """What a reward or a metric returned, if that is a finite number for each output."""
     try:
         values = np.asarray(result).astype(np.float64, casting="same_kind")

@@ -72,6 +72,18 @@ def test_a_setting_means_what_was_typed(setting, expected):
         "model.encoder_size=1000000",
         "discriminator.filter_widths=[]",
         "rl.reward=bleu",
+        "rl.reward={}",
+        "rl.reward=[rouge-l]",
+        "rl.reward={rouge-l:1}",
+        "rl.reward={rouge-l: 0}",
+        "rl.reward={rouge-l: .inf}",
+        "rl.reward={rouge-l: 1, bleu: 1}",
+        "rl.reward_args.limit=3",
+        "rl.objective=ppo",
+        "model.encoder_args=3",
+        "model.encoder_args.day=2020-01-01",
+        "validation.metric=lab.py:",
+        "decode.max_words=many",
         "rl.alpha=1.1",
         "rl.beta=1e200",
         "decode.temperature=1e-50",
@@ -100,6 +112,7 @@ def test_overrides_can_be_one_string_or_numpys_numbers():
         ("le2020/rl", "ml.dropout=0.1 discriminator.steps=0", ["ml.dropout"]),
         ("le2020/rl", "model.denoising=true loss.keyword_weight=1", ["loss.keyword_weight", "model.denoising"]),
         ("default", "ml.word_dropout=0 ml.epochs_for_pairs=9", ["model.denoising"]),
+        ("le2020/baseline", "validation.metric=reward clip_each_member=no", ["clip_each_member", "validation.metric"]),
         ("tiny", "ml.epochs_for_pairs=9", ["ml.epochs_for_pairs"]),
         ("small", "decode.length_penalty=1 decode.temperature=1", ["decode.length_penalty"]),
         ("small", "decode.length_penalty=1 decode.temperature=1 decode.beam_size=2", ["decode.temperature"]),
@@ -186,3 +199,37 @@ def test_a_change_is_never_silenced_by_a_key_of_its_base(tmp_path):
 )
 def test_the_longest_output_follows_the_corpus_unless_it_is_given(settings, long_headline, expected):
     assert load_config("default", settings).fitted_to(long_headline).decode.max_length == expected
+
+
+def test_arguments_and_sums_come_to_one_form_however_they_are_written(tmp_path):
+    text = """base: tiny
+model: {encoder: "lab:Conv", encoder_args: {rate: 1e-3, layers: 3, widths: [1, 2]}}
+rl: {reward: {rouge-rp: 1, "a.b:brief": 0.5}, reward_args: {brief: {limit: 8}}}"""
+    config = load_config(write(tmp_path / "a.yaml", text))
+    typed = [
+        "model.encoder_args.layers=3",
+        "model.encoder_args={widths: [1, 2], rate: 0.001}",
+        "model.encoder=lab:Conv",
+    ]
+    typed += ["rl.reward={a.b:brief: 5e-1, rouge-rp: 1.0}", "rl.reward_args.brief.limit=8"]
+    assert len({config, load_config("tiny", typed), from_dict(to_dict(config)), load_config(config)}) == 1
+    assert config.model.encoder_args == {"layers": 3, "rate": 0.001, "widths": (1, 2)}
+    assert flatten(to_dict(config)).keys() == flatten(to_dict(Config())).keys()
+    with pytest.raises(TypeError):
+        config.model.encoder_args["layers"] = 4
+
+    assert load_config(config, "model.encoder_args.layers=4").model.encoder_args["widths"] == (1, 2)
+    assert load_config(config, "model.encoder_args={layers: 4}").model.encoder_args == {"layers": 4}
+    assert load_config(config, ["model.encoder=bilstm", "rl.reward={rouge-l: 1}"]).model == load_config("tiny").model
+    later = load_config(config, "rl.reward={rouge-rp-adv: 2, rouge-2: 1}")
+    assert later.rl.reward == {"rouge-2": 1, "rouge-rp-adv": 2}
+    assert later.adversarial
+
+
+def test_a_length_in_words_gets_room_in_tokens():
+    assert load_config("tiny", "decode.min_words=20").decode.max_length == 60
+    assert load_config("tiny", "decode.max_words=2").decode.max_length == 15
+    assert load_config("default", "decode.max_words=12").fitted_to(6).decode.max_length == 36
+    for settings in (["decode.max_words=20", "decode.max_length=10"], ["decode.min_words=5", "decode.max_words=4"]):
+        with pytest.raises(UserError, match=r"_words \(\d+\) is above decode.max_"):
+            load_config("tiny", settings)

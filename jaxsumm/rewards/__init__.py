@@ -1,6 +1,6 @@
 """Rewards for the policy gradient, computed on the host with NumPy."""
 
-from jaxsumm.rewards.custom import RewardBatch
+from jaxsumm.interfaces import RewardBatch
 from jaxsumm.rewards.reward import Reward
 
 __all__ = ["Reward", "RewardBatch"]

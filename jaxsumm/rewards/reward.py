@@ -1,74 +1,89 @@
-"""The reward that `rl.reward` names, with the parts that went into it."""
+"""The weighted sum of rewards that `rl.reward` names, with the parts that went into it."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
 
-from jaxsumm.config.schema import ADVERSARIAL_REWARD, BUILT_IN_REWARDS, RLConfig
-from jaxsumm.rewards.adversarial import probability, rouge_rp_adv
-from jaxsumm.rewards.custom import CustomReward, RewardBatch
-from jaxsumm.rewards.rouge import lengths, repetition_rate, rouge_l, rouge_n
+from jaxsumm import interfaces, plugins
+from jaxsumm.config.schema import RLConfig
+from jaxsumm.errors import UserError
+from jaxsumm.interfaces import RewardBatch
+from jaxsumm.rewards import built_in
+from jaxsumm.rewards.built_in import Parts
+from jaxsumm.rewards.rouge import lengths, repetition_rate
 
-_NGRAM_SIZES = {"rouge-1": 1, "rouge-2": 2}
+_KEY = "rl.reward"
 
 
 class Reward:
-    """Scores hypotheses on the host. `version` is a hash of a user's module file, and None for a built-in reward."""
+    """Gives "reward", "length", "repetition" and the parts, each with a float32 for each output.
+
+    A built-in reward's parts keep their names, such as "rouge_l". All others start with "reward/", which no other key
+    of the log does: "reward/NAME" for each term of a sum, and "reward/NAME/PART" for a user's named parts, or
+    "reward/PART" when that function is the whole reward.
+    """
 
     def __init__(self, config: RLConfig) -> None:
-        self._config = config
-        self._custom = None if config.reward in BUILT_IN_REWARDS else CustomReward(config.reward)
-        self.version = self._custom.version if self._custom else None
+        self._weights, known = config.reward_weights, built_in.by_name(config.beta)
+        self._terms = {name: known.get(name) or _Outside(name, config.reward_args_of(name)) for name in self._weights}
+        self._labels = {config.reward: "reward"} if isinstance(config.reward, str) else _labels(self._weights)
+        self.has_outside_code = not self._terms.keys() <= known.keys()
 
-    def __call__(
-        self,
-        outputs: Int[np.ndarray, "batch hypotheses width"],
-        references: Int[np.ndarray, "batch target"],
-        real: Bool[np.ndarray, " batch"],
-        discriminator_logits: Float[np.ndarray, "batch hypotheses"] | None,
-        texts: Callable[[], RewardBatch],
-    ) -> dict[str, Float[np.ndarray, "batch hypotheses"]]:
-        """Return "reward", its parts, "length" and "repetition". Filler rows, where `real` is False, get 0.
+    def __call__(self, batch: RewardBatch) -> Parts:
+        logged: Parts = {"length": lengths(batch.output_ids)}
+        total = np.zeros(len(batch.output_ids))
+        for name, term in self._terms.items():
+            parts, label = term(batch), self._labels[name]
+            logged[label] = parts.pop("reward")
+            total += self._weights[name] * logged[label]
+            prefix = f"{label}/" if isinstance(term, _Outside) else ""
+            logged |= {prefix + part: values for part, values in parts.items()}
+        if "repetition" not in logged:
+            logged["repetition"] = repetition_rate(batch.output_ids)
+        if np.abs(total).max(initial=0) > np.finfo(np.float32).max:
+            raise UserError(f"{_KEY}: the weighted sum is too large for a float32; lower the weights")
+        return {name: values.astype(np.float32) for name, values in (logged | {"reward": total}).items()}
 
-        Only a user's function calls for `texts`: one entry for each hypothesis of each real row, in row-major order.
-        """
-        batch, hypotheses, width = outputs.shape
-        rows = outputs[real].reshape(-1, width)
-        parts = {"length": lengths(rows), "repetition": repetition_rate(rows)}
-        if self._custom:
-            parts["reward"] = self._custom(texts()) if len(rows) else np.zeros(0)
-        else:
-            logits = None if discriminator_logits is None else discriminator_logits[real].ravel()
-            parts |= self._built_in(rows, references[real].repeat(hypotheses, axis=0), parts["repetition"], logits)
-        filled = {name: np.zeros((batch, hypotheses), np.float32) for name in parts}
-        for name, values in parts.items():
-            filled[name][real] = values.reshape(-1, hypotheses)
-        return filled
 
-    def _built_in(
-        self,
-        outputs: Int[np.ndarray, "pairs width"],
-        references: Int[np.ndarray, "pairs target"],
-        repetition: Float[np.ndarray, " pairs"],
-        logits: Float[np.ndarray, " pairs"] | None,
-    ) -> dict[str, Float[np.ndarray, " pairs"]]:
-        name = self._config.reward
-        if n := _NGRAM_SIZES.get(name):
-            rouge = rouge_n(outputs, references, n)
-            return {"reward": rouge, f"rouge_{n}": rouge}
-        rouge = rouge_l(outputs, references)
-        if name == "rouge-l":
-            return {"reward": rouge, "rouge_l": rouge}
-        rouge_rp = (1 - repetition) * rouge  # Xu's eq. 12
-        if name == "rouge-rp":
-            return {"reward": rouge_rp, "rouge_l": rouge, "rouge_rp": rouge_rp}
-        assert logits is not None, f"{ADVERSARIAL_REWARD} needs the discriminator's logits"
-        reward = rouge_rp_adv(rouge_rp, logits, self._config.beta)
-        return {
-            "reward": reward,
-            "rouge_l": rouge,
-            "rouge_rp": rouge_rp,
-            "discriminator": probability(logits),
-            "departure": rouge_rp - reward,
-        }
+class _Outside:
+    """A user's reward, with all that it returns checked."""
+
+    def __init__(self, name: str, args: Mapping[str, Any]) -> None:
+        self._name = name
+        self._function: interfaces.Reward = plugins.load(name, _KEY, args)
+        self._part_names: list[str] = []
+
+    def __call__(self, batch: RewardBatch) -> Parts:
+        if not len(batch.output_ids):
+            return {part: np.zeros(0) for part in ("reward", *self._part_names)}
+        with plugins.blamed(self._name, _KEY):
+            result = self._function(batch.copy())
+        given = result if isinstance(result, Mapping) else {"reward": result}
+        self._check_names(list(given))
+        # A message quotes the output if the function read it, and else gives its place.
+        outputs = batch.outputs if "outputs" in vars(batch) else range(len(batch.output_ids))
+        parts = {part: plugins.numbers(values, outputs, self._name, _KEY) for part, values in given.items()}
+        return {"reward": np.sum(list(parts.values()), axis=0)} | parts
+
+    def _check_names(self, names: Sequence[Any]) -> None:
+        """The compiled update and the log's columns are made for the first call's parts."""
+        if not (names and all(isinstance(name, str) and name and name.isprintable() for name in names)):
+            raise UserError(f"{_KEY}={self._name}: a dict must have parts with names, but its keys are {names!r}")
+        self._part_names = self._part_names or sorted(names)
+        if sorted(names) != self._part_names:
+            raise UserError(
+                f"{_KEY}={self._name}: the function must return the same parts at every step, "
+                f"but returned {self._part_names} and then {sorted(names)}"
+            )
+
+
+def _labels(names: Iterable[str]) -> dict[str, str]:
+    """Functions that share a name are numbered."""
+    labels, uses = {}, Counter[str]()
+    for name in names:
+        short = plugins.short_name(name)
+        uses[short] += 1
+        labels[name] = f"reward/{short}" + (f"-{uses[short]}" if uses[short] > 1 else "")
+    return labels

@@ -144,10 +144,19 @@ class PolicyPhase(Phase):
         outputs = tokens.reshape(len(indices), *tokens.shape[-2:])
         logits = None if logits is None else logits.reshape(outputs.shape[:2])
         references, real = targets.reshape(len(indices), -1), indices != FILLER
-        parts = self.reward(outputs, references, real, logits, lambda: self._as_text(indices[real], outputs[real]))
-        return {name: values.reshape(tokens.shape[:-1]) for name, values in parts.items()}
+        batch = RewardBatch.from_ids(
+            outputs[real].reshape(-1, outputs.shape[-1]),
+            references[real].repeat(outputs.shape[1], axis=0),
+            lambda: self._as_text(indices[real], outputs[real]),
+            None if logits is None else logits[real].ravel(),
+        )
+        filled = {}
+        for name, values in self.reward(batch).items():
+            filled[name] = np.zeros(tokens.shape[:-1], np.float32)
+            filled[name].reshape(outputs.shape[:2])[real] = values.reshape(-1, outputs.shape[1])
+        return filled
 
-    def _as_text(self, indices: Int[np.ndarray, " real"], outputs: Int[np.ndarray, "real hyp time"]) -> RewardBatch:
+    def _as_text(self, indices: Int[np.ndarray, " real"], outputs: Int[np.ndarray, "real hyp time"]) -> list[Any]:
         examples, texts = self.examples, RewardBatch([], [], [], [], [], [])
         for index, hypotheses in zip(indices.tolist(), outputs, strict=True):
             source = examples.source(index)
@@ -158,7 +167,7 @@ class PolicyPhase(Phase):
                 texts.source_tokens.append([word_of(form) for form in source.forms])
                 texts.output_tokens.append(words_of(ids, source, examples.vocabulary))
                 texts.reference_tokens.append([word_of(form) for form in examples.target_forms(index)])
-        return texts
+        return list(vars(texts).values())[:6]
 
     def _update_shape(self, shape: Shape, longest: int, sampled_tokens: int) -> tuple[int, int]:
         """The width of the update's scan, and how many positions it projects onto the vocabulary."""

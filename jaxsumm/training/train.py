@@ -4,6 +4,7 @@ from pathlib import Path
 
 import jax
 
+from jaxsumm import plugins
 from jaxsumm.config import Config, flatten, load_config, to_dict
 from jaxsumm.config.checks import say_idle_keys
 from jaxsumm.config.loading import Overrides, parse_overrides
@@ -12,7 +13,6 @@ from jaxsumm.data.store import Store
 from jaxsumm.data.word_vectors import require_width
 from jaxsumm.errors import UserError
 from jaxsumm.model.generator import require_encoder
-from jaxsumm.rewards import Reward
 from jaxsumm.run.checkpoint_files import Parts, checksum
 from jaxsumm.run.folder import Location, Record, Run, software_versions
 from jaxsumm.run.progress import PhaseProgress, Progress
@@ -100,7 +100,7 @@ def check_trainable(config: Config, has_init: bool = False) -> str | None:
         if has_init:
             raise UserError("--init brings its own embedding: leave it out, or set data.word_vectors=null")
         require_width(config.data.word_vectors, config.model.embedding_size)
-    return Reward(config.rl).version if config.runs("rl") else None
+    return plugins.versions(config)["reward"]
 
 
 def _run_phases(
@@ -117,7 +117,7 @@ def _run_phases(
         examples, held_out = store.examples("train", vocabulary), store.examples("valid", vocabulary)
     for name in progress.remaining(config):
         phase = PHASE_TYPES[name](config, examples)
-        if isinstance(phase, PolicyPhase) and phase.reward.version:
+        if isinstance(phase, PolicyPhase) and phase.reward.has_outside_code:
             # A user's reward may fail in one process alone. The others must not go on to the update without it.
             phase.rewards = cluster.together()(phase.rewards)  # type: ignore[method-assign]
         if name in progress.phases:

@@ -1,12 +1,12 @@
+import pickle
 import sys
 
-import numpy as np
 import pytest
 
+from jaxsumm import load_config, plugins
 from jaxsumm.config.schema import RLConfig
 from jaxsumm.errors import UserError
 from jaxsumm.rewards import Reward, RewardBatch
-from jaxsumm.text.vocabulary import EOS
 
 NAME = "lab.mine:brevity"
 
@@ -40,9 +40,12 @@ def load(name=NAME):
     return Reward(RLConfig(reward=name))
 
 
-def call(reward, real=(True, False, True)):
-    outputs = np.array([[[4, EOS, 0], [4, 4, EOS]], [[7, 7, 7], [7, 7, 7]], [[5, 6, EOS], [EOS, 0, 0]]])
-    return reward(outputs, outputs[:, 0], np.array(real), None, texts)
+def call(reward):
+    return reward(texts())
+
+
+def summed(reward, **args):
+    return Reward(load_config("tiny", {"rl.reward": reward, "rl.reward_args": args}).rl)
 
 
 def refusal(action):
@@ -52,24 +55,24 @@ def refusal(action):
     return str(caught.value)
 
 
-def test_a_function_in_the_current_folder_scores_the_real_rows_in_order(write):
+def test_a_function_in_the_current_folder_scores_the_outputs_in_order(write):
     write("def brevity(batch):\n    return [10 - len(tokens) for tokens in batch.output_tokens]")
     assert {key: values.tolist() for key, values in call(load()).items()} == {
-        "reward": [[9, 8], [0, 0], [8, 10]],
-        "length": [[1, 2], [0, 0], [2, 0]],
-        "repetition": [[0, 0.5], [0, 0], [0, 0]],
+        "reward": [9, 8, 8, 10],
+        "length": [1, 2, 2, 0],
+        "repetition": [0, 0.5, 0, 0],
     }
 
 
 @pytest.mark.parametrize("result", ["(1, 0, 0.0, 1.0)", "[True, False, False, True]", "np.float16([1, 0, 0, 1])"])
 def test_any_sequence_of_numbers_will_do(write, result):
     write(f"import numpy as np\ndef brevity(batch): return {result}")
-    assert call(load())["reward"].tolist() == [[1, 0], [0, 0], [0, 1]]
+    assert call(load())["reward"].tolist() == [1, 0, 0, 1]
 
 
 def test_the_function_never_gets_an_empty_batch(write):
     write("def brevity(batch): raise AssertionError")
-    assert not call(load(), real=[False] * 3)["reward"].any()
+    assert load()(RewardBatch([], [], [], [], [], []))["reward"].shape == (0,)
 
 
 @pytest.mark.parametrize(
@@ -81,6 +84,9 @@ def test_the_function_never_gets_an_empty_batch(write):
         ("[0, float('nan'), 0, 0]", "nan for the output 'a a'"),
         ("[0, 0, -float('inf'), 0]", "-inf for the output 'b c'"),
         ("[1e39, 0, 0, 0]", "finite float32"),
+        ("{}", "parts with names"),
+        ("{1: [1, 2, 3, 4]}", "parts with names"),
+        ("{'a': [1, 2, 3, 4], 'b': [1]}", "shape (1,)"),
         ("None", "numbers, but returned None"),
         ("[1, None, 2, 3]", "numbers, but returned [1, None, 2, 3]"),
         ("['1', '2', '3', '4']", "numbers, but returned ['1'"),
@@ -132,5 +138,69 @@ def test_the_version_follows_the_modules_content(write):
     versions = []
     for code in ("brevity = len", "brevity = abs", "brevity = len"):
         write(code)
-        versions.append(load().version)
+        versions.append(plugins.version(NAME))
     assert versions[0] == versions[2] != versions[1]
+
+
+def test_the_version_follows_a_local_module_that_is_imported_only_when_called(write):
+    write("def brevity(batch):\n    import numpy\n    from . import helper")
+    versions = []
+    for weight in (1, -1, 1):
+        write(f"import lab.mine\nWEIGHT = {weight}", module="helper")
+        versions.append(plugins.version(NAME))
+    assert versions[0] == versions[2] != versions[1]
+    assert "lab.helper" not in sys.modules
+
+
+def test_named_parts_are_added_up_unless_one_is_the_reward_and_hide_no_other_key():
+    result = call(summed(lambda batch: {"length": [1, 2, 3, 4], "loss": [10] * 4}))
+    assert set(result) == {"reward", "reward/length", "reward/loss", "length", "repetition"}
+    assert (result["reward"].tolist(), result["length"].tolist()) == ([11, 12, 13, 14], [1, 2, 2, 0])
+    assert call(summed(lambda batch: {"reward": [1] * 4, "shown": [5] * 4}))["reward"].tolist() == [1] * 4
+
+
+def test_parts_that_change_between_steps_are_refused():
+    names = iter("ab")
+    reward = summed(lambda batch: {next(names): [0] * 4})
+    call(reward)
+    with pytest.raises(UserError, match="the same parts at every step"):
+        call(reward)
+
+
+def test_each_term_of_a_sum_gets_its_own_arguments_and_an_untouched_batch():
+    def greedy(batch, scale, bonus=0):
+        return [scale * len(batch.output_tokens.pop(0)) + bonus for _ in batch.outputs]
+
+    class Words:
+        def __init__(self, scale):
+            self.scale = scale
+
+        def __call__(self, batch):
+            words = [self.scale * len(tokens) for tokens in batch.output_tokens]
+            batch.output_tokens[0].clear()
+            return {"count": words}
+
+    result = call(summed({greedy: 0.5, Words: 2, "rouge-1": 1}, scale=3, greedy={"bonus": 1}))
+    assert result["reward/greedy"].tolist() == [4, 7, 7, 1]
+    assert result["reward/Words"].tolist() == result["reward/Words/count"].tolist() == [3, 6, 6, 0]
+    assert result["reward"].tolist() == [8, 15.5, 15.5, 0.5]
+
+
+def test_two_lambdas_in_a_sum_are_logged_apart():
+    result = call(summed({(lambda batch: [1] * 4): 1, (lambda batch: [2] * 4): 10}))
+    assert {result["reward/lambda"][0], result["reward/lambda-2"][0]} == {1, 2}
+    assert result["reward"].tolist() == [21] * 4
+
+
+def test_the_lists_are_built_once_and_only_if_they_are_read():
+    made, calls = texts(), []
+
+    def lists():
+        calls.append(1)
+        return list(vars(made).values())[:6]
+
+    batch = RewardBatch.from_ids(made.output_ids, made.reference_ids, lists)
+    summed(lambda batch: batch.output_ids[:, 0])(batch)
+    assert not calls
+    assert pickle.loads(pickle.dumps(batch)) == batch == made
+    assert len(calls) == 1

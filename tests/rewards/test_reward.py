@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jaxsumm.config.schema import BUILT_IN_REWARDS, RLConfig
-from jaxsumm.rewards import Reward
+from jaxsumm.rewards import Reward, RewardBatch
 from jaxsumm.rewards.adversarial import rouge_rp_adv
 from jaxsumm.text.vocabulary import EOS, PAD
 
@@ -22,8 +22,9 @@ def no_texts():
 
 def parts(name, output, reference, logit=0.0, **settings):
     reward = Reward(RLConfig(reward=name, **settings))
-    logits = np.array([[logit]], np.float32)
-    result = reward(np.array([[ids(output)]]), np.array([ids(reference)]), np.array([True]), logits, no_texts)
+    result = reward(
+        RewardBatch.from_ids(np.array([ids(output)]), np.array([ids(reference)]), no_texts, np.float32([logit]))
+    )
     return {key: value.item() for key, value in result.items()}
 
 
@@ -80,23 +81,17 @@ def test_an_empty_output_earns_nothing(name, logit):
 
 
 @pytest.mark.parametrize("name", BUILT_IN_REWARDS)
-@pytest.mark.parametrize("real", [[True, False, True], [False, False, False]])
-def test_each_hypothesis_meets_its_own_reference_and_filler_rows_get_zero(name, real):
-    outputs, references = [["abc", "aab"], ["de", "de"], ["fgh", "ghgx"]], ["abd", "de", "fgh"]
-    logits = np.array([[-1, 2], [np.nan, np.inf], [0.5, -3]], np.float32)
-    result = Reward(RLConfig(reward=name, beta=1.0))(
-        np.array([[ids(output) for output in row] for row in outputs]),
-        np.array([ids(reference, 5) for reference in references]),
-        np.array(real),
-        logits if name == "rouge-rp-adv" else None,
-        no_texts,
-    )
-    assert {(values.shape, values.dtype.name) for values in result.values()} == {((3, 2), "float32")}
-    for row, column in np.ndindex(3, 2):
-        expected = dict.fromkeys(result, 0)
-        if real[row]:
-            expected = parts(name, outputs[row][column], references[row], logits[row, column], beta=1.0)
-        assert {key: values[row, column] for key, values in result.items()} == expected
+def test_a_batch_of_words_made_by_hand_scores_as_each_pair_of_ids_does(name):
+    random = np.random.default_rng(0)
+    outputs, references = (["".join(random.choice(list("abcd"), random.integers(7))) for _ in range(40)] for _ in "or")
+    logits = random.normal(size=40).astype(np.float32)
+    columns = [references, outputs, references]
+    batch = RewardBatch(*columns, *([list(text) for text in column] for column in columns), logits)
+    result = Reward(RLConfig(reward=name, beta=1.0))(batch)
+    for row, pair in enumerate(zip(outputs, references, logits, strict=True)):
+        assert {key: values[row] for key, values in result.items()} == parts(name, *pair, beta=1.0)
+    nothing = Reward(RLConfig(reward=name))(RewardBatch([], [], [], [], [], [], np.zeros(0)))
+    assert {key: values.shape for key, values in nothing.items()} == dict.fromkeys(result, (0,))
 
 
 def test_beta_2000_all_but_silences_the_discriminator():
@@ -118,8 +113,10 @@ def test_the_adversarial_reward_is_exact_at_any_logit(beta):
     np.testing.assert_allclose(rouge_rp_adv(np.full(len(logits), 0.25), logits, beta), expected, rtol=1e-12)
 
 
-def test_a_built_in_reward_has_no_version():
-    assert Reward(RLConfig()).version is None
+def test_a_sum_weighs_its_terms_and_logs_each_before_its_weight():
+    result = parts({"rouge-2": -3.0, "rouge-rp": 2.0}, "baab", "abcd")
+    assert result["reward"] == pytest.approx(-3 / 3 + 2 / 4)
+    assert (result["reward/rouge-2"], result["reward/rouge-rp"]) == pytest.approx((1 / 3, 1 / 4))
 
 
 def test_rewards_and_scores_start_without_the_heavy_libraries():
