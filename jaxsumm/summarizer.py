@@ -1,7 +1,7 @@
 """Text in, headlines out. Validation decodes through here too."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -15,7 +15,6 @@ from jaxsumm.config import Config, override
 from jaxsumm.config.loading import Overrides, parse_overrides
 from jaxsumm.config.schema import MAX_BEAM_SIZE
 from jaxsumm.data.batches import encode_headline, encode_sources
-from jaxsumm.data.formats.columns import cell_texts
 from jaxsumm.decoding.search import search, uses_consensus
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import Batch, Source
@@ -29,7 +28,7 @@ from jaxsumm.run.tagger import require_trusted_tagger
 from jaxsumm.terminal import say
 from jaxsumm.text.render import render
 from jaxsumm.text.tags import Tagger
-from jaxsumm.text.tokens import tokenize_source
+from jaxsumm.text.tokens import as_texts, tokenize_source
 from jaxsumm.text.vocabulary import EOS, PAD, Vocabulary
 
 _NARROWEST = 32
@@ -84,7 +83,7 @@ class Summarizer:
         """The discriminator's probability that each headline is its article's real one."""
         if self.discriminator_params is None:
             raise UserError("this run has no discriminator; train one with discriminator.steps or discriminator.epochs")
-        sources, headlines = self.read(articles), _as_texts(headlines)
+        sources, headlines = self.read(articles), as_texts(headlines)
         model, probabilities = build_discriminator(self.config, self.vocabulary), np.zeros(len(sources))
         for places, batch, tokens in self._batches_with(sources, headlines, model.headline_limit):
             judged = _judge(model, self.discriminator_params, batch.source, tokens)
@@ -93,7 +92,7 @@ class Summarizer:
 
     def read(self, texts: Sequence[str]) -> list[Source]:
         """Tokenise and, if the model takes tags, tag."""
-        sources = [tokenize_source(text, self.config.data, self.vocabulary) for text in _as_texts(texts)]
+        sources = [tokenize_source(text, self.config.data, self.vocabulary) for text in as_texts(texts)]
         return self._tagger.tag(sources) if self.config.model.tags else sources
 
     def headlines(self, sources: Sequence[Source]) -> list[str]:
@@ -191,17 +190,6 @@ def load(location: Location, overrides: Overrides = (), checkpoint: str = "best"
 def say_if_tagger_changed(vocabulary: Vocabulary, tagger: str) -> None:
     if tagger != vocabulary.tagger:
         say(f"Tags are from {tagger}, but the run was trained on those of {vocabulary.tagger}; headlines may differ.")
-
-
-def _as_texts(texts: Iterable[object]) -> list[str]:
-    """Each is read as a table's cell is, so None and pandas's NaN are blanks."""
-    if isinstance(texts, str | bytes):
-        raise UserError("pass a list of texts, not one string")
-    try:
-        # A byte-order mark is left wherever files were joined, and by Python's own `open`.
-        return ["\n".join(cell_texts(text)).removeprefix("\ufeff") for text in texts]
-    except (TypeError, UnicodeError):
-        raise UserError("pass a list of texts, each of them a string") from None
 
 
 def _padded_width(length: int, limit: int) -> int:

@@ -95,7 +95,7 @@ def _open(location: str, config: DataConfig, out: Path | None) -> Store:
 def _find_or_build(corpus: Corpus, location: str, config: Config, out: Path | None) -> Store:
     settings = _settings(config.data)
     fingerprint = _fingerprint(corpus, config.data)
-    folder = out or _cached(fingerprint)
+    folder = out or _cached(f"cleaned {fingerprint}")  # What 0.1.0 cached for these files was not.
     if config.model.tags and not has_content(folder):
         require_tagger(config.data.spacy_model)
     identity = {"fingerprint": fingerprint, "settings": settings}

@@ -1,13 +1,14 @@
 """Extended ids to the text that a person would print."""
 
-import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 
 from jaxsumm.interfaces import Source
-from jaxsumm.text.tokens import NEGATIONS, PENN_ESCAPES, SENTENCE_OPENERS, extended_ids, has_capitals
-from jaxsumm.text.vocabulary import EOS, HYPHEN, SPECIAL_COUNT, Vocabulary, word_of
+from jaxsumm.text.cleaning import PENN_ESCAPES, straighten
+from jaxsumm.text.punctuation import Token, punctuate
+from jaxsumm.text.tokens import SENTENCE_OPENERS, has_capitals
+from jaxsumm.text.vocabulary import EOS, HYPHEN, SPECIAL_COUNT, UNK, Vocabulary, word_of
 
 # Words that start a sentence without starting the name that follows them.
 _FUNCTION_WORDS = frozenset(
@@ -15,9 +16,7 @@ _FUNCTION_WORDS = frozenset(
     since some that the these this to two under unlike when while with""".split()  # noqa: SIM905
 )
 _RAW_SPELLINGS = PENN_ESCAPES | {"``": '"', "''": '"', "`": "'"}
-_CLITICS = NEGATIONS | {mark + ending for mark in "'’" for ending in ("s", "re", "ve", "ll", "d", "m")}
-_GLUED_TO_LEFT = _CLITICS | {*",.;:!?%)]}>”’»…/", "...", HYPHEN}
-_GLUED_TO_RIGHT = {*"([{<“‘«¿¡/", HYPHEN}
+_NO_VOCABULARY = Vocabulary(())
 
 
 def words_of(ids: Iterable[int], source: Source, vocabulary: Vocabulary) -> list[str]:
@@ -30,19 +29,27 @@ def words_of(ids: Iterable[int], source: Source, vocabulary: Vocabulary) -> list
 
 def render(ids: Iterable[int], source: Source, vocabulary: Vocabulary) -> str:
     """One line, cased and spaced as its source is. A source that came tokenised gets a tokenised line."""
-    tokens = _printed(ids)
+    return render_words(words_of(ids, source, vocabulary), source, vocabulary)
+
+
+def render_words(words: Iterable[str], source: Source, vocabulary: Vocabulary = _NO_VOCABULARY) -> str:
+    """`render` for words, or for the forms that `tokenize` gives. A word that is new to both keeps its spelling."""
+    words = [word for word in map(straighten, words) if word.strip()]
+    # A form that starts with no space is glued, but only a list that has spaces at all can say so.
+    are_forms = any(word.startswith(" ") for word in words)
     reading = _Reading(source, vocabulary)
-    places = reading.align(tokens)
-    spellings = [reading.spell(token, place) for token, place in zip(tokens, places, strict=True)]
-    if reading.cased:
-        _capitalize_first_words(spellings)
-    if source.tokenized:
-        return " ".join(spellings)
-    spellings = [
-        _RAW_SPELLINGS.get(spelling.lower(), spelling) if place is None else spelling
-        for spelling, place in zip(spellings, places, strict=True)
-    ]
-    return _join(spellings, words_of(tokens, source, vocabulary), places, source)
+    keys = [reading.key(word if are_forms else " " + word) for word in words]
+    places = reading.align(keys)
+    spellings = [reading.spell(*each) for each in zip(words, keys, places, strict=True)]
+    if not source.tokenized:
+        tokens = [
+            Token(_RAW_SPELLINGS.get(spelling.lower(), spelling) if place is None else spelling, place, key == HYPHEN)
+            for spelling, key, place in zip(spellings, keys, places, strict=True)
+        ]
+        spellings = punctuate(tokens, reading.forms)
+    else:
+        spellings = [" " + spelling for spelling in spellings]
+    return "".join(_with_first_capitals(spellings) if reading.cased else spellings).lstrip(" ")
 
 
 def _printed(ids: Iterable[int]) -> list[int]:
@@ -54,38 +61,45 @@ class _Reading:
 
     def __init__(self, source: Source, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
-        self.ids = extended_ids(source.forms, source, vocabulary)
-        self.spellings = [form.lstrip(" ") for form in source.forms]
-        self.places: defaultdict[int, list[int]] = defaultdict(list)
-        for place, token in enumerate(self.ids):
-            self.places[token].append(place)
+        self.forms = [straighten(form) or " " for form in source.forms]  # Stores of 0.1.0 were not cleaned.
+        self.keys = [self.key(form) for form in self.forms]
+        self.spellings = [form.lstrip(" ") for form in self.forms]
+        self.places: defaultdict[str, list[int]] = defaultdict(list)
+        for place, key in enumerate(self.keys):
+            self.places[key].append(place)
         self.cased = has_capitals("".join(source.forms))
         # In capitals or Title Case, a capital does not mark a name.
         long_words = [spelling for spelling in self.spellings if len(spelling) > 3 and spelling.isalpha()]
         self.all_capitalized = len(long_words) > 2 and all(word[0].isupper() for word in long_words)
 
-    def align(self, tokens: Sequence[int]) -> list[int | None]:
-        """For each token, the place in the source that shares the most neighbours with it, if there is one."""
+    def key(self, form: str) -> str:
+        """Equal for forms that the model reads as one word."""
+        known = self.vocabulary.id_of(word := word_of(form))
+        return word if known == UNK else straighten(self.vocabulary.word(known))
+
+    def align(self, keys: Sequence[str]) -> list[int | None]:
+        """For each word, the place in the source that shares the most neighbours with it, if there is one."""
 
         def shared(index: int, place: int, step: int) -> int:
             length = 0
-            while 0 <= index < len(tokens) and 0 <= place < len(self.ids) and tokens[index] == self.ids[place]:
+            while 0 <= index < len(keys) and 0 <= place < len(self.keys) and keys[index] == self.keys[place]:
                 index, place, length = index + step, place + step, length + 1
             return length
 
-        def best_place(index: int, token: int) -> int | None:
+        def best_place(index: int, key: str) -> int | None:
             def merit(place: int) -> tuple[int, bool, bool]:
                 neighbours = shared(index, place, -1) + shared(index, place, 1)
-                return neighbours, not self._starts_sentence(place), self.spellings[place] == self._usual(token)
+                return neighbours, not self._starts_sentence(place), self.spellings[place] == self._usual(key)
 
-            return max(self.places[token], key=merit, default=None)
+            return max(self.places[key], key=merit, default=None)
 
-        return [best_place(index, token) for index, token in enumerate(tokens)]
+        return [best_place(index, key) for index, key in enumerate(keys)]
 
-    def spell(self, token: int, place: int | None) -> str:
-        usual = self._usual(token)
+    def spell(self, word: str, key: str, place: int | None) -> str:
+        word = word.lstrip(" ")
+        usual = self._usual(key) or (word if self.vocabulary is _NO_VOCABULARY else None)
         if place is None:
-            spelling = usual or self.spellings[token - len(self.vocabulary)]
+            spelling = usual or word
             return spelling if self.cased or not has_capitals(spelling) else spelling.lower()
         spelling = self.spellings[place]
         if usual and usual.casefold() != spelling.casefold():  # digits that the vocabulary masks
@@ -98,59 +112,24 @@ class _Reading:
             return spelling.lower()
         if self._is_capitalized(place + 1):  # the "General" of "General Motors"
             return spelling
-        inside = (self.spellings[other] for other in self.places[token] if not self._starts_sentence(other))
+        inside = (self.spellings[other] for other in self.places[key] if not self._starts_sentence(other))
         evidence = next(inside, usual or spelling)
         return evidence if evidence == spelling.lower() else spelling
 
-    def _usual(self, token: int) -> str | None:
-        return self.vocabulary.spelling(token) if token < len(self.vocabulary) else None
+    def _usual(self, key: str) -> str | None:
+        known = self.vocabulary.id_of(key)
+        return None if known == UNK else straighten(self.vocabulary.spelling(known))
 
     def _starts_sentence(self, place: int) -> bool:
         return place == 0 or self.spellings[place - 1] in SENTENCE_OPENERS
 
     def _is_capitalized(self, place: int) -> bool:
-        return place < len(self.spellings) and self.spellings[place][0].isupper()
+        return place < len(self.spellings) and self.spellings[place][:1].isupper()
 
 
-def _capitalize_first_words(spellings: list[str]) -> None:
+def _with_first_capitals(forms: Iterable[str]) -> Iterator[str]:
     is_first = True
-    for index, spelling in enumerate(spellings):
-        if is_first and spelling.islower():  # "eBay" stays
-            spellings[index] = spelling.capitalize()
+    for form in forms:
+        spelling = form.lstrip(" ")
+        yield form.replace(spelling, spelling.capitalize()) if is_first and spelling.islower() else form  # "eBay" stays
         is_first = spelling in ("?", "!") or (is_first and not any(map(str.isalnum, spelling)))
-
-
-def _join(spellings: Sequence[str], words: Sequence[str], places: Sequence[int | None], source: Source) -> str:
-    """Space neighbours from the source as it does, and the rest by the rules of English."""
-    opening, closing = _pair_quotes(spellings)
-    text = list(spellings[:1])
-    for right in range(1, len(spellings)):
-        left, place = right - 1, places[right]
-        if left in opening or right in closing:
-            spaced = False
-        elif place is not None and places[left] == place - 1 and not (left in closing or right in opening):
-            spaced = source.forms[place].startswith(" ")
-        else:
-            spaced = _spaced(*(HYPHEN if words[i] == HYPHEN else spellings[i].lower() for i in (left, right)))
-        text.append(" " * spaced + spellings[right])
-    return "".join(text)
-
-
-def _spaced(left: str, right: str) -> bool:
-    is_price = unicodedata.category(left[-1]) == "Sc" and right[0].isdigit()
-    is_possessive = right == "'" and left.endswith("s")
-    return not (is_price or is_possessive or left in _GLUED_TO_RIGHT or right in _GLUED_TO_LEFT)
-
-
-def _pair_quotes(spellings: Sequence[str]) -> tuple[set[int], set[int]]:
-    """Where straight quotes open and close. An apostrophe after an "s" opens nothing, unless only one mark follows."""
-    opening, closing = set(), set()
-    for mark in "\"'":
-        marks = [index for index, spelling in enumerate(spellings) if spelling == mark]
-        while len(marks) > 1:
-            first = marks.pop(0)
-            if mark == "'" and first and spellings[first - 1][-1] in "sS" and len(marks) % 2 == 0:
-                continue
-            opening.add(first)
-            closing.add(marks.pop(0))
-    return opening, closing

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import Source
-from jaxsumm.text.tokens import LONGEST_SPLIT_PIECE, PENN_ESCAPES
+from jaxsumm.text.cleaning import PENN_ESCAPES
+from jaxsumm.text.tokens import LONGEST_SPLIT_PIECE
 
 _NEEDED_PIPES = ("tagger", "parser")
 _SHARED_PIPES = ("tok2vec", "transformer", "curated_transformer")

@@ -2,39 +2,64 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import cache, lru_cache
 from itertools import chain, islice, pairwise
+from numbers import Number
 from typing import Any
 
 from jaxsumm.config import DataConfig
+from jaxsumm.errors import UserError
 from jaxsumm.interfaces import Source
+from jaxsumm.text.cleaning import clean
 from jaxsumm.text.vocabulary import UNK, Vocabulary, word_of
 
 # spaCy takes quadratic time over a run of punctuation, so longer pieces stay whole.
 LONGEST_SPLIT_PIECE = 100
-NEGATIONS = frozenset({"n't", "n’t"})
+NEGATION = "n't"
 # What may stand just before a capital that only starts a sentence.
-SENTENCE_OPENERS = frozenset({".", "!", "?", ":", "...", "…", '"', "“", "”", "``", "''"})
-PENN_ESCAPES = {"-lrb-": "(", "-rrb-": ")", "-lsb-": "[", "-rsb-": "]", "-lcb-": "{", "-rcb-": "}"}
+SENTENCE_OPENERS = frozenset({".", "!", "?", ":", "...", "…", '"', "``", "''"})
 
 _INSPECTED_CHARACTERS = 5000
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # JSON can spell half an emoji, which no encoding can write.
 _INITIALS = re.compile(r"\b([a-z]\.){2,}")
 _RAW_SIGN = re.compile(
     r"""
       [\w.)],(\s|$)                     # rose, then
-    | \w\w[.!?]["”’')]*\s*$             # a last word with its full stop
-    | \w['’]s\b | \wn['’]t\b            # bank's, don't
-    | (^|\s)["“(]\w | \$\d | \d%
+    | \w\w[.!?]["')]*\s*$             # a last word with its full stop
+    | \w's\b | \wn't\b                  # bank's, don't
+    | (^|\s)["(]\w | \$\d | \d%
     """,
     re.VERBOSE | re.IGNORECASE,
 )
 _TOKENIZED_SIGN = re.compile(r"(?<![.\s])\s(\.(?!\s\.)|'s|n't|-lrb-|-rrb-|<unk>)(\s|$)", re.IGNORECASE)
 
 
+def as_texts(texts: Any) -> list[str]:
+    """From a list, a column or an iterator. None and NaN are blanks, and an inner list holds one text's parts."""
+    if not is_list(texts):
+        raise UserError(f"pass a list of texts, not {kind_of(texts)}")
+    return [
+        "\n".join(map(_as_text, text if isinstance(text, list) else [text]))
+        for text in (texts.to_pylist() if hasattr(texts, "to_pylist") else texts)  # Arrow yields scalars of its own.
+    ]
+
+
+def is_list(value: object) -> bool:
+    """Whether a loop over it gives its items in their order, and not letters, keys or the names of columns."""
+    return isinstance(value, Iterable) and not (isinstance(value, str | bytes | Set) or _has_columns(value))
+
+
+def kind_of(value: object) -> str:
+    """What to call a value that is no list."""
+    if isinstance(value, str | bytes):
+        return "one string"
+    return f"a {type(value).__name__}" + (': pick its column, as in data["text"]' if _has_columns(value) else "")
+
+
 def tokenize(text: str, tokenized: bool, limit: int) -> list[str]:
-    """The first `limit` forms of `text`."""
-    pieces = text.split(None, limit)[:limit]
+    """The first `limit` forms of `text`, once it is cleaned."""
+    pieces = clean(text).split(None, limit)[:limit]
     if tokenized:
         return [" " + piece for piece in pieces]
     return list(islice(chain.from_iterable(map(_split_piece, pieces)), limit))
@@ -45,7 +70,7 @@ def tokenize_source(text: str, config: DataConfig, vocabulary: Vocabulary) -> So
     if tokenized is None:
         tokenized = looks_tokenized(text)
     if tokenized is None:
-        tokenized = vocabulary.tokenized and (vocabulary.cased or not has_capitals(text))
+        tokenized = vocabulary.tokenized and (vocabulary.cased or not has_capitals(clean(text)))
     return Source(tuple(tokenize(text, tokenized, config.max_source_tokens)), tokenized)
 
 
@@ -60,6 +85,7 @@ def extended_ids(forms: Sequence[str], source: Source, vocabulary: Vocabulary) -
 
 def looks_tokenized(text: str) -> bool | None:
     """None if the text gives no sign. One sign of raw text outweighs any number of the other kind."""
+    text = clean(text)
     if len(text) > 2 * _INSPECTED_CHARACTERS:
         text = text[:_INSPECTED_CHARACTERS] + text[-_INSPECTED_CHARACTERS:]
     if _RAW_SIGN.search(text):
@@ -80,6 +106,25 @@ def has_capitals(text: str) -> bool:
     return text != text.lower()
 
 
+def _has_columns(value: object) -> bool:
+    return isinstance(value, Mapping) or hasattr(value, "columns") or hasattr(value, "column_names")
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, bytes):
+        try:
+            value = value.decode()
+        except UnicodeError:
+            raise UserError("pass a list of texts: these bytes are not UTF-8") from None
+    if isinstance(value, str):
+        return _HALF_CHARACTER.sub("\ufffd", value).strip()
+    if value is None or type(value).__name__ == "NAType":  # pandas's other blank
+        return ""
+    if isinstance(value, Number):
+        return str(value) if value == value else ""
+    raise UserError(f"pass a list of texts, each of them a string, not {kind_of(value)}")
+
+
 def _split_piece(piece: str) -> tuple[str, ...]:
     if piece.isalnum() or len(piece) == 1 or len(piece) > LONGEST_SPLIT_PIECE:
         return (" " + piece,)
@@ -96,7 +141,7 @@ def _split_with_spacy(piece: str) -> tuple[str, ...]:
         cuts = [
             token.idx
             for token in tokenizer(shown)[1:]
-            if not shown[token.idx - 1 : token.idx + 1].isalnum() or token.text.lower() in NEGATIONS
+            if not shown[token.idx - 1 : token.idx + 1].isalnum() or token.text.lower() == NEGATION
         ]
     first, *rest = (piece[start:stop] for start, stop in pairwise([0, *cuts, len(piece)]))
     return " " + first, *rest

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 
 from jaxsumm.errors import UserError
+from jaxsumm.text.cleaning import straighten
 
 # The special tokens are indices with no spelling, so no text can be read as one.
 PAD, UNK, BOS, EOS = 0, 1, 2, 3
@@ -62,7 +63,8 @@ class Vocabulary:
 
     def id_of(self, word: str) -> int:
         """A word's id, or UNK. If the corpus had `#` for every digit, "2020" is read as "####"."""
-        return self._ids.get(_DIGIT.sub("#", word) if self._digits_masked else word, UNK)
+        word = _DIGIT.sub("#", word) if self._digits_masked else word
+        return self._ids.get(word) or self._ids.get(straighten(word), UNK)
 
     def word(self, word_id: int) -> str:
         return self.words[word_id - SPECIAL_COUNT]
@@ -81,7 +83,9 @@ class Vocabulary:
 
     @cached_property
     def _ids(self) -> dict[str, int]:
-        return {word: index for index, word in enumerate(self.words, SPECIAL_COUNT)}
+        """If a run of 0.1.0 knows a word only with curly quotes, the commonest such form stands for the clean one."""
+        ids = {word: index for index, word in enumerate(self.words, SPECIAL_COUNT)}
+        return {straighten(word): index for word, index in reversed(ids.items())} | ids
 
     @cached_property
     def _digits_masked(self) -> bool:

@@ -1,3 +1,4 @@
+import random
 import re
 
 import numpy as np
@@ -6,8 +7,8 @@ import pytest
 from jaxsumm.config import Config, DataConfig
 from jaxsumm.data.batches import encode_headline
 from jaxsumm.data.prepare import prepare
-from jaxsumm.text.render import render, words_of
-from jaxsumm.text.tokens import tokenize_source
+from jaxsumm.text.render import render, render_words, words_of
+from jaxsumm.text.tokens import tokenize, tokenize_source
 from jaxsumm.text.vocabulary import BOS, EOS, HYPHEN, PAD, UNK, Vocabulary
 
 KNOWN = """the of in at to says buys sees rates bank banks general new deal talks three day or no wo do n't 's
@@ -100,3 +101,90 @@ def test_real_references_come_back_with_their_rouge_and_nearly_always_their_spac
     assert len(pairs) > 500
     assert all(re.findall(r"[^\W_]+", ours) == re.findall(r"[^\W_]+", theirs) for ours, theirs in pairs)
     assert np.mean([ours == theirs for ours, theirs in pairs]) > 0.98
+
+
+QUOTED = (
+    """Tessaly's chief said "no deal, not today" and won't sell the banks' 12" pipes (or 'spare parts') of the '90s."""
+)
+
+
+def printed(source_text, words):
+    return render_words(words.split(), tokenize_source(source_text, DataConfig(), VOCABULARY), VOCABULARY)
+
+
+def curled(text):
+    return re.sub(r'(?<= )"', "“", re.sub(r"(?<= )'(?=s)", "‘", text)).replace('"', "”").replace("'", "’")
+
+
+@pytest.mark.parametrize("spelled", [str, curled])
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("tessaly n't sell", "Tessaly not sell"),
+        ("tessaly wo n't sell", "Tessaly won't sell"),
+        ("tessaly will n't sell", "Tessaly won't sell"),
+        ("tessaly can n't sell", "Tessaly can't sell"),
+        ("tessaly does n't n't", "Tessaly doesn't not"),
+        ("tessaly wo sell", "Tessaly will sell"),
+        ("tessaly 'll sell , we 're in", "Tessaly will sell, we're in"),
+        ("'s chief of 's bank 's 's deal", "Chief of bank's deal"),
+        ('chief said " no deal', "Chief said no deal"),
+        ('not today " says chief', "Not today says chief"),
+        ('not today " says chief of " no deal', "Not today says chief of no deal"),
+        ('chief says " no deal " , " not today "', 'Chief says "no deal", "not today"'),
+        ('" no deal , " says chief', '"No deal," says chief'),
+        ("chief says ' spare parts", "Chief says spare parts"),
+        ("sell parts ' today", "Sell parts today"),
+        ("sell ' spare parts ' of banks ' chief", "Sell 'spare parts' of banks' chief"),
+        ("sell 12 \" pipes of the ' 90s", "Sell 12\" pipes of the '90s"),
+        ("pipes ( or parts", "Pipes or parts"),
+        ('pipes ) ( " " ) rise', "Pipes rise"),
+        ('bank ( says " new ) deal "', "Bank (says new) deal"),
+        (", bank buys , , pipes :", "Bank buys, pipes"),
+    ],
+)
+def test_a_headline_is_well_formed_whatever_the_model_chose(spelled, words, expected):
+    assert printed(spelled(QUOTED), words) == expected
+
+
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        QUOTED,
+        "\"It isn't over,\" Mayor O'Dell said, adding: \"We'll 'fix it' [soon].\"",
+        "Brund's AI ain't \"safe\"—critics say it can't be, and staff OK'd a .5% cut at Sorn Inc.'s unit.",
+        "Rock 'n' roll fans' cafe said:\"no\" to f(x) = [a], the U.S.' envoy says.",
+    ],
+)
+def test_a_sentence_that_is_copied_whole_comes_back_as_it_was(sentence):
+    source = tokenize_source(sentence, DataConfig(), VOCABULARY)
+    assert render(encode_headline(sentence, source, VOCABULARY, 99), source, VOCABULARY) == sentence
+
+
+def test_any_tokens_print_with_paired_marks_and_clitics_on_their_own_words():
+    rng = random.Random(0)
+    source = tokenize_source('Tor said:"no, it didn\'t" (twice) to Li\'s [big] f(x) "plan".', DataConfig(), VOCABULARY)
+    words = [form.strip() for form in source.forms]
+    for _ in range(500):
+        start = rng.randrange(len(words))
+        line = render_words([*words[start : start + 4], *rng.choices(words, k=5)], source, VOCABULARY)
+        assert not re.search(r"(?<!did)(?<!Did)n't|(^| )'s|^[,.:]|[,:]$|  ", line), line
+        while (
+            inner := re.sub(r'\([^"()\[\]]+\)|\[[^"()\[\]]+\]|"[^"()\[\] ]([^"()\[\]]*[^"()\[\] ])?"', "x", line)
+        ) != line:
+            line = inner
+        assert not re.search(r'["()\[\]]', line), line
+
+
+def test_words_that_are_new_to_source_and_vocabulary_keep_their_spelling():
+    source = tokenize_source("Shares of McAdoo fell on Monday.", DataConfig(), VOCABULARY)
+    forms = tokenize('mcadoo’s three-day slump hits "NASDAQ - again', False, 99)
+    assert render_words(forms, source) == "McAdoo's three-day slump hits NASDAQ - again"
+    assert render_words(["ibm", "eyes", "mcadoo"], source, VOCABULARY) == "IBM eyes McAdoo"
+
+
+def test_curly_forms_of_an_older_vocabulary_print_well():
+    vocabulary = Vocabulary(("’s", "“", "”", "n’t", "plan"), tokenized=False)
+    source = tokenize_source("Tor’s “plan” didn’t work.", DataConfig(), vocabulary)
+    tor = len(vocabulary)
+    assert render([tor, 4, 5, 8, 6, 7, 5], source, vocabulary) == 'Tor\'s "plan" not'

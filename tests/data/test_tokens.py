@@ -1,10 +1,13 @@
 import random
 
+import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 
 from jaxsumm.config import DataConfig
 from jaxsumm.errors import UserError
-from jaxsumm.text.tokens import looks_tokenized, mostly_tokenized, tokenize, tokenize_source
+from jaxsumm.text.tokens import as_texts, looks_tokenized, mostly_tokenized, tokenize, tokenize_source
 from jaxsumm.text.vocabulary import SPECIAL_COUNT, UNK, Vocabulary, word_of
 
 
@@ -125,3 +128,49 @@ def test_a_vocabulary_survives_json():
 def test_a_bad_vocabulary_is_refused(text, message):
     with pytest.raises(UserError, match=message):
         Vocabulary.from_json(text)
+
+
+def test_curly_forms_have_the_ids_of_straight_ones():
+    vocabulary = Vocabulary.from_words(["n't", "'s"])
+    assert [vocabulary.id_of(word) for word in ("n’t", "’s")] == [SPECIAL_COUNT, SPECIAL_COUNT + 1]
+    assert raw("<p>Li’s unit won’t say “no” &amp; <b>go</b>.</p>") == raw("Li's unit won't say \"no\" & go.")
+
+
+def test_an_older_vocabulary_keeps_the_ids_of_its_curly_forms_and_reads_clean_text_with_them():
+    vocabulary = Vocabulary(("’s", "“", "”", "n’t", "n't"))
+    assert [vocabulary.id_of(word) - SPECIAL_COUNT for word in vocabulary.words] == [0, 1, 2, 3, 4]
+    assert [vocabulary.id_of(word) - SPECIAL_COUNT for word in ("'s", '"')] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ("a b", float("nan")),
+        iter([b"a b", None]),
+        np.array(["a b", ""]),
+        pd.Series(["a b", None], index=[7, 3]),
+        pd.Series(["a b", None], dtype="string"),
+        pa.table({"text": ["a b", None]})["text"],
+    ],
+)
+def test_any_column_of_texts_is_read_with_its_blanks(texts):
+    assert as_texts(texts) == ["a b", ""]
+
+
+@pytest.mark.parametrize(
+    ("texts", "message"),
+    [
+        (pd.DataFrame({"text": ["a"]}), "not a DataFrame: pick its column"),
+        (pa.table({"text": ["a"]}), "not a Table: pick its column"),
+        ({"text": ["a"]}, "not a dict: pick its column"),
+        ([{"text": "a"}], "each of them a string, not a dict"),
+        (np.array([["a", "b"]]), "each of them a string"),
+        ([object()], "each of them a string"),
+        ({"a", "b"}, "not a set"),
+        (None, "not a NoneType"),
+        ("a b", "not one string"),
+    ],
+)
+def test_what_is_not_a_list_of_texts_gets_one_short_message(texts, message):
+    with pytest.raises(UserError, match=message):
+        as_texts(texts)
