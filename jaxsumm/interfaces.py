@@ -231,3 +231,12 @@ class Reward(Protocol):
 
     def __call__(self, batch: RewardBatch, /) -> npt.ArrayLike | Mapping[str, npt.ArrayLike]:
         """A number for each output, or named parts: the reward is then the part "reward", or else their sum."""
+
+
+class Metric(Protocol):
+    """Judges printed headlines, on the host. Higher is better."""
+
+    def __call__(
+        self, outputs: list[str], references: list[list[str]], sources: list[str], /
+    ) -> Sequence[float] | Float[np.ndarray, " examples"]:
+        """A number for each example. `references[i]` has all of example i's references."""

@@ -1,46 +1,120 @@
 """The scores that we report, on text: rouge-score's ROUGE with stemming, and both papers' measures of repetition."""
 
-import functools
-import re
 import reprlib
-import unicodedata
-from collections.abc import Iterable, Sequence
-from types import SimpleNamespace
+from collections.abc import Mapping, Sequence, Sized
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
+from jaxsumm import plugins
 from jaxsumm.errors import UserError
+from jaxsumm.interfaces import Metric
+from jaxsumm.text import overlap
+from jaxsumm.text.cleaning import clean
+from jaxsumm.text.tokens import as_texts, is_list, kind_of
 
 ROUGE_NAMES = ("rouge1", "rouge2", "rougeL")
+MAX_WORDS, MAX_SENTENCES = 20_000, 500
 # For each output, its one reference or several.
 References = Sequence[Sequence[str] | str]
+# A built-in name, `module:function`, or the function.
+MetricSpec = str | Metric
 
-_WORD = re.compile(r"\w\S*")
+# What results hold beside the metrics.
+_TAKEN_NAMES = {"split", "examples", "trained_on", "phase", "step", "repetition_rate", "repetition_ratio"}
+_TAKEN_NAMES |= {f"{name}_recall" for name in ROUGE_NAMES}
 
 
-def score(outputs: Sequence[str], references: References, recall_bytes: int | None = None) -> dict[str, float]:
-    """The means of `score_each`, and `repetition_rate`: Xu's eq. 11, pooled over tokens. All run from 0 to 100."""
-    means = {name: float(values.mean()) for name, values in score_each(outputs, references, recall_bytes).items()}
+@dataclass(frozen=True)
+class LoadedMetric:
+    """A `Metric` that has its name and its settings, and checks what it returns."""
+
+    name: str
+    function: Metric
+    spec: MetricSpec
+    key: str
+
+    def __call__(
+        self, outputs: list[str], references: list[list[str]], sources: list[str]
+    ) -> Float[np.ndarray, " examples"]:
+        with plugins.blamed(self.spec, self.key):  # It gets copies, which it may change.
+            result = self.function(list(outputs), [list(each) for each in references], list(sources))
+        return plugins.numbers(result, outputs, self.spec, self.key)
+
+
+def score(
+    outputs: Sequence[str],
+    references: References,
+    recall_bytes: int | None = None,
+    metrics: Sequence[MetricSpec] = (),
+    sources: Sequence[str] | None = None,
+) -> dict[str, float]:
+    """The means of `score_each`, and `repetition_rate`: Xu's eq. 11, pooled over tokens, from 0 to 100."""
+    each = score_each(outputs, references, recall_bytes, metrics, sources)
     tokens = [words(output) for output in outputs]
-    return means | {"repetition_rate": 100 * sum(map(_repeats, tokens)) / max(sum(map(len, tokens)), 1)}
+    rate = 100 * sum(map(_repeats, tokens)) / max(sum(map(len, tokens)), 1)
+    return {name: float(values.mean()) for name, values in each.items()} | {"repetition_rate": rate}
 
 
 def score_each(
-    outputs: Sequence[str], references: References, recall_bytes: int | None = None
+    outputs: Sequence[str],
+    references: References,
+    recall_bytes: int | None = None,
+    metrics: Sequence[MetricSpec] = (),
+    sources: Sequence[str] | None = None,
 ) -> dict[str, Float[np.ndarray, " examples"]]:
     """Each example's `rouge1`, `rouge2` and `rougeL`: F1 against its best reference, from 0 to 100.
 
-    `recall_bytes` (75 for DUC-2004) adds `rouge1_recall`, `rouge2_recall` and `rougeL_recall`.
+    Texts of several sentences add `rougeLsum`, and each of `metrics` adds its name. With no `sources`, a metric gets
+    blanks. `recall_bytes` (75 for DUC-2004) adds `rouge1_recall`, `rouge2_recall` and `rougeL_recall`.
     """
-    examples = _examples(outputs, references)
-    best = [_scorer().score_multi(targets, output) for output, targets in examples]
-    scores = {name: [example[name].fmeasure for example in best] for name in ROUGE_NAMES}
+    asked, examples = load_metrics(metrics), _examples(outputs, references)
+    texts = [""] * len(examples) if sources is None else as_texts(sources)
+    if len(texts) != len(examples):
+        raise UserError(f"cannot score {len(examples):,} outputs with {len(texts):,} sources")
+    cleaned = [clean(output) for output, _ in examples]
+    targets = [[clean(target) for target in each] for _, each in examples]
+    for number, (output, each) in enumerate(zip(cleaned, targets, strict=True), 1):
+        _require_within_limits(number, [output, *each])
+    usual = load_metrics([*ROUGE_NAMES, *["rougeLsum"] * _has_several_sentences(cleaned, targets)])
+    texts = list(map(clean, texts)) if asked else texts
+    chosen = {metric.name: metric for metric in [*usual, *asked]}
+    scores = {name: metric(cleaned, targets, texts) for name, metric in chosen.items()}
     if recall_bytes is not None:
-        recalls = [_pooled_recall(output, targets, recall_bytes) for output, targets in examples]
-        scores |= {f"{name}_recall": [example[name] for example in recalls] for name in ROUGE_NAMES}
-    return {name: 100 * np.array(values, np.float64) for name, values in scores.items()}
+        for name in ROUGE_NAMES:
+            recalls = map(partial(_pooled_recall, name, recall_bytes), cleaned, targets)
+            scores[f"{name}_recall"] = 100 * np.array(list(recalls), np.float64)
+    return scores
+
+
+def metric_name(spec: MetricSpec) -> str:
+    """A metric's key among the scores. Nothing is imported."""
+    if isinstance(spec, LoadedMetric):
+        return spec.name
+    return plugins.short_name(spec if isinstance(spec, str) else plugins.name_of(spec))
+
+
+def load_metric(spec: MetricSpec, args: Mapping[str, Any] | None = None, key: str = "--metric") -> LoadedMetric:
+    """What this gives can stand in `metrics`. `args` are the metric's own settings; messages name `key`."""
+    if isinstance(spec, LoadedMetric):
+        return spec
+    if not callable(spec) and not (isinstance(spec, str) and ":" in spec):
+        return LoadedMetric(spec, _built_in(spec, key), spec, key)
+    function, name = plugins.load(spec, key, args), metric_name(spec)
+    if name in {*_TAKEN_NAMES, *ROUGE_NAMES, "rougeLsum"}:
+        raise UserError(f"{key}: the results have a {name!r} already; give your metric another name")
+    return LoadedMetric(name, function, spec, key)
+
+
+def load_metrics(specs: Sequence[MetricSpec]) -> list[LoadedMetric]:
+    by_name: dict[str, LoadedMetric] = {}
+    for metric in map(load_metric, specs if is_list(specs) else [specs]):  # type: ignore[list-item]
+        if by_name.setdefault(metric.name, metric).spec != metric.spec:
+            raise UserError(f"two metrics are named {metric.name!r}; define each under a name of its own")
+    return list(by_name.values())
 
 
 def repetition_ratio(outputs: Sequence[str], references: References) -> float:
@@ -56,16 +130,45 @@ def repetition_ratio(outputs: Sequence[str], references: References) -> float:
 
 
 def words(text: str) -> list[str]:
-    """Case-folded runs of letters and digits in any script, with their combining marks.
-
-    On ASCII these are rouge-score's own tokens before stemming, so `<unk>` and `UNK` are both the one word `unk`.
-    """
-    return _WORD.findall("".join(map(_kept_or_space, unicodedata.normalize("NFC", text.casefold()))))
+    """The words that scores count in a text, before stemming."""
+    return overlap.words(clean(text))
 
 
-@functools.cache
-def _kept_or_space(character: str) -> str:
-    return character if unicodedata.category(character)[0] in "LMN" else " "
+def _built_in(name: str, key: str) -> Metric:
+    if name in (*ROUGE_NAMES, "rougeLsum"):
+        return lambda outputs, references, _: [
+            100 * max(overlap.rouge(name, output, target).f1 for target in targets)
+            for output, targets in zip(outputs, references, strict=True)
+        ]
+    if name != "chrf":
+        known = ", ".join(ROUGE_NAMES)
+        raise UserError(f"{key} must be {known}, rougeLsum, chrf or module:function, not {reprlib.repr(name)}")
+    try:
+        from sacrebleu.metrics import CHRF
+    except ImportError:
+        raise UserError("chrf needs sacrebleu. Install it with: python -m pip install sacrebleu") from None
+    # A reference in capitals, as Reuters writes them, says nothing of case.
+    return lambda outputs, references, _: [
+        CHRF(lowercase=all(map(str.isupper, targets))).sentence_score(output, targets).score
+        for output, targets in zip(outputs, references, strict=True)
+    ]
+
+
+def _has_several_sentences(outputs: list[str], references: list[list[str]]) -> bool:
+    """Marks and line breaks are sure signs. Punctuation is one only if most references have it."""
+    if any("\n" in text.strip() for texts in (outputs, *references) for text in texts):
+        return True
+    return 2 * sum(len(overlap.sentences(targets[0])) > 1 for targets in references) > len(references)
+
+
+def _require_within_limits(number: int, texts: list[str]) -> None:
+    """A common subsequence costs the product of two lengths."""
+    for text in (text for text in texts if len(text) > MAX_SENTENCES):
+        if len(overlap.words(text)) > MAX_WORDS or len(overlap.sentences(text)) > MAX_SENTENCES:
+            raise UserError(
+                f"example {number:,} is too long to score: a text may have {MAX_WORDS:,} words and "
+                f"{MAX_SENTENCES:,} sentences"
+            )
 
 
 def _repeats(tokens: list[str]) -> int:
@@ -73,15 +176,16 @@ def _repeats(tokens: list[str]) -> int:
 
 
 def _examples(outputs: Sequence[str], references: References) -> list[tuple[str, list[str]]]:
-    if isinstance(outputs, str) or isinstance(references, str):
-        raise UserError("pass a list of outputs and a list of references, not one string")
+    for given in outputs, references:
+        if not is_list(given) or not isinstance(given, Sized):
+            raise UserError(f"pass a list of outputs and a list of references, not {kind_of(given)}")
     if len(outputs) != len(references):
         raise UserError(f"cannot score {len(outputs):,} outputs against references for {len(references):,}")
     if len(outputs) == 0:
         raise UserError("there are no examples to score")
     examples = []
     for number, (output, targets) in enumerate(zip(outputs, references, strict=True), start=1):
-        texts = list(targets) if isinstance(targets, Iterable) and not isinstance(targets, str) else [targets]
+        texts = list(targets) if is_list(targets) else [targets]
         if not texts:
             raise UserError(f"example {number:,} has no reference")
         for text in output, *texts:
@@ -91,29 +195,12 @@ def _examples(outputs: Sequence[str], references: References) -> list[tuple[str,
     return examples
 
 
-def _pooled_recall(output: str, targets: Sequence[str], limit: int) -> dict[str, float]:
+def _pooled_recall(name: str, limit: int, output: str, targets: Sequence[str]) -> float:
     """Matches in all the references over their total size. As in `ROUGE-1.5.5.pl -b LIMIT -f A`, they are cut too."""
     output, targets = _cut(output, limit), [_cut(target, limit) for target in targets]
-    recalls = [_scorer().score(target, output) for target in targets]
-    unigrams = np.array([len(words(target)) for target in targets])
-    sizes = {"rouge1": unigrams, "rouge2": np.maximum(unigrams - 1, 0), "rougeL": unigrams}
-    return {name: size @ [each[name].recall for each in recalls] / max(size.sum(), 1) for name, size in sizes.items()}
+    sizes = np.array([max(len(overlap.words(target)) - (name == "rouge2"), 0) for target in targets])
+    return float(sizes @ [overlap.rouge(name, output, target).recall for target in targets] / max(sizes.sum(), 1))
 
 
 def _cut(text: str, limit: int) -> str:
     return text.strip().encode(errors="replace")[:limit].decode(errors="ignore")
-
-
-@functools.cache
-def _scorer() -> Any:
-    from rouge_score import rouge_scorer, tokenizers
-
-    english = tokenizers.DefaultTokenizer(use_stemmer=True)
-
-    # Stemming is most of rouge-score's time, and each validation meets the same words again.
-    @functools.lru_cache(maxsize=2**17)
-    def stem(word: str) -> str:
-        return english.tokenize(word)[0] if word.isascii() else word
-
-    tokenizer = SimpleNamespace(tokenize=lambda text: [stem(word) for word in words(text)])
-    return rouge_scorer.RougeScorer(ROUGE_NAMES, tokenizer=tokenizer)

@@ -1,0 +1,109 @@
+"""What two texts share: the words that scores count, and ROUGE on them."""
+
+import functools
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+# Thai, Lao, Tibetan, Burmese, Khmer, kana and Chinese characters.
+_UNSPACED = (
+    "\u0e00-\u109f\u1780-\u17ff\u3005-\u312f\u31f0-\u31ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff"
+)
+_WORD = re.compile(rf"[{_UNSPACED}]|\w[^ {_UNSPACED}]*")
+# After a word in lower case, so not after "Mr." or "U.S."; or standing free, as in tokenised text.
+_SENTENCE_END = re.compile(r"""(\b[a-z0-9]{2,}+[.!?]["')]*+ (?=["'(]*[A-Z])| [.!?] |[。！？])""")
+
+
+class Overlap(NamedTuple):
+    precision: float
+    recall: float
+
+    @property
+    def f1(self) -> float:
+        return 2 * self.precision * self.recall / (self.precision + self.recall or 1)
+
+
+def words(text: str) -> list[str]:
+    """Case-folded runs of letters and digits, with their combining marks; in scripts without spaces, characters.
+
+    On ASCII these are rouge-score's own tokens before stemming, so `<unk>` and `UNK` are both the one word `unk`.
+    """
+    return _WORD.findall("".join(map(_kept_or_space, unicodedata.normalize("NFC", text.casefold()))))
+
+
+def sentences(text: str) -> list[str]:
+    """A cleaned text's lines or, if it has only one, what its punctuation shows."""
+    lines = text.strip() if "\n" in text.strip() else _SENTENCE_END.sub("\\1\n", text)
+    return [line for line in lines.split("\n") if any(map(str.isalnum, line))]
+
+
+def rouge(name: str, output: str, reference: str) -> Overlap:
+    """rouge-score's value with stemming. Its table for a common subsequence is quadratic, so those are found here."""
+    if name in ("rouge1", "rouge2"):
+        return Overlap(*_scorer(name).score(reference, output)[name][:2])
+    ours, theirs = _stems(output), _stems(reference)
+    if name == "rougeL":
+        hits = len(_common_subsequences(theirs, [ours]))
+    else:
+        parts = [_stems(sentence) for sentence in sentences(output)]
+        united = Counter(
+            stems[place] for stems in map(_stems, sentences(reference)) for place in _common_subsequences(stems, parts)
+        )
+        hits = (united & Counter(ours)).total()
+    return Overlap(hits / max(len(ours), 1), hits / max(len(theirs), 1))
+
+
+def _common_subsequences(reference: Sequence[str], outputs: Sequence[Sequence[str]]) -> set[int]:
+    """The places in `reference` of a longest common subsequence with each output, with rouge-score's ties.
+
+    A row of the usual table is one integer, whose bits are 0 where the length grows.
+    """
+    matches: defaultdict[str, int] = defaultdict(int)
+    for place, word in enumerate(reference):
+        matches[word] |= 1 << place
+    everywhere, places = (1 << len(reference)) - 1, set()
+    for output in outputs:
+        row, rows = everywhere, []
+        for word in output:
+            match = matches.get(word, 0)
+            row = ((row + (row & match)) | (row & ~match)) & everywhere
+            rows.append((match, row))
+        end = len(reference)
+        for match, row in reversed(rows):
+            end = ((match | ~row) & ((1 << end) - 1)).bit_length()
+            if end and match >> (end - 1) & 1:
+                end -= 1
+                places.add(end)
+    return places
+
+
+@functools.cache
+def _kept_or_space(character: str) -> str:
+    return character if unicodedata.category(character)[0] in "LMN" else " "
+
+
+@functools.lru_cache(maxsize=2**13)  # Each kind of ROUGE reads the same texts.
+def _stems(text: str) -> tuple[str, ...]:
+    return tuple(map(_stem, words(text)))
+
+
+@functools.lru_cache(maxsize=2**17)  # Stemming is most of the time, and each validation meets the same words again.
+def _stem(word: str) -> str:
+    return _english().tokenize(word)[0] if word.isascii() else word
+
+
+@functools.cache
+def _english() -> Any:
+    from rouge_score.tokenizers import DefaultTokenizer
+
+    return DefaultTokenizer(use_stemmer=True)
+
+
+@functools.cache
+def _scorer(name: str) -> Any:
+    from rouge_score.rouge_scorer import RougeScorer
+
+    return RougeScorer([name], tokenizer=SimpleNamespace(tokenize=_stems))
