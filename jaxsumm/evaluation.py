@@ -1,6 +1,6 @@
 """Score a trained run on a split of its own corpus, or on another test set."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,18 +9,18 @@ from jaxsumm.config import Config, load_config
 from jaxsumm.config.checks import say_idle_keys
 from jaxsumm.config.loading import Overrides, parse_overrides
 from jaxsumm.data.batches import Examples
-from jaxsumm.data.formats.splitting import text_digest
 from jaxsumm.data.prepare import is_corpus_of, prepare, prepare_test_set
 from jaxsumm.data.store import MANIFEST, Store
 from jaxsumm.errors import UserError
 from jaxsumm.run.folder import Location, Run
-from jaxsumm.scores import repetition_ratio, score
+from jaxsumm.run.trained_on import TrainedOn, trained_on
+from jaxsumm.scores import MetricSpec, load_metrics, repetition_ratio, score
 from jaxsumm.summarizer import Summarizer, load, say_if_tagger_changed
 from jaxsumm.terminal import progress
+from jaxsumm.text.cleaning import count_among
 from jaxsumm.text.vocabulary import Vocabulary
 
 _CHUNK = 4096
-_SAMPLED_TRAINING_PAIRS = 200
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Evaluation:
     outputs: list[str]
     examples: Examples
     summarizer: Summarizer
+    trained_on: int | None  # How many of the examples have a source that the run was trained on, if that is known.
 
 
 def evaluate(
@@ -37,27 +38,42 @@ def evaluate(
     data: Location | None = None,
     overrides: Overrides = (),
     checkpoint: str = "best",
+    metrics: Sequence[MetricSpec] = (),
 ) -> Evaluation:
     if split not in ("train", "valid", "test"):
         raise UserError(f"--split must be train, valid or test, not {split!r}")
-    changes = parse_overrides(overrides)
+    changes, metrics = parse_overrides(overrides), load_metrics(metrics)
     summarizer = load(run, changes, checkpoint)
     config = summarizer.config
     say_idle_keys(config, changes)
-    store = own_store(Run(run), config) if data is None else _named_store(Run(run), str(data), config, split, changes)
+    folder = Run(run)
+    # The run's own corpus, moved or edited, is split as in training; or its training pairs would be scored too.
+    is_own = (
+        data is None
+        or folder.record.data in (str(data), str(Path(data).resolve()))
+        or _holds_its_corpus(folder, str(data))
+    )
+    if is_own:
+        store = own_store(folder, config) if data is None else prepare(str(data), config)
+    else:
+        store = _store_of_other_data(str(data), config, split, changes)
     if split not in store.splits:
         raise UserError(f"the data has no {split} split; choose another --split, or give a test set with --data")
     examples, outputs = store.examples(split, _tagged_vocabulary(summarizer, store)), []
+    known, texts = trained_on(folder, store), [examples.source_text(index) for index in range(len(examples))]
+    if is_own:
+        _require_same_split(folder, store, split, known)
+    if split != "train":
+        known.require_held_out(texts, f"the {split} split of {data or folder.record.data}")
     with progress("Summarising", len(examples)) as advance:
         for start in range(0, len(examples), _CHUNK):
             sources = [examples.source(index) for index in range(start, min(start + _CHUNK, len(examples)))]
             outputs += summarizer.headlines(sources)
             advance(len(sources))
     references = [examples.references(index) for index in range(len(examples))]
-    scores = score(outputs, references, store.recall_bytes) | {
-        "repetition_ratio": repetition_ratio(outputs, references)
-    }
-    return Evaluation(scores, outputs, examples, summarizer)
+    scores = score(outputs, references, store.recall_bytes, metrics, texts)
+    scores["repetition_ratio"] = repetition_ratio(outputs, references)
+    return Evaluation(scores, outputs, examples, summarizer, known.count(texts))
 
 
 def own_store(run: Run, config: Config) -> Store:
@@ -73,32 +89,22 @@ def own_store(run: Run, config: Config) -> Store:
     return store
 
 
-def _named_store(run: Run, data: str, config: Config, split: str, changes: Mapping[str, Any]) -> Store:
-    """The run's own corpus, moved or edited, is split as in training; or its training pairs would be scored too."""
-    if run.record.data in (data, str(Path(data).resolve())) or _holds_its_corpus(run, data):
-        return prepare(data, config)
+def _store_of_other_data(data: str, config: Config, split: str, changes: Mapping[str, Any]) -> Store:
     # The run's encoding is a fact about its own files. cp1252 would garble others without an error.
     reading = {"data.encoding": "utf-8"}
     if Path(data, MANIFEST).is_file():  # A store has been read already; only the sources' limit must be the run's.
         stored = Store(Path(data)).settings
         reading = {f"data.{key}": value for key, value in stored.items() if key != "max_source_tokens"}
-    store = prepare_test_set(data, load_config(config, {**reading, **changes}), split)
-    if split != "train":
-        _refuse_training_pairs(run, store, split, data)
-    return store
+    return prepare_test_set(data, load_config(config, {**reading, **changes}), split)
 
 
-def _refuse_training_pairs(run: Run, store: Store, split: str, data: str) -> None:
-    """A converted copy of a file that we split has another fingerprint, but most of the training pairs are in it."""
-    if not Path(run.record.store, MANIFEST).is_file():
-        return
-    trained_on, scored = Store(Path(run.record.store)).pairs("train"), store.pairs(split)
-    sources = {text_digest(scored.original(index)[0]) for index in range(len(scored.sources))}
-    sample = range(0, len(trained_on.sources), len(trained_on.sources) // _SAMPLED_TRAINING_PAIRS + 1)
-    if sum(text_digest(trained_on.original(index)[0]) in sources for index in sample) > len(sample) / 2:
+def _require_same_split(run: Run, store: Store, split: str, known: TrainedOn) -> None:
+    """A split follows from the sources' text. In a new one, edited copies of training pairs would pass as unseen."""
+    is_split_anew = split in store.held_out and store.fingerprint != run.record.data_fingerprint
+    if is_split_anew and count_among(store.digests("train"), known.digests) < store.sizes["train"]:
         raise UserError(
-            f"{data} holds most of the pairs that the run was trained on. Leave out --data to score the held-out "
-            "pairs, or give --split train to score all of these"
+            f"the sources of {run.record.data}, as it is read now, are not those that the run was trained with, so "
+            f"its {split} split would hold other rows. Leave out --data and the data.* keys, or give new pairs"
         )
 
 

@@ -157,7 +157,7 @@ def test_evaluate_agrees_with_summarize_and_score(trained_run, corpus, folder):
     pairs = json_lines(corpus / "test.jsonl")
     write(folder, {f"{side}.txt": "\n".join(pair[side] for pair in pairs) for side in ("source", "target")})
     assert (folder / "out.txt").read_text("utf-8") == jaxsumm("summarize", trained_run, "source.txt")
-    facts = {"split": "test", "examples": len(pairs), "phase": "ml", "step": load(trained_run).step}
+    facts = {"split": "test", "examples": len(pairs), "trained_on": 0, "phase": "ml", "step": load(trained_run).step}
     assert scores == facts | json.loads(jaxsumm("score", "out.txt", "target.txt", "--json"))
 
 
@@ -173,7 +173,7 @@ def test_a_run_and_its_corpus_can_each_be_moved_or_lost(trained_run, corpus, fol
     def examples(*arguments):
         return json.loads(jaxsumm("evaluate", "moved", "--json", *arguments))["examples"]
 
-    pairs = json_lines(corpus / "train.jsonl")
+    pairs = [pair | {"source": f"Today {pair['source']}"} for pair in json_lines(corpus / "train.jsonl")]
     write_json_lines(folder / "all.jsonl", pairs)
     monkeypatch.setenv("JAXSUMM_CACHE", str(folder / "cache"))
     settings = as_arguments(SETTINGS | {"ml.steps": 1, "data.test_size": 7})

@@ -9,6 +9,7 @@ import pytest
 from jaxsumm import Summarizer, UserError, evaluate, load, load_config, prepare
 from jaxsumm.model.generator import build_generator
 from jaxsumm.run.folder import Run
+from jaxsumm.run.trained_on import record_trained_on
 from jaxsumm.text.vocabulary import tag_set
 
 PAIR = {"source": "Café Zoë raised its prices on Monday.", "target": "Café Zoë raises prices"}
@@ -30,6 +31,7 @@ def western_run(trained_run, tmp_path):
     run.update(
         replace(run.record, config=config, data=str(data), store=str(store.path), data_fingerprint=store.fingerprint)
     )
+    record_trained_on(run, store, init=None, is_new=True)
     return tmp_path / "run"
 
 
@@ -72,3 +74,14 @@ def test_a_newer_tagger_is_used_and_named_as_by_summarize(trained_run, spacy_mod
     assert evaluation.examples.source(0).tags["pos"][2] == "VBD"
     assert evaluation.outputs == summarizer.summarize([PAIR["source"]])
     assert capsys.readouterr().err.count("but the run was trained on those of en_core_web_sm-0.1") == 2
+
+
+def test_a_metric_gets_the_sources_and_one_that_only_the_run_names_is_not_imported(trained_run, tmp_path):
+    def source_length(outputs, references, sources):
+        return [len(source) for source in sources]
+
+    run = Run(shutil.copytree(trained_run, tmp_path / "run"))
+    run.update(replace(run.record, config=load_config(run.config, {"validation.metric": "absent_lab:brief"})))
+    scores = evaluate(run.path, data=write(tmp_path / "new.jsonl", [PAIR], "utf-8"), metrics=[source_length]).scores
+    assert scores["source_length"] == len(PAIR["source"])
+    assert "brief" not in scores

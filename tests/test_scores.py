@@ -1,11 +1,15 @@
+import json
 import random
+import sys
 
 import pytest
+import sacrebleu
 from rouge_score.rouge_scorer import RougeScorer
 from rouge_score.tokenizers import DefaultTokenizer
 
 from jaxsumm.errors import UserError
-from jaxsumm.scores import ROUGE_NAMES, repetition_ratio, score, score_each, words
+from jaxsumm.scores import MAX_WORDS, ROUGE_NAMES, load_metric, metric_name, repetition_ratio, score, score_each, words
+from tests.support.command import jaxsumm
 
 VOCABULARY = "Bank banks banking rates rated was has U.S. it's 1,200.5 ##.# co-op a_b <unk> UNK , flies dying".split()  # noqa: SIM905
 
@@ -118,6 +122,7 @@ def test_outputs_and_references_must_pair_up(function, outputs, references, comp
     [
         ("bank cuts rate", "bank cuts rats", "not one string"),
         (["a", "b"], "ab", "not one string"),
+        ({"bank": "cuts"}, ["a"], "not a dict"),
         (["a", None], ["a", "b"], "example 2 has None"),
         (["a"], [float("nan")], "example 1 has nan"),
         ([["bank", "cuts"]], ["bank cuts"], "example 1 has"),
@@ -126,3 +131,125 @@ def test_outputs_and_references_must_pair_up(function, outputs, references, comp
 def test_what_is_not_a_list_of_texts_is_refused_and_never_scored_letter_by_letter(outputs, references, message):
     with pytest.raises(UserError, match=message):
         score(outputs, references)
+
+
+def test_rouge_l_and_lsum_equal_rouge_scores_own_on_texts_of_several_sentences():
+    rng = random.Random(0)
+
+    def text():
+        return "\n".join(" ".join(rng.choices("abcde", k=rng.randint(1, 12))) for _ in range(rng.randint(1, 4)))
+
+    outputs, references = [text() for _ in range(300)], [text() for _ in range(300)]
+    each = score_each(outputs, references)
+    for name in "rougeL", "rougeLsum":
+        expected = map(RougeScorer([name]).score, references, outputs)
+        assert each[name].tolist() == [100 * one[name].fmeasure for one in expected]
+
+
+@pytest.mark.parametrize(
+    "form", ["{}<q>{}", "<t> {} </t> <t> {} </t>", "<s>{}</s><s>{}</s>", "{}<n>{}", "<p>{}</p><p>{}</p>", "{}\n{}"]
+)
+def test_sentence_marks_are_no_words_and_bring_rouge_lsum(form):
+    first, second = "oil price falls", "port strike ends"
+    assert score([form.format(first, second)], [form.format(second, first)]) == pytest.approx(
+        {"rouge1": 100, "rouge2": 80, "rougeL": 50, "rougeLsum": 100, "repetition_rate": 0}
+    )
+    assert score([form.format("a", "b")], [form.format("c", "d")])["rouge1"] == 0
+
+
+def test_without_marks_punctuation_ends_a_sentence_but_not_after_an_abbreviation():
+    assert score(["Oil falls. Strike ends."], ["Strike ends. Oil falls."])["rougeLsum"] == 100
+    assert score(["oil falls . strike ends ."], ["strike ends<q>oil falls"])["rougeLsum"] == 100
+    assert "rougeLsum" not in score(["Mr. Li quits"], ["Mr. Li quits U.S. Steel Corp. Board."])
+
+
+@pytest.mark.parametrize(
+    ("output", "reference", "shared", "total"),
+    [("油价今天上涨", "油价上涨", 4, 10), ("ราคาลงมาก", "ราคาลง", 6, 15), ("IBMが3月に", "IBM 3月", 3, 8)],
+)
+def test_scripts_without_spaces_score_by_character(output, reference, shared, total):
+    assert score([output], [reference])["rouge1"] == pytest.approx(200 * shared / total)
+
+
+def test_markup_and_curly_quotes_change_no_score():
+    options = {"recall_bytes": 20, "metrics": ["chrf"]}
+    marked = score(["<b>Li’s</b> R&amp;D unit &#8220;closes&#8221;"], ["<h1>Li&apos;s R&D unit shuts</h1>"], **options)
+    assert marked == score(['Li\'s R&D unit "closes"'], ["Li's R&D unit shuts"], **options)
+
+
+def test_a_long_line_is_scored_up_to_the_limit_and_refused_past_it():
+    line = " ".join(f"w{number % 50}" for number in range(MAX_WORDS))
+    assert score([line], [line[: len(line) // 2]])["rougeL"] == pytest.approx(200 / 3)
+    for text in f"{line} more", "a<q>" * 501:
+        with pytest.raises(UserError, match="example 2 is too long to score"):
+            score(["a", "a"], ["a", text])
+
+
+def test_chrf_is_sacrebleus_and_ignores_case_only_against_capitals():
+    outputs, references = (
+        ["Oil prices fall", "Port strike ends"],
+        [["oil price falls", "Oil is Down"], "PORT STRIKE ENDS"],
+    )
+    expected = [sacrebleu.sentence_chrf(outputs[0], references[0]).score, 100]
+    assert score_each(outputs, references, metrics=["chrf"])["chrf"] == pytest.approx(expected)
+
+
+def test_chrf_without_its_library_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "sacrebleu.metrics", None)
+    with pytest.raises(UserError, match="pip install sacrebleu"):
+        score(["a"], ["a"], metrics=["chrf"])
+
+
+def compression(outputs, references, sources, scale=1):
+    return [scale * len(output) / len(source) for output, source in zip(outputs, sources, strict=True)]
+
+
+def test_a_users_metric_gets_clean_lists_of_its_own_and_is_keyed_by_its_name():
+    def greedy(outputs, references, sources):
+        assert (outputs, references, sources) == (["a", "b"], [["a"], ["c", "d"]], ["a&b!", "ab"])
+        return [len(references.pop()), len(outputs.pop())]
+
+    scores = score(["<b>a</b>", "b"], ["a", ("c", "d")], metrics=[greedy, compression], sources=["a&amp;b!", "ab"])
+    assert (scores["greedy"], scores["compression"], scores["rouge1"]) == (1.5, (1 / 4 + 1 / 2) / 2, 50)
+    assert [metric_name(spec) for spec in (greedy, "absent.lab:brief", "chrf")] == ["greedy", "brief", "chrf"]
+
+
+def test_a_metric_can_have_settings():
+    metric = load_metric(compression, {"scale": 10}, "validation.metric")
+    assert score(["a"], ["a"], metrics=[metric], sources=["ab"])[metric_name(metric)] == 5
+
+
+def step(outputs, references, sources):
+    return [0]
+
+
+@pytest.mark.parametrize(
+    ("metrics", "message"),
+    [
+        (["bleu"], "chrf or module:function, not 'bleu'"),
+        (["absent_lab:brief"], "cannot import absent_lab"),
+        ([lambda *_: 0.5], "one number for each of the 1 outputs"),
+        ([lambda *_: ["good"]], "list or array of numbers"),
+        ([lambda *_: [float("nan")]], "returned nan for the output 'a'"),
+        ([lambda *_: 1 / 0], r"ZeroDivisionError.*test_scores\.py"),
+        ([lambda *_: [1], lambda *_: [2]], "two metrics are named"),
+        ([step], "have a 'step' already"),
+    ],
+)
+def test_a_faulty_metric_gets_one_message(metrics, message):
+    with pytest.raises(UserError, match=message):
+        score(["a"], ["a"], metrics=metrics)
+
+
+def test_the_command_takes_several_metrics_and_the_sources(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for name, text in {
+        "out.txt": "oil up\n\nport shut\n",
+        "sources.txt": "abc\nskipped\nabcde\n",
+        "scoring_lab.py": "def size(outputs, references, sources):\n    return [len(text) for text in sources]\n",
+    }.items():
+        (tmp_path / name).write_text(text)
+    options = "--metric chrf --metric scoring_lab:size --metric rougeLsum --sources sources.txt --json"
+    scores = json.loads(jaxsumm("score", "out.txt", "out.txt", *options.split()))
+    assert (scores["chrf"], scores["size"], scores["rougeLsum"]) == (100, 4, 100)

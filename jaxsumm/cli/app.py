@@ -34,7 +34,13 @@ CheckpointName = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
-_SCORE_NAMES = {"rouge1": "ROUGE-1", "rouge2": "ROUGE-2", "rougeL": "ROUGE-L"}
+_SCORE_NAMES = {
+    "rouge1": "ROUGE-1",
+    "rouge2": "ROUGE-2",
+    "rougeL": "ROUGE-L",
+    "rougeLsum": "ROUGE-Lsum",
+    "chrf": "chrF",
+}
 
 
 def _print_version(asked: bool) -> None:
@@ -62,4 +68,5 @@ def print_result(result: Mapping[str, Any], as_json: bool) -> None:
         return
     for key, value in result.items():
         name = " ".join(_SCORE_NAMES.get(word, word) for word in key.split("_"))
-        print(printable(f"{name:<18}{value:.2f}" if isinstance(value, float) else f"{name:<18}{value}"))
+        shown = f"{value:.2f}" if isinstance(value, float) else "unknown" if value is None else value
+        print(printable(f"{name:<17} {shown}"))

@@ -22,7 +22,9 @@ def demo(out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write i
         source, reference = evaluation.examples.source_text(index), evaluation.examples.references(index)[0]
         print(f"source     {source}\nreference  {reference}\nheadline   {headline}\n")
     print("Scores on the generated test set, which is far easier than real news:")
-    print_result(evaluation.scores, as_json=False)
+    print_result(
+        {"examples": len(evaluation.outputs), "trained_on": evaluation.trained_on} | evaluation.scores, as_json=False
+    )
     print(printable(f"\nOpen the report in a browser: {jaxsumm.report(out / 'run')}"))
 
 

@@ -16,6 +16,10 @@ from jaxsumm.terminal import printable
 _LINES_AT_ONCE = 2048
 _SETTING = re.compile(r"\s*[\w.]+\s*=.*", re.DOTALL)
 
+Metrics = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="Also rougeLsum, chrf or module:function. May be repeated.")
+]
+
 
 @app.command()
 def summarize(
@@ -61,15 +65,23 @@ def evaluate(
     data: Annotated[str | None, typer.Option(metavar="PATH", help="Another corpus, or a test set alone.")] = None,
     outputs: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the headlines to this file.")] = None,
     checkpoint: CheckpointName = "best",
+    metric: Metrics = None,
     as_json: AsJson = False,
     encoding: Encoding = None,
 ) -> None:
     """Score a run's headlines on held-out pairs."""
+    from jaxsumm.run.trained_on import LeakError
+
     if outputs:
         _require_safe_to_write(outputs, run, data)
     jaxsumm.tune_process()
-    evaluation = jaxsumm.evaluate(run, split, data, with_encoding(settings, encoding), checkpoint=checkpoint)
-    facts = {"split": split, "examples": len(evaluation.outputs)}
+    try:
+        evaluation = jaxsumm.evaluate(run, split, data, with_encoding(settings, encoding), checkpoint, metric or ())
+    except LeakError as leak:
+        if as_json:
+            print_result({"split": split, "examples": leak.examples, "trained_on": leak.trained_on}, as_json)
+        raise
+    facts = {"split": split, "examples": len(evaluation.outputs), "trained_on": evaluation.trained_on}
     print_result(
         facts | {"phase": evaluation.summarizer.phase, "step": evaluation.summarizer.step} | evaluation.scores, as_json
     )
@@ -86,13 +98,15 @@ def score(
     recall_bytes: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Also give recall on the first N bytes (DUC-2004: 75).")
     ] = None,
+    sources: Annotated[str | None, typer.Option(metavar="FILE", help="The sources, if a --metric reads them.")] = None,
+    metric: Metrics = None,
     as_json: AsJson = False,
     encoding: Encoding = None,
 ) -> None:
     """Score any system's output file against references."""
     from jaxsumm.score_files import score_files
 
-    print_result(score_files(outputs, references, encoding or "utf-8", recall_bytes), as_json)
+    print_result(score_files(outputs, references, encoding or "utf-8", recall_bytes, metric or (), sources), as_json)
 
 
 def _file_and_settings(arguments: list[str]) -> tuple[str | None, list[str]]:

@@ -14,12 +14,12 @@ from jaxtyping import Int
 
 from jaxsumm.config import DataConfig
 from jaxsumm.data.corpus import Corpus, Pair
-from jaxsumm.data.formats.splitting import text_digest
 from jaxsumm.data.lexicon import EncodedPairs, Lexicon, Texts, count_forms, encode_pairs, numbering, rank_words
-from jaxsumm.data.store import FORMAT_VERSION, MANIFEST, write_lexicon
+from jaxsumm.data.store import DIGESTS, FORMAT_VERSION, MANIFEST, write_lexicon
 from jaxsumm.data.workers import map_on_cores
 from jaxsumm.errors import UserError
 from jaxsumm.terminal import progress
+from jaxsumm.text.cleaning import clean, count_among, source_digests
 from jaxsumm.text.tokens import mostly_tokenized
 
 CHUNK_CHARACTERS = 4_000_000
@@ -76,7 +76,11 @@ def build_store(folder: Path, corpus: Corpus, location: str, config: DataConfig,
     if cut_targets:
         notes.append(f"Targets cut to data.max_target_tokens={config.max_target_tokens}: {cut_targets:,}.")
     split_digests = {split: np.concatenate(digests[split]) for split in corpus.splits}
-    notes += [f"Pairs of {split} that are also in train: {count:,}." for split, count in _leaks(split_digests).items()]
+    train = np.sort(split_digests.get("train", []))
+    for split, values in split_digests.items():
+        (folder / split / DIGESTS).write_bytes(values.tobytes())
+        if split != "train" and (leaks := count_among(values, train)):
+            notes.append(f"Pairs of {split} whose source is also in train: {leaks:,}.")
     if 2 * backwards > sum(map(len, split_digests.values())):
         notes.append(
             "Most sources are shorter than their targets. Is data.source_column right, or are two files swapped?"
@@ -89,6 +93,7 @@ def build_store(folder: Path, corpus: Corpus, location: str, config: DataConfig,
         **identity,
         "tokenized": tokenized,
         "recall_bytes": corpus.recall_bytes,
+        "held_out": list(corpus.held_out),
         "sizes": {split: len(values) for split, values in split_digests.items()},
         "notes": notes,
     }
@@ -110,28 +115,18 @@ def _chunks(pairs: Iterable[tuple[str, Pair]]) -> Iterator[tuple[str, list[Texts
 def _encode(task: tuple[str, list[Texts]], tokenized: bool, config: DataConfig) -> _Chunk:
     split, texts = task
     pairs, forms, cut_sources = encode_pairs(texts, tokenized, config.max_source_tokens, config.max_target_tokens)
-    digests = b"".join(text_digest(f"{pair[0]}\0{pair[1]}") for pair in texts)
     cut_targets = int((pairs.targets.lengths > config.max_target_tokens).sum())
     counts = count_forms(pairs, forms)
-    return _Chunk(split, pairs, forms, counts, np.frombuffer(digests, np.int64), cut_sources, cut_targets)
+    return _Chunk(split, pairs, forms, counts, source_digests(pair[0] for pair in texts), cut_sources, cut_targets)
 
 
-def _leaks(digests: dict[str, Int[np.ndarray, " _pairs"]]) -> dict[str, int]:
-    """How many pairs of each held-out split are in train too, case and spacing aside, if any are."""
-    if "train" not in digests:
-        return {}
-    train = np.sort(digests["train"])
-    shared = {
-        split: int((train.take(np.searchsorted(train, held_out), mode="clip") == held_out).sum())
-        for split, held_out in digests.items()
-        if split != "train"
-    }
-    return {split: count for split, count in shared.items() if count}
+def _has_text(text: str) -> bool:
+    return text[:1].isalnum() or bool(clean(text).strip())
 
 
 def _with_text(corpus: Corpus) -> Iterator[tuple[str, Pair]]:
     for split, pair in corpus.pairs():
-        if pair.source.strip() and pair.references[0].strip():
+        if _has_text(pair.source) and _has_text(pair.references[0]):
             yield split, pair
         else:
             corpus.skipped["empty source or target"] += 1

@@ -23,7 +23,7 @@ class Corpus:
     def __init__(
         self, parts: Sequence[Part], splits: Sequence[str], held_out: dict[str, int | None], config: DataConfig
     ) -> None:
-        self._parts, self._held_out, self._config = parts, held_out, config
+        self._parts, self.held_out, self._config = parts, held_out, config
         self.splits = tuple(splits)
         self.skipped: Counter[str] = Counter()
         self.recall_bytes = next((part.recall_bytes for part in parts if part.split == self.splits[-1]), None)
@@ -37,8 +37,8 @@ class Corpus:
             pairs = self._read(name, split, parts)
             if self._config.mask_digits:
                 pairs = map(_mask_digits, pairs)
-            if split == "train" and self._held_out:
-                carved = hold_out(name, pairs, self._held_out, self._config.split_seed)
+            if split == "train" and self.held_out:
+                carved = hold_out(name, pairs, self.held_out, self._config.split_seed)
                 yield from (labelled for labelled in carved if labelled[0] in self.splits)
             else:
                 for pair in pairs:

@@ -3,7 +3,7 @@
 store.json             format version, fingerprint, settings, sizes, and what was skipped or cut
 forms.json             every form, then `words.json` and `form_words.bin`: the rest of the lexicon
 ranking.json           the training split's words by frequency, with counts and usual spellings
-train/, valid/, test/  form ids and original texts, to be memory-mapped
+train/, valid/, test/  form ids, original texts and the sources' digests, to be memory-mapped
 tags/TAGGER/           a tag for each source token in both streams, added when a run first needs them
 """
 
@@ -16,17 +16,20 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 import numpy as np
+from jaxtyping import Int
 
 from jaxsumm.config import Config
 from jaxsumm.data.batches import Examples, TagColumn
 from jaxsumm.data.lexicon import EncodedPairs, Lexicon
 from jaxsumm.data.ragged import map_array
 from jaxsumm.errors import UserError
+from jaxsumm.text.cleaning import source_digests
 from jaxsumm.text.tags import require_tagger
 from jaxsumm.text.vocabulary import Vocabulary, tag_set
 
 FORMAT_VERSION = 1
 MANIFEST = "store.json"
+DIGESTS = "digests.bin"
 TAG_DTYPE = np.uint16
 
 
@@ -41,6 +44,7 @@ class Store:
         self.sizes: dict[str, int] = manifest["sizes"]
         self.notes: list[str] = manifest["notes"]
         self.splits = tuple(self.sizes)
+        self.held_out: list[str] = manifest.get("held_out", [])  # The splits that we carved from train.
 
     @cached_property
     def lexicon(self) -> Lexicon:
@@ -51,6 +55,13 @@ class Store:
         if split not in self.splits:
             raise UserError(f"The corpus has no {split} split, only {', '.join(self.splits)}.")
         return EncodedPairs.open(self.path / split, self.sizes[split])
+
+    def digests(self, split: str) -> Int[np.ndarray, " pairs"]:
+        """Of each source. Stores of 0.1.0 have only the texts."""
+        if (self.path / split / DIGESTS).is_file():
+            return map_array(self.path / split / DIGESTS, "<i8", self.sizes[split])
+        pairs = self.pairs(split)
+        return source_digests(pairs.original(index)[0] for index in range(self.sizes[split]))
 
     def vocabulary(self, config: Config, base: Vocabulary | None = None) -> Vocabulary:
         """The commonest words of the training split and its tags, or those of `base`, which ids must go on meaning."""

@@ -17,6 +17,7 @@ from jaxsumm.run.checkpoint_files import Parts, checksum
 from jaxsumm.run.folder import Location, Record, Run, software_versions
 from jaxsumm.run.progress import PhaseProgress, Progress
 from jaxsumm.run.tagger import with_lasting_tagger
+from jaxsumm.run.trained_on import record_trained_on
 from jaxsumm.summarizer import Summarizer, load
 from jaxsumm.terminal import say
 from jaxsumm.text.vocabulary import Vocabulary
@@ -74,6 +75,9 @@ def train(
         vocabulary, progress, saved = writer.begin(record, vocabulary)
         config = config.fitted_to(vocabulary.long_headline)
         if progress.remaining(config):
+            with cluster.together():
+                if cluster.is_leader():
+                    record_trained_on(run, store, init, is_new=not progress.phases)
             if config.data.word_vectors and not saved:
                 with stop.at_once():
                     first_weights = start_from_word_vectors(config, vocabulary)

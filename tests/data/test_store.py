@@ -71,7 +71,7 @@ def test_skipped_cut_and_leaked_pairs_are_reported_each_time(write_corpus, capsy
         assert rest == [
             "Sources cut to data.max_source_tokens=3: 1.",
             "Targets cut to data.max_target_tokens=2: 2.",
-            "Pairs of test that are also in train: 1.",
+            "Pairs of test whose source is also in train: 2.",
         ]
 
 
@@ -182,5 +182,5 @@ def test_any_file_cut_short_is_named(write_corpus):
         for length in (len(whole) // 2, len(whole) - 8):
             path.write_bytes(whole[:length])
             with pytest.raises(UserError, match=path.name):
-                (damaged := Store(store.path)).examples("train", damaged.vocabulary(config()))
+                (damaged := Store(store.path)).examples("train", damaged.vocabulary(config())), damaged.digests("train")
         path.write_bytes(whole)

@@ -1,0 +1,135 @@
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from jaxsumm import UserError, evaluate, load_config, prepare, train
+from jaxsumm.run.folder import Run
+from jaxsumm.run.trained_on import record_trained_on, trained_on
+from tests.support.command import attempt, jaxsumm
+from tests.support.runs import SETTINGS
+
+NEW = [{"source": f"Tessaly opened plant {number} on Monday.", "target": "Tessaly opens plant"} for number in range(40)]
+
+
+def write(path, pairs):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text("".join(json.dumps(pair) + "\n" for pair in pairs))
+    return path
+
+
+@pytest.fixture
+def seen(corpus):
+    """Training pairs, each in another spelling and with another headline."""
+    pairs = map(json.loads, (corpus / "train.jsonl").read_text().splitlines()[:4])
+    return [
+        {"source": f"<p>{pair['source'].upper().replace(' ', '  ').rstrip('.')}", "target": "News"} for pair in pairs
+    ]
+
+
+@pytest.fixture
+def as_if_trained(trained_run, tmp_path):
+    """A copy of the shared run, with the record of one that was trained on `data`."""
+
+    def make(data, *overrides, name="run", init=None, digests=True):
+        run = Run(shutil.copytree(trained_run, tmp_path / name))
+        config = load_config(run.config, overrides)
+        store = prepare(data, config)
+        inputs = {"data": str(data), "store": str(store.path), "data_fingerprint": store.fingerprint}
+        run.update(replace(run.record, config=config, init=init and "checksum", **inputs))
+        (tmp_path / name / "trained_on.npz").unlink()
+        if digests:
+            record_trained_on(run, store, init, is_new=True)
+        return tmp_path / name
+
+    return make
+
+
+def test_every_score_says_how_many_examples_were_trained_on(trained_run, seen, tmp_path):
+    data = write(tmp_path / "half.jsonl", seen[:3] + NEW[:3])
+    assert evaluate(trained_run, data=data).trained_on == 3
+    assert json.loads(jaxsumm("evaluate", trained_run, "--data", data, "--json"))["trained_on"] == 3
+    assert "trained on 3" in " ".join(jaxsumm("evaluate", trained_run, "--data", data).split())
+
+
+def test_a_split_that_is_mostly_training_data_is_counted_but_not_scored(trained_run, seen, tmp_path):
+    data = write(tmp_path / "most.jsonl", seen + NEW[:3])
+    refused = attempt("evaluate", trained_run, "--data", data, "--json")
+    assert refused.status
+    assert "trained on 4 of the 7 sources" in refused.err
+    assert json.loads(refused.out) == {"split": "test", "examples": 7, "trained_on": 4}
+    assert evaluate(trained_run, "train", data).trained_on == 4
+
+
+def test_preparing_counts_a_source_under_another_headline_or_punctuation(tmp_path):
+    source = NEW[0]["source"]
+    test = [NEW[0], NEW[0] | {"target": "Other"}, NEW[0] | {"source": source.removesuffix(".")}, NEW[9]]
+    for split, pairs in {"train": NEW[:2], "valid": NEW[2:3], "test": test}.items():
+        write(tmp_path / "corpus" / f"{split}.jsonl", pairs)
+    assert prepare(tmp_path / "corpus", "tiny").notes == ["Pairs of test whose source is also in train: 3."]
+
+
+def test_a_run_knows_what_its_ancestors_were_trained_on_when_they_are_gone(as_if_trained, trained_run, seen, tmp_path):
+    first, second = write(tmp_path / "first.jsonl", NEW[:20]), write(tmp_path / "second.jsonl", NEW[20:])
+    parent = as_if_trained(first, "data.test_size=0", "data.valid_size=1", init=trained_run)
+    settings = SETTINGS | {"ml.steps": 1, "data.test_size": 0, "data.valid_size": 1}
+    train("tiny", second, tmp_path / "child", settings, init=parent)
+    shutil.rmtree(parent)
+    known = trained_on(Run(tmp_path / "child"))
+    assert [known.count([pair["source"] for pair in pairs]) for pairs in (seen, NEW[:20], NEW[20:])] == [4, 19, 19]
+
+
+def test_a_split_that_a_parent_was_trained_on_is_refused(as_if_trained, tmp_path):
+    data = write(tmp_path / "all.jsonl", NEW)
+    parent = as_if_trained(data, name="parent")
+    child = as_if_trained(data, "data.split_seed=1", init=parent)
+    unseen = {*prepare(data, Run(parent).config).digests("test"), *prepare(data, Run(parent).config).digests("valid")}
+    count = sum(digest not in unseen for digest in prepare(data, Run(child).config).digests("test"))
+    with pytest.raises(UserError, match=f"trained on {count} of the 4 sources"):
+        evaluate(child)
+
+
+def test_an_edited_corpus_is_not_split_anew(as_if_trained, tmp_path):
+    data = write(tmp_path / "all.jsonl", NEW)
+    run = as_if_trained(data)
+    data.write_text(data.read_text().replace("opens", "starts"))
+    assert evaluate(run, data=data).trained_on == 0  # The same sources give the same split.
+    data.write_text(data.read_text().replace("Monday", "Friday"))
+    with pytest.raises(UserError, match="would hold other rows"):
+        evaluate(run, data=data)
+
+
+def test_another_source_column_is_scored_only_if_the_corpus_names_its_test_rows(as_if_trained, tmp_path):
+    rows = [pair | {"body": pair["source"] + " More."} for pair in NEW]
+    with pytest.raises(UserError, match="would hold other rows"):
+        evaluate(as_if_trained(write(tmp_path / "all.jsonl", rows)), overrides=["data.source_column=body"])
+    for split, part in {"train": rows[2:], "test": rows[:2]}.items():
+        write(tmp_path / "split" / f"{split}.jsonl", part)
+    evaluation = evaluate(as_if_trained(tmp_path / "split", name="other"), overrides=["data.source_column=body"])
+    assert evaluation.examples.source_text(1) == rows[1]["body"]
+
+
+def test_a_run_that_kept_no_digests_finds_them_in_its_store_or_corpus_or_says_unknown(as_if_trained, tmp_path):
+    data = write(tmp_path / "all.jsonl", [pair | {"source": f"Old {pair['source']}"} for pair in NEW])
+    run, sources = as_if_trained(data, digests=False), [f"Old {pair['source']}" for pair in NEW]
+    store = Path(Run(run).record.store)
+    (store / "train" / "digests.bin").unlink()
+    moved = data.rename(tmp_path / "moved.jsonl")
+    assert trained_on(Run(run)).count(sources) == 32
+    shutil.rmtree(store)
+    moved.rename(data)
+    assert trained_on(Run(run)).count(sources) == 32
+    shutil.rmtree(store)
+    data.rename(moved)
+    other = write(tmp_path / "other.jsonl", NEW[:2])
+    assert "trained on unknown" in " ".join(jaxsumm("evaluate", run, "--data", other).split())
+    assert trained_on(Run(as_if_trained(write(other, NEW), name="child", init=run))).count(sources) is None
+
+
+def test_a_run_with_an_unknown_parent_gives_no_count_but_still_refuses_its_own_training_pairs(as_if_trained, tmp_path):
+    run = as_if_trained(write(tmp_path / "all.jsonl", NEW), init="gone", digests=False)
+    assert evaluate(run).trained_on is None
+    with pytest.raises(UserError, match="trained on 32 of the 40"):
+        evaluate(run, data=write(tmp_path / "reversed.jsonl", NEW[::-1]))
