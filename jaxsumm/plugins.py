@@ -168,7 +168,7 @@ def require_trusted(key: str, stored_name: str, named_again: Spec | None) -> Non
 def versions(config: Config) -> dict[str, str | None]:
     """The versions of the outside code that training will use, or None. Wrong names and arguments are refused."""
     model, rl, validation, runs_rl = config.model, config.rl, config.validation, config.runs("rl")
-    used = {
+    used: dict[str, dict[str, Any]] = {
         "model.encoder": {model.encoder: model.encoder_args},
         "rl.objective": {rl.objective: rl.objective_args} if runs_rl else {},
         "rl.reward": {name: rl.reward_args_of(name) for name in rl.reward_weights} if runs_rl else {},

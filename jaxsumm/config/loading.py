@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any, get_origin
+from typing import Any, cast, get_origin
 
 import yaml
 from omegaconf import OmegaConf
@@ -136,7 +136,7 @@ def _without_mappings(cls: Any, prefix: str = "") -> Any:
     fields: list[Any] = []
     for field in dataclasses.fields(cls):
         if dataclasses.is_dataclass(field.type):
-            section = _without_mappings(field.type, f"{prefix}{field.name}.")
+            section = _without_mappings(cast(Any, field.type), f"{prefix}{field.name}.")
             fields.append((field.name, section, dataclasses.field(default_factory=section)))
         elif prefix + field.name not in MAPPING_KEYS:
             fields.append((field.name, field.type, dataclasses.field(default=field.default)))
