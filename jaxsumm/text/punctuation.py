@@ -3,8 +3,8 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import NamedTuple
 
 from jaxsumm.text.tokens import NEGATION
 
@@ -31,15 +31,13 @@ _NEVER_POSSESS = frozenset(
     "a an and as at by for from has in is its of on or says the to was with".split()  # noqa: SIM905
 )
 
-_SEPARATORS = frozenset(",;:")
-_STOPS = _SEPARATORS | {*".!?"}
-_NEVER_AT_AN_END = _SEPARATORS | {"-", "--", "–", "—", "/"}
+_STOPS = frozenset(",;:.!?")
+_NEVER_AT_AN_END = frozenset([*",;:-–—/", "--"])
 _GLUED_TO_LEFT = {*_CLITICS, "'s", *_STOPS, *"%>…/", "..."}
 _GLUED_TO_RIGHT = {*"<¿¡/"}
 
 
-@dataclass(frozen=True)
-class Token:
+class Token(NamedTuple):
     text: str
     place: int | None  # Where the source has it.
     is_hyphen: bool = False
@@ -63,9 +61,10 @@ def punctuate(tokens: Sequence[Token], source: Sequence[str]) -> list[str]:
         tokens = mended
 
 
-def _parts(token: Token) -> Iterator[Token]:
-    texts = [token.text] if token.word in _GLUED_TO_LEFT else filter(None, _MARK.split(token.text))
-    return (replace(token, text=text, part=part) for part, text in enumerate(texts))
+def _parts(token: Token) -> list[Token]:
+    if token.text.isalnum() or token.word in _GLUED_TO_LEFT:
+        return [token]
+    return [token._replace(text=text, part=part) for part, text in enumerate(filter(None, _MARK.split(token.text)))]
 
 
 class _SourceMarks:
@@ -175,7 +174,7 @@ def _paired(tokens: Sequence[Token], source: _SourceMarks) -> list[Token]:
             if any(inner.text not in _MARKS for inner in tokens[opener:index]):
                 roles |= {opener: _OPENS, index: _CLOSES}
     return [
-        replace(token, role=roles.get(index))
+        token._replace(role=roles.get(index))
         for index, token in enumerate(tokens)
         if token.text not in _MARKS or index in roles
     ]
@@ -190,7 +189,7 @@ def _without_strays(tokens: Sequence[Token], source: _SourceMarks) -> list[Token
             return not (
                 source.follows(token, after) and after and not source.spaced(token, after) and not token.is_hyphen
             )
-        if after and token.text in _SEPARATORS and after.text in _STOPS:
+        if after and token.text in _NEVER_AT_AN_END and after.text in _STOPS:
             return not source.follows(token, after)
         is_in_a_quote = after and after.text in "\"'" and token.text == "," and after is not tokens[-1]  # "No," he says
         return is_last and token.text in _NEVER_AT_AN_END and not is_in_a_quote

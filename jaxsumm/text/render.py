@@ -15,7 +15,7 @@ _FUNCTION_WORDS = frozenset(
     """a about after although an and as at before but by despite during for from if in many most of on our several
     since some that the these this to two under unlike when while with""".split()  # noqa: SIM905
 )
-_RAW_SPELLINGS = PENN_ESCAPES | {"``": '"', "''": '"', "`": "'"}
+_RAW_SPELLINGS = PENN_ESCAPES | {"``": '"', "''": '"', "`": "'", HYPHEN: "-"}
 _NO_VOCABULARY = Vocabulary(())
 
 

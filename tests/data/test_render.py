@@ -7,6 +7,7 @@ import pytest
 from jaxsumm.config import Config, DataConfig
 from jaxsumm.data.batches import encode_headline
 from jaxsumm.data.prepare import prepare
+from jaxsumm.text.cleaning import clean
 from jaxsumm.text.render import render, render_words, words_of
 from jaxsumm.text.tokens import tokenize, tokenize_source
 from jaxsumm.text.vocabulary import BOS, EOS, HYPHEN, PAD, UNK, Vocabulary
@@ -94,7 +95,7 @@ def test_real_references_come_back_with_their_rouge_and_nearly_always_their_spac
     examples = store.examples("valid", store.vocabulary(config))
     targets = examples.batch(np.arange(len(examples)), 100, 31).target
     pairs = [
-        (render(ids, examples.source(index), examples.vocabulary).lower(), examples.references(index)[0].lower())
+        (render(ids, examples.source(index), examples.vocabulary).lower(), clean(examples.references(index)[0]).lower())
         for index, ids in enumerate(targets)
         if UNK not in ids and EOS in ids
     ]
