@@ -9,7 +9,7 @@ from jaxsumm.config import Config, load_config
 from jaxsumm.config.checks import say_idle_keys
 from jaxsumm.config.loading import Overrides, parse_overrides
 from jaxsumm.data.batches import Examples
-from jaxsumm.data.prepare import is_corpus_of, prepare, prepare_test_set
+from jaxsumm.data.prepare import is_corpus_of, is_whole_store, prepare, prepare_test_set, reads_alike
 from jaxsumm.data.store import MANIFEST, Store
 from jaxsumm.errors import UserError
 from jaxsumm.run.folder import Location, Run
@@ -79,9 +79,9 @@ def evaluate(
 def own_store(run: Run, config: Config) -> Store:
     """The store that the run was trained on: where it was, or prepared again from the same corpus."""
     record = run.record
-    read_alike = replace(config.data, spacy_model=record.config.data.spacy_model) == record.config.data
+    used = record.used_store if reads_alike(config.data, record.config.data) else None
     try:
-        store = prepare(record.store if read_alike and Path(record.store).is_dir() else record.data, config)
+        store = prepare(record.store if used and is_whole_store(Path(record.store)) else record.data, config, used=used)
     except UserError as error:
         raise UserError(f"{str(error).rstrip('.')}. If the run's corpus has moved, name it with --data") from None
     if store.fingerprint != record.data_fingerprint and not _holds_its_corpus(run, record.data):

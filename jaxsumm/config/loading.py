@@ -90,6 +90,21 @@ def preset_names() -> list[str]:
     return sorted(path.with_suffix("").as_posix() for path in paths if path.parts[0] != "suites")
 
 
+def written_settings(name: str) -> dict[str, Any]:
+    """What a preset or a file sets, with its bases, unchecked."""
+    return _read_with_bases(name, Path())
+
+
+def own_keys(source: str | PathLike[str] | Config, changes: Mapping[str, Any]) -> tuple[str | None, set[str]]:
+    """The preset that a source which loads is based on, and the keys that its files and `changes` set on top."""
+    name, folder, keys = None if isinstance(source, Config) else str(source), Path(), set(_layered({}, changes))
+    while name is not None and name not in preset_names():
+        settings, folder = flatten(read_yaml(folder / name)), (folder / name).parent
+        name = None if (base := settings.pop("base", None)) is None else str(base)
+        keys |= set(_layered({}, settings))
+    return name, keys
+
+
 def to_dict(config: Config) -> dict[str, Any]:
     """Nested dictionaries and lists, as JSON and YAML would give them back."""
     return json.loads(json.dumps(dataclasses.asdict(config)))

@@ -8,29 +8,53 @@ from dataclasses import asdict
 from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxsumm.config import Config, DataConfig
+from jaxsumm.config.comparing import by_key, differences
 from jaxsumm.data.building import build_store
 from jaxsumm.data.corpus import Corpus, open_corpus, open_test_set
 from jaxsumm.data.store import FORMAT_VERSION, MANIFEST, Store, parse_manifest
 from jaxsumm.data.tagging import add_tags
 from jaxsumm.errors import UserError
 from jaxsumm.storage.cache import cache_folder
-from jaxsumm.storage.paths import listing, locate
+from jaxsumm.storage.paths import files_in, listing, locate, reaching
 from jaxsumm.storage.publish import has_content, publish
-from jaxsumm.storage.writing import copy_folder
+from jaxsumm.storage.writing import copy_folder, write_whole
 from jaxsumm.terminal import say
 from jaxsumm.text.tags import require_tagger
 
+# Raise it whenever the same bytes would give another store. The cache then serves no new run with a stale one.
+READING_VERSION = 2
 _APPLIED_ON_OPENING = ("vocab_size", "min_count", "spacy_model", "word_vectors")
 _LENGTH_LIMITS = ("max_source_tokens", "max_target_tokens")
+# Runs know their corpus by its fingerprint, so this list never grows. A later key is in the cache's key alone.
+_FINGERPRINTED = (
+    *("source_column", "target_column", "encoding", "valid_size", "test_size", "split_seed"),
+    *("ldc_source", "ldc_agencies", "ldc_filter", "mask_digits", "tokenized", *_LENGTH_LIMITS),
+)
 
 
-def prepare(location: str | PathLike[str], config: Config, out: str | PathLike[str] | None = None) -> Store:
-    """The store for a corpus, in `out` or else in the cache, with tags if the model reads them."""
+class UsedStore(NamedTuple):
+    """The store that a run began on, and the `--data` that it was prepared from."""
+
+    data: str
+    path: str
+    fingerprint: str
+
+
+def prepare(
+    location: str | PathLike[str], config: Config, out: str | PathLike[str] | None = None, used: UsedStore | None = None
+) -> Store:
+    """The store for a corpus, in `out` or else in the cache, with tags if the model reads them.
+
+    If `used` is still there and is this corpus's, it is that one, however the corpus would be read today.
+    """
     name = fspath(location)
-    return _prepare(name, config, "train", Path(out) if out else None, partial(open_corpus, name, config.data))
+    if used and _is_still_for(used, name, config.data):
+        name = used.path
+    open_ = partial(open_corpus, name, config.data)
+    return _prepare(name, config, "train", Path(out) if out else None, open_, used.fingerprint if used else None)
 
 
 def prepare_test_set(location: str, config: Config, split: str = "test") -> Store:
@@ -46,12 +70,47 @@ def is_corpus_of(location: str, config: DataConfig, fingerprint: str) -> bool:
         return False
 
 
-def _prepare(location: str, config: Config, needed_split: str, out: Path | None, open_: Callable[[], Corpus]) -> Store:
+def reads_alike(first: DataConfig, second: DataConfig) -> bool:
+    """Whether both make the same store of the same files."""
+    return not differences(_settings(first), _settings(second))
+
+
+def is_whole_store(folder: Path) -> bool:
+    """Cleaners of caches and scratch disks delete single files, so the manifest lists them all, with their sizes."""
+    try:
+        files = json.loads((folder / MANIFEST).read_bytes()).get("files", {})
+        return all((folder / name).stat().st_size == size for name, size in files.items())
+    except (FileNotFoundError, NotADirectoryError, ValueError, AttributeError, RecursionError):
+        return False
+
+
+def _is_still_for(used: UsedStore, location: str, config: DataConfig) -> bool:
+    folder = Path(used.path)
+    if _is_store(location) or not is_whole_store(folder) or (store := Store(folder)).fingerprint != used.fingerprint:
+        return False
+    if is_corpus_of(location, config, used.fingerprint):
+        return True
+    # Today's reading may find other files there, or refuse some, though none has changed since the store was built.
+    is_same_place = used.data in (location, str(Path(location).resolve()))
+    if store.reading_version == READING_VERSION or not is_same_place:
+        return False
+    with reaching(location):
+        return all(file.stat().mtime <= (folder / MANIFEST).stat().st_mtime for file in files_in(location))
+
+
+def _prepare(
+    location: str,
+    config: Config,
+    needed_split: str,
+    out: Path | None,
+    open_: Callable[[], Corpus],
+    trained_on: str | None = None,
+) -> Store:
     try:
         if out:
             _check_out(out)
         if _is_store(location):
-            store = _open(location, config.data, out)
+            store = _open(location, config.data, out, trained_on)
         else:
             store = _find_or_build(open_(), location, config, out)
         if needed_split not in store.splits:
@@ -73,17 +132,20 @@ def _check_out(out: Path) -> None:
 
 
 def _is_store(location: str) -> bool:
-    return ("://" in location or Path(location).is_dir()) and (locate(location) / MANIFEST).exists()
+    with reaching(location):
+        return ("://" in location or Path(location).is_dir()) and (locate(location) / MANIFEST).exists()
 
 
-def _open(location: str, config: DataConfig, out: Path | None) -> Store:
+def _open(location: str, config: DataConfig, out: Path | None, trained_on: str | None) -> Store:
     """Open a store where it lies, unless it is in a bucket or wanted in `out`."""
-    manifest = parse_manifest((locate(location) / MANIFEST).read_bytes(), location)
-    _refuse_conflicts(manifest["settings"] | {"tokenized": manifest["tokenized"]}, config, location)
+    origin = locate(location)
+    with reaching(origin):
+        manifest = parse_manifest((origin / MANIFEST).read_bytes(), location)
+    if manifest["fingerprint"] != trained_on:
+        _refuse_conflicts(manifest["settings"] | {"tokenized": manifest["tokenized"]}, config, location)
     if out is None and "://" not in location:
         return Store(Path(location))
-    origin, fingerprint = locate(location), manifest["fingerprint"]
-    store = _publish_store(out or _cached(fingerprint), fingerprint, partial(copy_folder, origin, leave_out=["tags"]))
+    store = _publish_store(out, manifest, partial(copy_folder, origin, leave_out=["tags"]))
     for tags in listing(origin / "tags"):  # They are published one tagger at a time.
         if (tags / "tags.json").exists() and not tags.name.startswith("."):
             with publish(store.path / "tags" / tags.name) as draft:
@@ -93,49 +155,65 @@ def _open(location: str, config: DataConfig, out: Path | None) -> Store:
 
 
 def _find_or_build(corpus: Corpus, location: str, config: Config, out: Path | None) -> Store:
-    settings = _settings(config.data)
     fingerprint = _fingerprint(corpus, config.data)
-    folder = out or _cached(f"cleaned {fingerprint}")  # What 0.1.0 cached for these files was not.
-    if config.model.tags and not has_content(folder):
-        require_tagger(config.data.spacy_model)
-    identity = {"fingerprint": fingerprint, "settings": settings}
-    return _publish_store(folder, fingerprint, lambda new: build_store(new, corpus, location, config.data, identity))
+    identity = {"fingerprint": fingerprint, "settings": _settings(config.data), "reading_version": READING_VERSION}
 
+    def build(folder: Path) -> None:
+        if config.model.tags:
+            require_tagger(config.data.spacy_model)
+        build_store(folder, corpus, location, config.data, identity)
+        files = {Path(file).relative_to(folder).as_posix(): Path(file).stat().st_size for file in files_in(folder)}
+        del files[MANIFEST]
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        write_whole(folder / MANIFEST, json.dumps(manifest | {"files": files}, indent=2))
 
-def _fingerprint(corpus: Corpus, config: DataConfig) -> str:
-    content = json.dumps([FORMAT_VERSION, corpus.fingerprint(), corpus.splits, _settings(config)], sort_keys=True)
-    return hashlib.sha256(content.encode()).hexdigest()
-
-
-def _publish_store(folder: Path, fingerprint: str, fill: Callable[[Path], None]) -> Store:
-    folder = folder.resolve()
-    with publish(folder) as draft:
-        if draft:
-            fill(draft)
-    store = Store(folder)
-    if store.fingerprint != fingerprint:
-        raise UserError(f"{folder} holds a store of other data or other data settings. Name a new or empty folder.")
+    store = _publish_store(out, identity, build)
+    if store.reading_version != READING_VERSION:
+        say(f"{store.path} is kept as another version of jaxsumm read it. For today's reading, name a new folder.")
     return store
 
 
-def _cached(fingerprint: str) -> Path:
-    # A stranger's manifest may say anything, so its fingerprint is hashed before it becomes part of a path.
-    return cache_folder("stores") / hashlib.sha256(fingerprint.encode()).hexdigest()[:24]
+def _fingerprint(corpus: Corpus, config: DataConfig) -> str:
+    settings = {key: value for key, value in _settings(config).items() if key in _FINGERPRINTED}
+    content = json.dumps([1, corpus.fingerprint(), corpus.splits, settings], sort_keys=True)
+    return hashlib.sha256(content.encode()).hexdigest()
+
+
+def _publish_store(out: Path | None, identity: dict[str, Any], fill: Callable[[Path], None]) -> Store:
+    """A damaged store is made again in the cache, but never in a folder of the user's."""
+    folder = (out or _cached(identity)).resolve()
+    with publish(folder, is_whole=has_content if out else is_whole_store) as draft:
+        if draft:
+            fill(draft)
+    store = Store(folder)
+    asked_for = _defaults() | identity["settings"]
+    if store.fingerprint != identity["fingerprint"] or differences(_defaults() | store.settings, asked_for):
+        raise UserError(f"{folder} holds a store of other data or other data settings. Name a new or empty folder.")
+    if not is_whole_store(folder):
+        raise UserError(f"{folder} has lost some of its files. Delete it, and prepare it again.")
+    return store
+
+
+def _cached(identity: dict[str, Any]) -> Path:
+    # A stranger's manifest may say anything, so it is hashed before it becomes part of a path.
+    key = [FORMAT_VERSION, *map(identity.get, ("fingerprint", "settings", "reading_version"))]
+    return cache_folder("stores") / hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:24]
 
 
 def _settings(config: DataConfig) -> dict[str, Any]:
     """The settings that shape a store, as JSON gives them back."""
-    return {
-        key: value for key, value in json.loads(json.dumps(asdict(config))).items() if key not in _APPLIED_ON_OPENING
-    }
+    return {key: value for key, value in by_key(asdict(config)).items() if key not in _APPLIED_ON_OPENING}
+
+
+def _defaults() -> dict[str, Any]:
+    return _settings(DataConfig())
 
 
 def _refuse_conflicts(stored: dict[str, Any], config: DataConfig, location: str) -> None:
     """A setting for reading files may stay at its default, since they have been read. The lengths must agree."""
-    defaults = _settings(DataConfig())
-    for key, value in _settings(config).items():
-        prepared_with = stored.get(key, defaults[key])
-        if value != prepared_with and (key in _LENGTH_LIMITS or value != defaults[key]):
+    asked_for = {*differences(_defaults(), _settings(config)), *_LENGTH_LIMITS}
+    for key, (prepared_with, value) in differences(_defaults() | stored, _settings(config)).items():
+        if key in asked_for:
             raise UserError(
                 f"data.{key} is {json.dumps(value)}, but {location} was prepared with {json.dumps(prepared_with)}. "
                 "Change the key, or prepare the corpus again."

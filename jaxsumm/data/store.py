@@ -38,6 +38,7 @@ class Store:
         self.path = Path(path)
         manifest = parse_manifest(_read(self.path / MANIFEST), str(path))
         self.fingerprint: str = manifest["fingerprint"]
+        self.reading_version: int = manifest.get("reading_version", 1)
         self.settings: dict[str, Any] = manifest["settings"]
         self.tokenized: bool = manifest["tokenized"]
         self.recall_bytes: int | None = manifest["recall_bytes"]

@@ -4,7 +4,7 @@ from typing import Any
 
 from jaxsumm.config import PHASES, Config, flatten, to_dict
 from jaxsumm.config.checks import idle_keys
-from jaxsumm.run.folder import FREE_KEYS
+from jaxsumm.config.comparing import FREE_KEYS
 
 
 def effective_settings(config: Config) -> dict[str, Any]:

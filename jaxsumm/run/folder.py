@@ -10,19 +10,21 @@ from functools import cache, cached_property
 from importlib import metadata
 from pathlib import Path
 
-from jaxsumm.config import Config, flatten, from_dict, to_dict
+from jaxsumm.config import Config
+from jaxsumm.config.command import Command
+from jaxsumm.config.comparing import FREE_KEYS, differences, in_words
 from jaxsumm.config.schema import PHASE_LENGTH_KEYS
+from jaxsumm.data.prepare import UsedStore
 from jaxsumm.errors import UserError
+from jaxsumm.run.migrations import record_from_format_1, stored_config
 from jaxsumm.storage.lock import LOCK, lock
 from jaxsumm.storage.paths import Location, in_bucket, listing, locate, reaching
 from jaxsumm.storage.writing import UNFINISHED, write_whole
 from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _RECORD, _VOCABULARY = "run.json", "vocabulary.json"
-# These change how a run is watched or fitted into memory, not what it learns.
-FREE_KEYS = ("log.", "checkpoint.", "micro_batches", "decode.batch_size", "data.spacy_model")
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,29 @@ class Record:
     data_fingerprint: str
     init: str | None  # The checksum of the generator that `--init` gave.
     versions: dict[str, str | None]
+    command: Command | None  # 0.1.0 did not record it.
 
     def __post_init__(self) -> None:
         texts = (self.data, self.store, self.data_fingerprint)
         if not all(isinstance(text, str) for text in texts) or not isinstance(self.versions, dict):
             raise TypeError("a field has the wrong type")
+
+    @classmethod
+    def from_json(cls, content: str | bytes) -> "Record":
+        fields = json.loads(content)
+        version = fields.pop("format")
+        if version not in (1, FORMAT_VERSION):
+            raise UserError(f"it has format {version}, and this jaxsumm reads up to {FORMAT_VERSION}: upgrade it")
+        fields = record_from_format_1(fields) if version == 1 else fields
+        command = fields["command"] and Command.from_dict(fields["command"])
+        return cls(**fields | {"config": stored_config(fields["config"]), "command": command})
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT_VERSION, **asdict(self)}, indent=2) + "\n"
+
+    @property
+    def used_store(self) -> UsedStore:
+        return UsedStore(self.data, self.store, self.data_fingerprint)
 
 
 class Run:
@@ -56,12 +76,12 @@ class Run:
         path = self.path / _RECORD
         if not self.exists:
             raise UserError(f"{self.path} is not a run: it has no {_RECORD}")
+        with reaching(path):
+            content = path.read_bytes()
         try:
-            fields = json.loads(path.read_bytes())
-            version = fields.pop("format")
-            if version != FORMAT_VERSION:
-                raise UserError(f"{path} has format {version}, and this jaxsumm reads {FORMAT_VERSION}: upgrade it")
-            return Record(**fields | {"config": from_dict(fields["config"])})
+            return Record.from_json(content)
+        except UserError as error:
+            raise UserError(f"cannot read {path}: {error}") from None
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise UserError(f"{path} is damaged, or is not the record of a jaxsumm run: {error}") from None
 
@@ -100,16 +120,10 @@ class Run:
 
     def require_same_settings(self, config: Config) -> None:
         """A run resumes with its own settings, except for the free keys and a longer last phase."""
-        old, new = flatten(to_dict(self.config)), flatten(to_dict(config))
         last = self.config.phases[-1]
         free = (*FREE_KEYS, *(f"{last}.{key}" for key in PHASE_LENGTH_KEYS)) if config.runs(last) else FREE_KEYS
-        changes = [
-            f"{key} is {json.dumps(old[key])} there and {json.dumps(new[key])} here"
-            for key in old
-            if old[key] != new[key] and not key.startswith(free)
-        ]
-        if changes:
-            self.refuse("; ".join(changes))
+        if found := differences(self.config, config, ignoring=free):
+            self.refuse(in_words(found))
 
     def require_same_inputs(self, record: Record) -> None:
         if record.data_fingerprint != self.record.data_fingerprint:
@@ -137,12 +151,11 @@ class Run:
     def update(self, record: Record) -> None:
         """Take a resuming command's settings. The versions stay those that the run began with."""
         record = replace(record, versions=self.record.versions)
-        if record != self.record:
+        if replace(record, command=self.record.command) != self.record:
             self._write_record(record)
 
     def _write_record(self, record: Record) -> None:
-        text = json.dumps({"format": FORMAT_VERSION, **asdict(record)}, indent=2) + "\n"
-        write_whole(self.path / _RECORD, text.encode())
+        write_whole(self.path / _RECORD, record.to_json())
         self.record = record
 
 

@@ -9,8 +9,8 @@ from zipfile import BadZipFile
 import numpy as np
 from jaxtyping import Int
 
-from jaxsumm.data.prepare import is_corpus_of, prepare
-from jaxsumm.data.store import MANIFEST, Store
+from jaxsumm.data.prepare import is_corpus_of, is_whole_store, prepare
+from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.storage.writing import write_whole
@@ -69,7 +69,7 @@ def record_trained_on(run: Run, store: Store, init: Location | None, is_new: boo
 
 def _find_store(run: Run) -> Store | None:
     record = run.record
-    if Path(record.store, MANIFEST).is_file() and Store(Path(record.store)).fingerprint == record.data_fingerprint:
+    if is_whole_store(Path(record.store)) and Store(Path(record.store)).fingerprint == record.data_fingerprint:
         return Store(Path(record.store))
     if is_corpus_of(record.data, run.config.data, record.data_fingerprint):
         return prepare(record.data, replace(run.config, model=replace(run.config.model, tags=())))

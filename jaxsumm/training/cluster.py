@@ -20,6 +20,7 @@ import numpy as np
 from flax.serialization import msgpack_restore, msgpack_serialize
 from jax.experimental import multihost_utils
 
+from jaxsumm.config.comparing import differences, in_words
 from jaxsumm.errors import Interrupted, UserError
 from jaxsumm.run.checkpoints import NotFinite
 from jaxsumm.training import devices, launch
@@ -105,13 +106,8 @@ def gather(value: Any) -> list[Any]:
 def require_agreement(facts: Mapping[str, Any]) -> None:
     first, *others = gather(dict(facts))
     for index, other in enumerate(others, start=1):
-        differences = [
-            f"{key} is {json.dumps(first.get(key))} in process 0 and {json.dumps(other.get(key))} in process {index}"
-            for key in first | other
-            if first.get(key) != other.get(key)
-        ]
-        if differences:
-            raise SharedError(f"the processes disagree: {'; '.join(differences)}")
+        if found := differences(first, other):
+            raise SharedError(f"the processes disagree: {in_words(found, 'in process 0', f'in process {index}')}")
 
 
 class Poll:

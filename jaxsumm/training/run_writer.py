@@ -8,7 +8,7 @@ from jaxsumm.config import Config
 from jaxsumm.errors import UserError
 from jaxsumm.run.checkpoint_files import Parts
 from jaxsumm.run.checkpoints import Checkpoints, SelectedCheckpoint
-from jaxsumm.run.folder import Record, Run
+from jaxsumm.run.folder import Location, Record, Run
 from jaxsumm.run.metrics import MetricsLog, read_metrics
 from jaxsumm.run.progress import Progress
 from jaxsumm.terminal import say
@@ -18,6 +18,17 @@ from jaxsumm.training.state import TrainState
 from jaxsumm.training.steps import Weights
 
 _HANDED_ON = ("generator", "discriminator")
+
+
+def begun_record(out: Location) -> Record | None:
+    """The record of the run in `out`, if that has anything to lose."""
+
+    def read() -> str | None:
+        run = Run(out)
+        return run.record.to_json() if run.exists and (Checkpoints(run).were_saved() or read_metrics(run)) else None
+
+    text = cluster.from_leader(read)
+    return Record.from_json(text) if text else None
 
 
 class RunWriter(ExitStack):

@@ -5,7 +5,7 @@ from pathlib import Path
 import jax
 
 from jaxsumm import plugins
-from jaxsumm.config import Config, flatten, load_config, to_dict
+from jaxsumm.config import Config, flatten, to_dict
 from jaxsumm.config.checks import say_idle_keys
 from jaxsumm.config.loading import Overrides, parse_overrides
 from jaxsumm.data.prepare import prepare
@@ -16,6 +16,7 @@ from jaxsumm.model.generator import require_encoder
 from jaxsumm.run.checkpoint_files import Parts, checksum
 from jaxsumm.run.folder import Location, Record, Run, software_versions
 from jaxsumm.run.progress import PhaseProgress, Progress
+from jaxsumm.run.resuming import resolve_command
 from jaxsumm.run.tagger import with_lasting_tagger
 from jaxsumm.run.trained_on import record_trained_on
 from jaxsumm.summarizer import Summarizer, load
@@ -25,7 +26,7 @@ from jaxsumm.training import cluster, devices, memory
 from jaxsumm.training.interrupts import StopRequest
 from jaxsumm.training.loop import PhaseLoop
 from jaxsumm.training.phases import PHASE_TYPES, PolicyPhase
-from jaxsumm.training.run_writer import RunWriter
+from jaxsumm.training.run_writer import RunWriter, begun_record
 from jaxsumm.training.state import TrainState
 from jaxsumm.training.steps import Weights
 from jaxsumm.training.validation import Validation
@@ -46,9 +47,11 @@ def train(
     """
     tell = (lambda _: None) if isinstance(data, Store) else say
     with cluster.membership(), StopRequest() as stop, RunWriter() as writer:
+        begun = begun_record(out)
         with stop.at_once():
             changes = parse_overrides(overrides)
-            config, run = with_lasting_tagger(load_config(config, changes)), Run(out)
+            config, command = resolve_command(config, changes, begun)
+            config, run = with_lasting_tagger(config), Run(out)
             say_idle_keys(config, changes)
             reward_version = check_trainable(config, has_init=init is not None)
             parent = None if init is None else load(init, {"data.spacy_model": config.data.spacy_model})
@@ -66,11 +69,18 @@ def train(
             tell(advice)
 
         with stop.at_once():
-            store = data if isinstance(data, Store) else prepare(str(data), config)
+            store = (
+                data
+                if isinstance(data, Store)
+                else prepare(str(data), config, used=begun.used_store if begun else None)
+            )
             vocabulary = store.vocabulary(config, parent.vocabulary if parent else None)
-        cluster.require_agreement({"the fingerprint of --data": store.fingerprint, "the tagger": vocabulary.tagger})
-        versions["tagger"] = vocabulary.tagger
-        record = Record(config, _lasting_name(data), str(store.path), store.fingerprint, init_checksum, versions)
+        prepared_by = {"tagger": vocabulary.tagger, "reading": str(store.reading_version)}
+        cluster.require_agreement({"the fingerprint of --data": store.fingerprint, **prepared_by})
+        versions |= prepared_by
+        record = Record(
+            config, _lasting_name(data), str(store.path), store.fingerprint, init_checksum, versions, command
+        )
 
         vocabulary, progress, saved = writer.begin(record, vocabulary)
         config = config.fitted_to(vocabulary.long_headline)

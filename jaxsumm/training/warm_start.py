@@ -1,11 +1,10 @@
 """Start from more than random weights: another run's generator (`--init`), or word vectors."""
 
-import json
-
 import jax
 import numpy as np
 
 from jaxsumm.config import Config, to_dict
+from jaxsumm.config.comparing import as_overrides, differences
 from jaxsumm.data.word_vectors import read_word_vectors, with_word_vectors
 from jaxsumm.errors import UserError
 from jaxsumm.model.generator import build_generator
@@ -19,13 +18,10 @@ def require_same_architecture(config: Config, parent: Summarizer) -> None:
     ours, theirs = to_dict(config)["model"], to_dict(parent.config)["model"]
     for settings in ours, theirs:
         settings["tags"].sort()
-    if not theirs["tags"]:
-        del theirs["tag_size"], theirs["tag_embedding_size"]
-    needed = [
-        f"model.{key}={json.dumps(value, separators=(',', ':'))}" for key, value in theirs.items() if ours[key] != value
-    ]
-    if needed:
-        raise UserError(f"--init holds another kind of generator; to start from it, set {' '.join(needed)}")
+    unread = () if theirs["tags"] else ("model.tag_size", "model.tag_embedding_size")
+    if found := differences({"model": theirs}, {"model": ours}, ignoring=unread):
+        needed = as_overrides({key: value for key, (value, _) in found.items()})
+        raise UserError(f"--init holds another kind of generator; to start from it, set {needed}")
 
 
 def warm_start(parent: Summarizer) -> Weights:

@@ -1,4 +1,4 @@
-"""Format 1 of a run and of a store, spelled out without jaxsumm's readers.
+"""Format 2 of a run and format 1 of a store, spelled out without jaxsumm's readers.
 
 If a change fails here, people's runs and stores no longer mean what they did: raise the format's version, and keep
 reading this one.
@@ -103,13 +103,14 @@ def read_part(checkpoint, name):
 def test_a_run_keeps_its_files_and_keys(run):
     assert names_in(run) - {".lock"} == {"run.json", "vocabulary.json", "metrics.jsonl", "checkpoints"}
     record, vocabulary = read_json(run / "run.json"), read_json(run / "vocabulary.json")
-    assert set(record) == {"format", "config", "data", "store", "data_fingerprint", "init", "versions"}
+    assert set(record) == {"format", "config", "data", "store", "data_fingerprint", "init", "versions", "command"}
+    assert set(record["command"]) == {"preset", "keys"}
     assert {section + key for section, keys in SETTINGS.items() for key in keys.split()} <= set(
         flatten(record["config"])
     )
     assert {"jaxsumm", "code", "python", "jax", "tagger", "reward"} <= set(record["versions"])
     assert set(vocabulary) == {"format_version", "words", "spellings", "tokenized", "tags", "tagger", "long_headline"}
-    assert record["format"] == vocabulary["format_version"] == 1
+    assert (record["format"], vocabulary["format_version"]) == (2, 1)
     first, *rest = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
     assert (first["phase"], first["step"]) == ("ml", 1)
     assert all("loss" in row or any(key.startswith("valid_") for key in row) for row in rest)
@@ -157,6 +158,8 @@ def test_a_store_is_written_in_format_1(tmp_path):
     manifest = read_json(store / "store.json")
     assert set(_READING.split()) <= set(manifest.pop("settings"))
     assert isinstance(manifest.pop("fingerprint"), str)
+    assert isinstance(manifest.pop("reading_version"), int)
+    assert manifest.pop("files").items() >= {name: (store / name).stat().st_size for name in STORE}.items()
     assert manifest == MANIFEST
 
 

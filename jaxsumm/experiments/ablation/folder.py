@@ -8,23 +8,28 @@ phases/                            each phase, trained once
 """
 
 import hashlib
-import json
 import re
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxsumm.config import Config, from_dict, to_dict
+from jaxsumm.config import Config, to_dict
+from jaxsumm.config.command import Command
+from jaxsumm.config.comparing import FREE_KEYS, differences, in_words
+from jaxsumm.data.prepare import UsedStore, reads_alike
 from jaxsumm.errors import UserError
-from jaxsumm.experiments.ablation.stages import DEFAULT_SETTINGS, Stage, stages_of, telling_settings
+from jaxsumm.experiments.ablation.stages import Stage, stages_of
 from jaxsumm.experiments.ablation.suite import Job, Suite, blamed_on
 from jaxsumm.experiments.files import local_folder, reading_json, write_json
 from jaxsumm.experiments.study import Study, System, Texts, Trace, Trial, first_words_system
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.metrics import read_metrics
+from jaxsumm.run.migrations import completed, stored_config
+from jaxsumm.run.resuming import as_begun
+from jaxsumm.storage.paths import listing
 from jaxsumm.storage.writing import write_whole
 
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,59}")
@@ -62,19 +67,29 @@ class Folder:
             if not ours and not self.exists:  # Another share may have begun just now.
                 raise UserError(f"{self.path} holds something other than an ablation; choose a new folder for --out")
 
+    def as_begun(self, suite: Suite) -> Suite:
+        """Each variant goes on with its own settings where its preset or a default has changed since it began."""
+        plan, variants = self._plan(), dict(suite.variants)
+        for name, config in suite.variants.items():
+            if stored := next((found[0] for found in self._finished(name)), plan["variants"].get(name)):
+                begun, command = replace(stored_config(stored), seed=config.seed), plan["commands"].get(name)
+                begun_by = Command.from_dict(command) if command else None
+                variants[name] = as_begun(config, suite.commands[name], begun, begun_by, f"The variant {name}")
+        return replace(suite, variants=variants)
+
+    def used_store(self, config: Config) -> UsedStore | None:
+        """The store that the runs here with these data settings began on."""
+        for path in listing(self.path / "phases"):
+            if path.is_dir() and (run := Run(path)).exists and reads_alike(run.config.data, config.data):
+                return run.record.used_store
+        return None
+
     def require_same_variant(self, name: str, config: Config, fingerprint: str | None) -> None:
         """A name keeps its meaning once it has a finished run. Before that it may be mended."""
-        here = DEFAULT_SETTINGS | telling_settings(to_dict(config))
         for earlier, data in self._finished(name):
-            there = DEFAULT_SETTINGS | telling_settings(earlier)
-            changes = [
-                f"{key} is {json.dumps(there[key])} there and {json.dumps(here[key])} here"
-                for key in here
-                if there[key] != here[key] and key != "seed"
-            ]
-            if changes:
+            if found := differences(completed(earlier), config, ignoring=(*FREE_KEYS, "seed")):
                 raise UserError(
-                    f"{self.path} holds another variant named {name}: {'; '.join(changes)}. "
+                    f"{self.path} holds another variant named {name}: {in_words(found)}. "
                     "Repeat the command that made it, rename the variant, or choose another --out"
                 )
             if fingerprint not in (None, data):
@@ -100,8 +115,9 @@ class Folder:
         self, suite: Suite, split: str, texts: Texts, systems: dict[str, list[str]], facts: dict[str, Any]
     ) -> None:
         variants = {name: to_dict(config) for name, config in suite.variants.items()}
+        commands = self._plan()["commands"] | {name: asdict(command) for name, command in suite.commands.items()}
         plan = {"name": suite.name, "split": split, "seeds": suite.seeds, "reference": suite.reference}
-        write_json(self._manifest, plan | facts | {"variants": variants}, indent=2)
+        write_json(self._manifest, plan | facts | {"variants": variants, "commands": commands}, indent=2)
         write_json(self.path / "outputs" / split / "examples.json", asdict(texts))
         write_json(self.path / "outputs" / split / "systems.json", {"headlines": systems})
         write_whole(self.path / "outputs" / split / "sources.txt", "".join(map(_as_line, texts.sources)))
@@ -123,7 +139,7 @@ class Folder:
         with reading_json(self._manifest) as manifest:
             split, seeds, notes = manifest["split"], manifest["seeds"], list[str]()
             with blamed_on(str(self._manifest)):
-                configs = {name: from_dict(settings) for name, settings in manifest["variants"].items()}
+                configs = {name: stored_config(settings) for name, settings in manifest["variants"].items()}
             suite = Suite(manifest["name"], configs, seeds, manifest["reference"], {}, manifest["first_words"])
             systems, texts = {name: System(name, config) for name, config in configs.items()}, self._texts(split)
             outdated: dict[str, list[Job]] = {"the code": [], "their reward": []}
@@ -168,6 +184,12 @@ class Folder:
             if path.name not in scored:
                 record = Run(path).record
                 yield to_dict(record.config), record.data_fingerprint
+
+    def _plan(self) -> dict[str, dict[str, Any]]:
+        if not self.exists:
+            return {"variants": {}, "commands": {}}
+        with reading_json(self._manifest) as fields:
+            return {"variants": dict(fields["variants"]), "commands": dict(fields.get("commands", {}))}
 
     def _texts(self, split: str) -> Texts:
         with reading_json(self.path / "outputs" / split / "examples.json") as fields:

@@ -47,7 +47,8 @@ def ablate(
     systems: Mapping[str, Location] | None = None,
 ) -> Outcome:
     """Run what is left of `suite` in `out`, or of its share I of N. `systems` names outside systems' output files."""
-    loaded, folder = load_suite(suite, overrides), Folder(out)
+    folder = Folder(out)
+    loaded = folder.as_begun(load_suite(suite, overrides))
     loaded = replace(loaded, variants={name: with_lasting_tagger(config) for name, config in loaded.variants.items()})
     jobs, rewards = _share_of(loaded, share), _check(loaded, folder, split)
     if jax.process_count() > 1:
@@ -84,7 +85,8 @@ def plan(
     suite: str | Path, out: Location, overrides: Overrides = (), *, split: str = "test", share: tuple[int, int] = (1, 1)
 ) -> dict[Job, str]:
     """What `ablate` would do for each run. It checks the suite, reads no data and writes nothing."""
-    loaded, folder, steps = load_suite(suite, overrides), Folder(out), {}
+    folder, steps = Folder(out), {}
+    loaded = folder.as_begun(load_suite(suite, overrides))
     _check(loaded, folder, split)
     planned: set[str] = set()
     for job in _share_of(loaded, share):
@@ -219,7 +221,9 @@ def _prepare(suite: Suite, data: str, folder: Folder) -> dict[str, Store]:
     for name, config in sorted(suite.variants.items(), key=lambda variant: not variant[1].model.tags):
         needs = config.data, bool(config.model.tags)
         with blamed_on(f"variant {name}"):
-            stores[name] = prepared[needs] = prepared.get(needs) or prepare(data, config)
+            stores[name] = prepared[needs] = prepared.get(needs) or prepare(
+                data, config, used=folder.used_store(config)
+            )
             stores[name].vocabulary(config)
         folder.require_same_variant(name, config, stores[name].fingerprint)
     for job in suite.jobs:
@@ -241,7 +245,7 @@ def _require_same_inputs(folder: Folder, first: Stage, store: Store) -> None:
 
 def _common_texts(stores: dict[str, Store], split: str) -> Texts:
     common: tuple[str, Texts] | None = None
-    for name, store in {store.fingerprint: (name, store) for name, store in stores.items()}.values():
+    for name, store in {store.path: (name, store) for name, store in stores.items()}.values():
         if split not in store.splits:
             raise UserError(f"the data has no {split} split; hold one out with data.test_size=N, or use --split valid")
         texts = Texts.from_store(store, split)

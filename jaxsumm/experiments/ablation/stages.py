@@ -6,18 +6,20 @@ A checkpoint carries the whole progress of its run, so `train` takes a copy for 
 import hashlib
 import json
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from jaxsumm.config import PHASES, Config, flatten, to_dict
-from jaxsumm.run.folder import FREE_KEYS, Run
+from jaxsumm.config import PHASES, Config
+from jaxsumm.config.command import command_of
+from jaxsumm.config.comparing import FREE_KEYS, differences
+from jaxsumm.run.folder import Run
+from jaxsumm.run.migrations import stored_config
 
 _UNUSED_BY_GREEDY_DECODING = ("beam_size", "samples", "temperature", "length_penalty")
-_DEFAULTS = Config()
-DEFAULT_SETTINGS = flatten(to_dict(_DEFAULTS))
+_DEFAULTS = stored_config({})  # Not today's, so that no new key or default gives a stage another name.
 
 
 @dataclass(frozen=True)
@@ -32,22 +34,14 @@ class Stage:
 
     @cached_property
     def name(self) -> str:
-        settings = json.dumps(telling_settings(to_dict(self.config)), sort_keys=True)
+        changed = differences(_DEFAULTS, self.config, ignoring=FREE_KEYS)
+        settings = json.dumps({key: value for key, (_, value) in changed.items()}, sort_keys=True)
         digest = hashlib.sha256(settings.encode()).hexdigest()
         return f"{self.phase}-seed-{self.config.seed}-{digest[:12]}"
 
 
 def stages_of(config: Config) -> list[Stage]:
     return [Stage(_up_to(config, phase)) for phase in config.phases]
-
-
-def telling_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """What tells one run from another. Defaults are left out, so that a new key in a later version changes nothing."""
-    return {
-        key: value
-        for key, value in flatten(settings).items()
-        if value != DEFAULT_SETTINGS.get(key) and not key.startswith(FREE_KEYS)
-    }
 
 
 def copy_run(origin: Run, folder: Path, **changes: Any) -> None:
@@ -57,7 +51,8 @@ def copy_run(origin: Run, folder: Path, **changes: Any) -> None:
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.unlink(missing_ok=True)
         (_link if path.is_relative_to(origin.path / "checkpoints") else shutil.copy2)(path, copy)
-    Run(folder).create(replace(origin.record, **changes), origin.vocabulary)
+    record = replace(origin.record, **changes)
+    Run(folder).create(replace(record, command=command_of(record.config, {})), origin.vocabulary)
 
 
 def _up_to(config: Config, last: str) -> Config:

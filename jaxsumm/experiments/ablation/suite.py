@@ -7,13 +7,14 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from jaxsumm.config import PHASES, Config, flatten, load_config, read_yaml
 from jaxsumm.config.checks import idle_keys
+from jaxsumm.config.command import Command, command_of
 from jaxsumm.config.loading import PRESETS, Overrides, parse_overrides, preset_names
 from jaxsumm.config.schema import PHASE_LENGTH_KEYS
 from jaxsumm.errors import UserError
@@ -45,6 +46,7 @@ class Suite:
     reference: str
     systems: dict[str, str]  # Outside systems' files.
     first_words: int | None
+    commands: dict[str, Command] = field(default_factory=dict)  # What each variant asks for itself.
 
     @property
     def jobs(self) -> list[Job]:
@@ -67,7 +69,8 @@ def load_suite(source: str | Path, overrides: Overrides = ()) -> Suite:
     with blamed_on(str(source)):
         _refuse_unknown_keys(fields)
         seeds = _seeds(changes.pop("seeds", fields.get("seeds", 3)))
-        variants, row_of = _rows(fields, len(seeds), partial(_resolve, fields, changes, path.parent))
+        commands: dict[str, Command] = {}
+        variants, row_of = _rows(fields, len(seeds), partial(_resolve, fields, changes, path.parent, commands))
         reference = str(fields.get("reference", next(iter(variants))))
         reference = row_of.get(reference, reference)
         if reference not in variants:
@@ -76,7 +79,9 @@ def load_suite(source: str | Path, overrides: Overrides = ()) -> Suite:
         first_words = fields.get("first_words")
         if first_words is not None and not (type(first_words) is int and 1 <= first_words <= 1000):
             raise UserError(f"first_words must be a number of words from 1 to 1,000, not {first_words!r}")
-    return Suite(path.stem, variants, seeds, reference, systems, first_words)
+    return Suite(
+        path.stem, variants, seeds, reference, systems, first_words, {name: commands[name] for name in variants}
+    )
 
 
 def check_names(names: list[str]) -> None:
@@ -189,7 +194,10 @@ def _shown(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, default=str).replace('"', "")
 
 
-def _resolve(fields: Settings, changes: Settings, folder: Path, own: dict[str, Settings]) -> dict[str, Config]:
+def _resolve(
+    fields: Settings, changes: Settings, folder: Path, commands: dict[str, Command], own: dict[str, Settings]
+) -> dict[str, Config]:
+    """Also notes in `commands` what each variant asks for."""
     common, bases = _with_paths_from(folder, flatten(_mapping(fields, "settings"))), {}
     own = {name: _with_paths_from(folder, settings) for name, settings in own.items()}
     for name, settings in own.items():
@@ -199,7 +207,9 @@ def _resolve(fields: Settings, changes: Settings, folder: Path, own: dict[str, S
             base = str(settings.pop("base", fields.get("base")) or "")
             if not base:
                 raise UserError("it has no `base`: name a preset or a YAML file, for the suite or for the variant")
-            bases[name] = load_config(base if base in preset_names() else folder / base, {"seed": 0})
+            source = base if base in preset_names() else folder / base
+            bases[name] = load_config(source, {"seed": 0})
+            commands[name] = command_of(source, common | settings | changes)
     written = _layered(bases, common, own)
     variants = _layered(written, changes, {name: {} for name in own})
     first_with: dict[Config, str] = {}

@@ -1,0 +1,41 @@
+"""The one way to tell whether two sets of settings differ, and to say how."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from jaxsumm.config.loading import flatten, to_dict
+from jaxsumm.config.schema import Config
+
+# These change how a run is watched or fitted into memory, not what it learns.
+FREE_KEYS = ("log.", "checkpoint.", "micro_batches", "decode.batch_size", "data.spacy_model")
+
+Settings = Config | Mapping[str, Any]
+Differences = dict[str, tuple[Any, Any]]
+
+
+def by_key(settings: Settings) -> dict[str, Any]:
+    """Dotted keys, with values as JSON gives them back."""
+    return flatten(to_dict(settings) if isinstance(settings, Config) else json.loads(json.dumps(settings, default=str)))
+
+
+def differences(first: Settings, second: Settings, ignoring: tuple[str, ...] = ()) -> Differences:
+    """Both values of each key that differs. A key that one side lacks is null there. `log.` ignores that section."""
+    firsts, seconds = by_key(first), by_key(second)
+    sections = tuple(name for name in ignoring if name.endswith("."))
+    return {
+        key: (firsts.get(key), seconds.get(key))
+        for key in firsts | seconds
+        if firsts.get(key) != seconds.get(key) and key not in ignoring and not key.startswith(sections)
+    }
+
+
+def in_words(found: Differences, first: str = "there", second: str = "here") -> str:
+    return "; ".join(
+        f"{key} is {json.dumps(one)} {first} and {json.dumps(other)} {second}" for key, (one, other) in found.items()
+    )
+
+
+def as_overrides(settings: Mapping[str, Any]) -> str:
+    """As a user would type them."""
+    return " ".join(f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in settings.items())
