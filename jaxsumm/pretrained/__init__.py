@@ -1,0 +1,1 @@
+"""T5 and its checkpoints. The libraries that read them come with the extra `pretrained`."""

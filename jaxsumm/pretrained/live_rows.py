@@ -1,0 +1,48 @@
+"""Spare a CPU the products of padding and of ended hypotheses."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxsumm.interfaces import PAD, Params
+
+_KERNEL_ROWS = 16  # A product is fastest on whole vector registers.
+_MOST_SIZES = 16
+
+
+class LiveRows(NamedTuple):
+    order: Int[Array, " rows"]  # The live rows first.
+    places: Int[Array, " rows"]  # Where each row stands in that order.
+    live: Int[Array, ""]
+
+    @classmethod
+    def of(cls, mask: Bool[Array, "*rows"]) -> "LiveRows":
+        order = jnp.argsort(~mask.ravel(), stable=True)
+        return cls(order, jnp.argsort(order), mask.sum())
+
+    def apply(self, function: Callable[[Array], Array], inputs: Float[Array, "rows n"]) -> Float[Array, "rows m"]:
+        """`function` of each live row, compiled for a few numbers of rows. The others get finite values."""
+        stride = _KERNEL_ROWS * -(-len(inputs) // (_KERNEL_ROWS * _MOST_SIZES))
+
+        def of_first(count: int, inputs: Array) -> Array:
+            return jnp.take(function(jnp.take(inputs, self.order[:count], 0, mode="clip")), self.places, 0, mode="clip")
+
+        sizes = [*(partial(of_first, count) for count in range(stride, len(inputs), stride)), function]
+        # An accelerator would wait for the host at each choice, and has arithmetic to spare.
+        on_cpu = partial(jax.lax.switch, (self.live - 1) // stride, sizes)
+        return jax.lax.platform_dependent(inputs, cpu=on_cpu, default=function)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def skipping_padding(function: Callable[..., Any], params: Params, ids: Int[Array, "batch source"]) -> Any:
+    """`function(params, ids, live rows)`. Under a gradient it gets None, or it would keep values for every size."""
+    return function(params, ids, LiveRows.of(ids != PAD))
+
+
+@skipping_padding.defjvp
+def _with_padding(function: Callable[..., Any], values: tuple[Params, Array], tangents: tuple[Params, Any]) -> Any:
+    return jax.jvp(lambda params: function(params, values[1], None), values[:1], tangents[:1])

@@ -1,0 +1,146 @@
+"""The pretrained model that a run begins from."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from flax.traverse_util import flatten_dict
+
+from jaxsumm.errors import UserError
+from jaxsumm.interfaces import Params, SpecialIds
+from jaxsumm.pretrained import names
+from jaxsumm.pretrained.architecture import Architecture
+from jaxsumm.pretrained.files import ModelFiles, require_extra
+from jaxsumm.pretrained.t5 import T5
+
+PIECES_FILE = "spiece.model"
+# Tied tensors are saved once, under any of their names.
+_INPUT_TABLES = (names.INPUT_TABLE, "encoder.embed_tokens.weight", "decoder.embed_tokens.weight", names.OUTPUT_TABLE)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where the weights came from, and all else that the model is made of. A run keeps this, and so needs no hub."""
+
+    name: str
+    revision: str | None  # The hub's commit.
+    checksum: str  # SHA-256 of the safetensors files, one after another.
+    architecture: Architecture
+    pieces: bytes = field(repr=False)  # The SentencePiece model.
+
+    @classmethod
+    def fetch(cls, name: str) -> "Origin":
+        files = ModelFiles(name)
+        with files.reading("config.json"):
+            config = files.json("config.json")
+            if (kind := config.get("model_type")) != "t5":
+                raise files.error(f"it is a model of type {kind!r}, and only T5 (1.0, 1.1 or flan) can be trained")
+            Architecture.from_transformers(config, tied=False)  # Refuse before the long download.
+        with files.reading("tokenizer"):
+            pieces = _pieces(files)
+            count = _check_pieces(pieces)
+        with files.reading("weights"):
+            tensors = _Tensors(paths := files.weights())
+            architecture = Architecture.from_transformers(config, tensors.tied)
+            checksum = _checksum(paths)
+        if count > architecture.vocabulary_size:
+            raise files.error(
+                f"its tokenizer has {count:,} pieces, but the model only {architecture.vocabulary_size:,}"
+            )
+        return cls(files.name, files.revision, checksum, architecture, pieces)
+
+    def weights(self) -> Params:
+        files = ModelFiles(self.name, self.revision)
+        with files.reading("weights"):
+            if _checksum(paths := files.weights()) != self.checksum:
+                raise files.error("its weights have changed since the run began")
+            params = names.from_transformers(self.architecture, _Tensors(paths).read)
+        found = flatten_dict(params, sep="/")
+        expected = jax.eval_shape(T5(self.architecture, SpecialIds(0, 1, ())).init, 0)
+        for path, leaf in flatten_dict(expected, sep="/").items():
+            if found[path].shape != leaf.shape:
+                raise files.error(f"{path} has the shape {found[path].shape}, but config.json implies {leaf.shape}")
+        return params
+
+    def to_json(self) -> str:
+        """All but `pieces`."""
+        return json.dumps({key: value for key, value in asdict(self).items() if key != "pieces"}, indent=2) + "\n"
+
+    @classmethod
+    def from_json(cls, text: str, pieces: bytes) -> "Origin":
+        require_extra()
+        try:
+            saved = json.loads(text)
+            sizes = Architecture(**saved.pop("architecture"))
+            _check_pieces(pieces)
+            # There and back, each size is checked and gets its type.
+            architecture = Architecture.from_transformers(sizes.to_transformers(), bool(sizes.tied))
+            return cls(**saved, architecture=architecture, pieces=pieces)
+        except (ValueError, TypeError, KeyError, AttributeError, RuntimeError, OverflowError) as error:
+            raise UserError(f"The run's record of its pretrained model is damaged: {error}") from None
+
+
+class _Tensors:
+    def __init__(self, paths: Sequence[Path]) -> None:
+        from safetensors import safe_open
+
+        shards = [safe_open(path, "numpy") for path in paths]
+        self._shards = {name: shard for shard in shards for name in shard.keys()}  # noqa: SIM118
+
+    def read(self, name: str) -> np.ndarray:
+        if name == names.INPUT_TABLE:
+            name = next((other for other in _INPUT_TABLES if other in self._shards), name)
+        if name not in self._shards:
+            raise ValueError(f"there is no {name}, which a T5 with an encoder and a decoder has")
+        return self._shards[name].get_tensor(name)
+
+    @property
+    def tied(self) -> bool:
+        tables = map(self.read, (names.INPUT_TABLE, names.OUTPUT_TABLE))
+        return names.OUTPUT_TABLE not in self._shards or np.array_equal(*tables)
+
+
+def _checksum(paths: Sequence[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()
+
+
+def _check_pieces(pieces: bytes) -> int:
+    from sentencepiece import SentencePieceProcessor
+
+    processor = SentencePieceProcessor(model_proto=pieces)
+    if (processor.pad_id(), processor.eos_id(), processor.unk_id()) != (0, 1, 2):
+        raise ValueError("its first pieces are not T5's <pad>, </s> and <unk>")
+    return len(processor)
+
+
+def _pieces(files: ModelFiles) -> bytes:
+    """Transformers 5 saves only `tokenizer.json`, which holds the same pieces and the same normalisation."""
+    if path := files.find(PIECES_FILE):
+        return path.read_bytes()
+    if not files.find("tokenizer.json"):
+        raise files.error(f"it has neither {PIECES_FILE} nor tokenizer.json")
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+    saved, model, kinds = files.json("tokenizer.json"), ModelProto(), ModelProto.SentencePiece
+    special = {"<pad>": kinds.CONTROL, "</s>": kinds.CONTROL, "<unk>": kinds.UNKNOWN}
+    for piece, score in saved["model"]["vocab"]:
+        if not piece.startswith("<extra_id_"):
+            model.pieces.add(piece=piece, score=score, type=special.get(piece, kinds.NORMAL))
+    model.normalizer_spec.precompiled_charsmap = base64.b64decode(next(_charsmaps(saved["normalizer"] or {}), ""))
+    return model.SerializeToString()
+
+
+def _charsmaps(normalizer: dict[str, Any]) -> Iterator[str]:
+    for step in normalizer.get("normalizers", [normalizer]):
+        if step.get("precompiled_charsmap"):
+            yield step["precompiled_charsmap"]

@@ -1,0 +1,198 @@
+"""T5 1.0 and 1.1 as a Generator."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jaxsumm.interfaces import PAD, Batch, Generator, Params, Scored, SpecialIds
+from jaxsumm.model.products import product, transposed
+from jaxsumm.pretrained.architecture import Architecture
+from jaxsumm.pretrained.layers import HIDDEN, KeysAndValues, Layer, position_bias
+from jaxsumm.pretrained.live_rows import LiveRows, skipping_padding
+from jaxsumm.randomness import NO_NOISE, Noise, key_for
+
+# A CPU repacks the right factor of every product, so for so few rows the word table had better be the left one.
+_FEW_ROWS = 64
+
+
+class Memory(NamedTuple):
+    encoded: Float[Array, "batch source width"]
+    bias: Float[Array, "batch 1 1 source"]  # Hides the padding.
+    # The rest spares `step` what it would repeat at every position. Compiled with `score` alone, it costs nothing.
+    sources: list[KeysAndValues]
+    layers: list[Params]
+    output_table: Float[Array, "vocabulary width"]
+
+
+class State(NamedTuple):
+    position: Int[Array, "batch hyp"]
+    caches: list[KeysAndValues]
+
+
+@dataclass(frozen=True)
+class T5(Generator):
+    """The weights of a side's layers are stacked, so that training compiles one layer and scans it."""
+
+    architecture: Architecture
+    special_ids: SpecialIds
+    dtype: str = "float32"
+    frozen_tables: bool = False
+
+    @property
+    def special(self) -> SpecialIds:
+        return self.special_ids
+
+    @property
+    def feature_size(self) -> int:
+        return self.architecture.width
+
+    @property
+    def frozen(self) -> tuple[str, ...]:
+        return self._tables if self.frozen_tables else ()
+
+    def init(self, seed: ArrayLike) -> Params:
+        sizes = self.architecture
+        hidden, bias = jnp.zeros((1, 1, 1, sizes.width)), jnp.zeros((1, 1, sizes.heads, 1, 1))
+
+        def side(name: str, layers: int, run: Callable[[Layer], Any]) -> Params:
+            keys = jax.random.split(key_for(seed, name), layers)
+            return {
+                "layers": jax.vmap(lambda key: self._layer.init(key, method=run)["params"])(keys),
+                "positions": jax.random.normal(key_for(seed, f"{name} positions"), (sizes.buckets, sizes.heads)),
+                "norm": {"scale": jnp.ones(sizes.width)},
+            }
+
+        shape = sizes.vocabulary_size, sizes.width
+        return {name: jax.random.normal(key_for(seed, name), shape) for name in self._tables} | {
+            "encoder": side("encoder", sizes.encoder_layers, lambda layer: layer(hidden, bias)),
+            "decoder": side(
+                "decoder",
+                sizes.decoder_layers,
+                lambda layer: layer(hidden, bias, layer.read(hidden[0]), hidden[..., :1]),
+            ),
+        }
+
+    def encode(self, params: Params, batch: Batch, noise: Noise | None = None) -> Memory:
+        source = jnp.asarray(batch.source)
+        if noise is None or noise.seeds is None:
+            return skipping_padding(self._encode, params, source)
+        return self._encode(params, source, None, noise)
+
+    def start(self, params: Params, memory: Memory, hypotheses: int, length: int) -> State:
+        sizes, rows = self.architecture, (len(memory.encoded), hypotheses)
+        empty = jnp.zeros((*rows, sizes.heads, length, sizes.head_width))
+        return State(jnp.zeros(rows, jnp.int32), [KeysAndValues(empty, empty)] * sizes.decoder_layers)
+
+    def step(
+        self, params: Params, memory: Memory, state: State, previous: Int[Array, "batch hyp"]
+    ) -> tuple[State, Float[Array, "batch hyp ids"]]:
+        position, length = state.position[0, 0], state.caches[0].keys.shape[-2]
+        bias = jax.lax.dynamic_slice_in_dim(self._position_bias(params, "decoder", length), position, 1, axis=3)
+        hidden, caches = self._table(params, 0)[previous[:, None]], []
+        live = LiveRows.of(previous != self.special.end)
+        for weights, source, cache in zip(memory.layers, memory.sources, state.caches, strict=True):
+            stepped: Any = self._layer.apply(
+                {"params": weights}, hidden, bias, source, memory.bias, cache, position, live=live
+            )
+            hidden = stepped[0]
+            caches.append(stepped[1])
+        outputs = self._scaled(self._norm(params, "decoder", hidden[:, 0]))
+        probs = live.apply(partial(self._distribution, memory.output_table), outputs.reshape(previous.size, -1))
+        return State(state.position + 1, caches), probs.reshape(*previous.shape, -1)
+
+    def score(
+        self,
+        params: Params,
+        memory: Memory,
+        tokens: Int[Array, "batch hyp time"],
+        mask: Bool[Array, "batch hyp time"],
+        noise: Noise | None = None,
+        capacity: int | None = None,
+    ) -> Scored:
+        batch, hypotheses, length = tokens.shape
+        previous = jnp.pad(tokens[..., :-1], ((0, 0), (0, 0), (1, 0)), constant_values=self.special.start)
+        bias = self._position_bias(params, "decoder", length)
+
+        def run(layer: Layer, hidden: Array, noise: Noise) -> tuple[Array, Array]:
+            hidden, _, looked = layer(hidden, bias, layer.read(memory.encoded), memory.bias, noise=noise)
+            return hidden, looked
+
+        features, looked = self._side(params, "decoder", previous.swapaxes(1, 2), noise or NO_NOISE, run)
+        features, table = features.swapaxes(1, 2), self._table(params, -1)
+        attention = looked.mean((0, 2)).reshape(batch, length, hypotheses, -1).swapaxes(1, 2)
+        outputs = self._scaled(features)
+        real_first = jnp.argsort(~mask.ravel(), stable=True)[:capacity]
+        logits = product(outputs.reshape(mask.size, -1)[real_first], table, self.dtype, 1)
+        packed = jnp.take_along_axis(logits, tokens.ravel()[real_first, None], 1)[:, 0] - jax.nn.logsumexp(logits, 1)
+        log_probs = jnp.zeros(mask.size).at[real_first].set(packed, unique_indices=True).reshape(mask.shape)
+        mean = log_probs + outputs @ table.mean(0) - (outputs * table[tokens]).sum(-1)
+        return Scored(log_probs, mean, features, {}, {"attention": attention})
+
+    def _encode(
+        self, params: Params, source: Int[Array, "batch source"], live: LiveRows | None, noise: Noise = NO_NOISE
+    ) -> Memory:
+        padding = jnp.where(source == PAD, HIDDEN, 0.0)[:, None, None]
+        bias = self._position_bias(params, "encoder", source.shape[1]) + padding[:, None]
+
+        def run(layer: Layer, hidden: Array, noise: Noise) -> tuple[Array, None]:
+            return layer(hidden, bias, noise=noise, live=live)[0], None
+
+        encoded = self._side(params, "encoder", source[..., None], noise, run)[0][:, :, 0]
+        layers = [self._decoder_layer(params, number) for number in range(self.architecture.decoder_layers)]
+        sources: Any = [self._layer.apply({"params": layer}, encoded, live, method="read") for layer in layers]
+        return Memory(encoded, padding, sources, layers, self._table(params, -1).astype(self.dtype))
+
+    def _side(
+        self, params: Params, side: str, ids: Int[Array, "batch time hyp"], noise: Noise, run: Callable[..., Any]
+    ) -> tuple[Float[Array, "batch time hyp width"], Any]:
+        """The encoder or the decoder, at all positions. `run` gives a layer's output, and something to stack."""
+
+        def through(hidden: Array, layer: tuple[Params, Array]) -> Any:
+            weights, stream = layer
+            return self._layer.apply({"params": weights}, hidden, noise.stream(stream), method=run)
+
+        layers = params[side]["layers"]
+        streams = 2 * jnp.arange(len(layers["inner"]["kernel"]), dtype=jnp.uint32) + (side == "decoder")
+        embedded = noise.dropout(self._table(params, 0)[ids], f"{side} input")
+        hidden, stacked = jax.lax.scan(through, embedded, (layers, streams))
+        return noise.dropout(self._norm(params, side, hidden), f"{side} output"), stacked
+
+    def _distribution(self, table: Array, outputs: Float[Array, "rows width"]) -> Float[Array, "rows ids"]:
+        if len(outputs) <= _FEW_ROWS and self.dtype == "float32":
+            return jax.nn.softmax(product(table, transposed(outputs), self.dtype), axis=0).T
+        return jax.nn.softmax(product(outputs, table, self.dtype, 1))
+
+    def _decoder_layer(self, params: Params, number: int) -> Params:
+        def ready(stacked: Array) -> Array:
+            return stacked[number].astype(self.dtype) if stacked.ndim == 3 else stacked[number]
+
+        return jax.tree.map(ready, params["decoder"]["layers"])
+
+    def _position_bias(self, params: Params, side: str, length: int) -> Float[Array, "1 1 heads length length"]:
+        table = params[side]["positions"]
+        return position_bias(table, length, self.architecture.max_distance, causal=side == "decoder")[None, None]
+
+    def _norm(self, params: Params, side: str, hidden: Array) -> Any:
+        return nn.RMSNorm(self.architecture.epsilon).apply({"params": params[side]["norm"]}, hidden)
+
+    def _scaled(self, outputs: Array) -> Array:
+        return outputs * self.architecture.width**-0.5 if self.architecture.scales_output else outputs
+
+    def _table(self, params: Params, which: int) -> Float[Array, "vocabulary width"]:
+        """The input's word table is the first, and the output's the last."""
+        table = jnp.asarray(params[self._tables[which]])
+        return jax.lax.stop_gradient(table) if self.frozen_tables else table
+
+    @property
+    def _tables(self) -> tuple[str, ...]:
+        return ("word_table",) if self.architecture.tied else ("word_table", "output_table")
+
+    @property
+    def _layer(self) -> Layer:
+        return Layer(self.architecture, self.dtype)

@@ -1,0 +1,142 @@
+"""Finding and reading a pretrained model."""
+
+import json
+import shutil
+import threading
+from functools import partial
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import jax
+import ml_dtypes
+import numpy as np
+import pytest
+
+from jaxsumm.errors import UserError
+from jaxsumm.pretrained import files, names
+from jaxsumm.pretrained.origin import Origin
+from tests.support.t5 import peer, write_t5
+
+safetensors = pytest.importorskip("safetensors.numpy")
+hub = pytest.importorskip("huggingface_hub")
+
+
+@pytest.fixture
+def folder(tiny_t5, tmp_path):
+    return shutil.copytree(tiny_t5, tmp_path / "t5")
+
+
+def with_config(folder, **changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def test_shards_of_bfloat16_are_read_and_every_tensor_finds_its_way_back(pieces, tmp_path):
+    tensors = {name: array.astype(ml_dtypes.bfloat16) for name, array in write_t5(tmp_path, pieces).items()}
+    (tmp_path / "model.safetensors").unlink()
+    shards = {name: f"model-{place % 2}.safetensors" for place, name in enumerate(tensors)}
+    for shard in set(shards.values()):
+        safetensors.save_file({name: tensors[name] for name in tensors if shards[name] == shard}, tmp_path / shard)
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    origin = Origin.fetch(str(tmp_path))
+    back = names.to_transformers(origin.architecture, origin.weights())
+    np.testing.assert_equal(back, {name: array.astype(np.float32) for name, array in tensors.items()})
+
+
+@pytest.mark.parametrize("version", ["1.0", "1.1"])
+def test_a_model_that_transformers_saved_again_is_the_same_model(version, pieces, tmp_path):
+    from sentencepiece import SentencePieceProcessor
+
+    first, again, transformers = tmp_path / "first", tmp_path / "again", peer("transformers")
+    write_t5(first, pieces, version)
+    transformers.T5ForConditionalGeneration.from_pretrained(first).save_pretrained(again)
+    transformers.AutoTokenizer.from_pretrained(first).save_pretrained(again)
+    (again / "spiece.model").unlink(missing_ok=True)
+    before, after = Origin.fetch(str(first)), Origin.fetch(str(again))
+    assert before.architecture == after.architecture
+    jax.tree.map(np.testing.assert_array_equal, before.weights(), after.weights())
+    ids = [SentencePieceProcessor(model_proto=each.pieces).encode("The ﬁrm said: 5² øl") for each in (before, after)]
+    assert ids[0] == ids[1]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda folder: with_config(folder, model_type="bart"), "type 'bart', and only T5"),
+        (lambda folder: with_config(folder, feed_forward_proj="gated-silu"), "gated-silu"),
+        (lambda folder: with_config(folder, d_ff=7), "config.json implies"),
+        (lambda folder: with_config(folder, num_layers=4), "no encoder.block.3"),
+        (lambda folder: (folder / "config.json").write_text("[]"), "cannot read its config.json"),
+        (lambda folder: (folder / "config.json").unlink(), "has no config.json"),
+        (lambda folder: (folder / "spiece.model").unlink(), "neither spiece.model"),
+        (lambda folder: (folder / "spiece.model").write_text("version https://git-lfs"), "cannot read its tokenizer"),
+        (
+            lambda folder: (folder / "model.safetensors").write_text("version https://git-lfs"),
+            "cannot read its weights",
+        ),
+        (lambda folder: (folder / "model.safetensors").rename(folder / "pytorch_model.bin"), "no model.safetensors"),
+    ],
+)
+def test_a_folder_that_is_no_t5_is_refused_with_the_cause(folder, spoil, message):
+    spoil(folder)
+    with pytest.raises(UserError, match=f"^model.pretrained=.*{message}"):
+        Origin.fetch(str(folder)).weights()
+
+
+def test_weights_that_changed_under_a_run_are_refused(folder, pieces):
+    origin = Origin.fetch(str(folder))
+    write_t5(folder, pieces, seed=1)
+    with pytest.raises(UserError, match="changed since"):
+        origin.weights()
+
+
+def test_a_missing_library_names_the_extra(tiny_t5, monkeypatch):
+    monkeypatch.setattr(files, "find_spec", lambda name: name != "sentencepiece")
+    with pytest.raises(UserError, match=r"needs sentencepiece.*jaxsumm\[pretrained\]"):
+        Origin.fetch(str(tiny_t5))
+
+
+@pytest.fixture
+def mock_hub(tiny_t5, tmp_path, monkeypatch):
+    """Serves `tiny_t5` as lab/tiny, on the loopback."""
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            path, is_known = tiny_t5 / self.path.rsplit("/")[-1], self.path.startswith("/lab/tiny/")
+            self.body = path.read_bytes() if is_known and path.exists() else b""
+            self.send_response(200 if self.body else 404)
+            headers = {"X-Repo-Commit": "c" * 40, "ETag": path.name.encode().hex(), "Content-Length": len(self.body)}
+            for header in (headers | {"X-Error-Code": "EntryNotFound" if is_known else "RepoNotFound"}).items():
+                self.send_header(*header)
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(self.body)
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        where = {"endpoint": f"http://127.0.0.1:{server.server_port}", "token": False}
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+        monkeypatch.setattr(hub, "hf_hub_download", partial(hub.hf_hub_download, **where))
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        yield server
+        server.shutdown()
+
+
+def test_the_hub_gives_a_revision_and_its_cache_serves_offline(mock_hub, tiny_t5, monkeypatch):
+    origin = Origin.fetch("lab/tiny")
+    assert (origin.name, origin.revision) == ("lab/tiny", "c" * 40)
+    assert origin.checksum == Origin.fetch(str(tiny_t5)).checksum
+    with pytest.raises(UserError, match="no such model"):
+        Origin.fetch("lab/tinny")
+    with pytest.raises(UserError, match="no such folder, and it is not a name"):
+        Origin.fetch("./models/t5/tiny")
+    mock_hub.shutdown()
+    mock_hub.server_close()
+    monkeypatch.setattr("time.sleep", lambda _: None)  # Between the client's tries.
+    assert Origin.fetch("lab/tiny") == origin
+    with pytest.raises(UserError, match="hub cannot be reached"):
+        Origin.fetch("lab/other")

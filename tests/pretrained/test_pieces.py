@@ -1,0 +1,81 @@
+"""The SentencePiece tokenizer."""
+
+import random
+
+import numpy as np
+import pytest
+
+from jaxsumm.config import DataConfig
+from jaxsumm.interfaces import STARTS_WORD
+from jaxsumm.text.pieces import END, UNKNOWN, PieceTokenizer
+from jaxsumm.text.tokens import extended_ids, tokenize
+from jaxsumm.text.vocabulary import EOS, Vocabulary
+from tests.support.t5 import PIECES, ROWS
+
+VOCABULARY = Vocabulary.from_words(["to", "buy", "buys", "Japan", "U.S.", "año", "<unk>", "``", "a"], tokenized=False)
+
+
+@pytest.fixture(scope="module")
+def tokenizer(pieces):
+    return PieceTokenizer(DataConfig(), VOCABULARY, pieces, ROWS)
+
+
+@pytest.mark.parametrize(
+    ("text", "headline", "printed"),
+    [
+        ("Norvale Mills said it will buy eBay.", "NORVALE TO BUY EBAY IN JAPAN", "Norvale to buy eBay in Japan"),
+        ("Norvale's three-day strike cost $5 million.", "Norvale's three-day strike costs $5 million", None),
+        ("Brønnvik hired Muñoz, it said.", "BRØNNVIK HIRES MUÑOZ'S AIDE", "Brønnvik hires Muñoz's aide"),
+        ("Peña sued Pena and Pēna, it said.", "Pena, Pēna answer Peña", None),
+        ("It found the α helix in Москва and 北京.", "Москва finds a new α helix in 北京", None),
+        ("It sells Acme™ at ½ price, for ¥500 😀.", "Acme™ at ½ price, ¥500 😀", None),
+        ("It rose this year, it said.", "Record año", None),
+        ("It proves x^2 < y for \\alpha and ~5 cases.", "Proof of x^2 < y for \\alpha", None),
+        ("the <unk> group buys a bank .", "`` <unk> buys bank", None),
+        ("the group buys a bank .", "<unk> buys bank", None),
+        ("the tag </s> ends <extra_id_0> and <pad> .", "</s> ends <extra_id_0> <pad>", None),
+    ],
+)
+def test_a_headline_comes_back_whole(tokenizer, text, headline, printed):
+    (source,) = tokenizer.read([text])
+    read, written = tokenizer.source_ids(source), tokenizer.target_ids(headline, source)
+    for ids in (read, written):
+        assert ids[-1] == END
+        assert all(UNKNOWN < token < PIECES for token in ids[:-1])
+    assert tokenizer.text([*written, 9, 9], source) == (printed or headline)
+
+
+def test_any_word_that_is_copied_piece_for_piece_comes_out_as_the_source_has_it(tokenizer):
+    rng = random.Random(0)
+    for _ in range(200):
+        words = ["".join(rng.choices("aonñøαжx北", k=rng.randint(1, 4))) for _ in range(6)]
+        (source,) = tokenizer.read([" ".join(words)])
+        assert tokenizer.words(tokenizer.source_ids(source), source) == words
+
+
+def test_capitals_cost_no_pieces(tokenizer):
+    loud, quiet, usual = tokenizer.read(
+        ["NORVALE SAID IT WILL BUY", "norvale said it will buy", "Norvale said it will."]
+    )
+    assert tokenizer.source_ids(loud) == tokenizer.source_ids(quiet)
+    assert tokenizer.target_ids("NORVALE TO BUY JAPAN", loud) == tokenizer.target_ids("norvale to buy japan", quiet)
+    assert tokenizer.target_ids("NORVALE SAID IT WILL.", usual) == tokenizer.source_ids(usual)
+
+
+def test_a_blank_has_no_ids_and_a_long_source_is_cut_in_pieces(tokenizer):
+    blank, long = (tokenizer.source_ids(source) for source in tokenizer.read([" ", "zq" * 500]))
+    assert (blank, len(long), long[-1]) == ([], DataConfig.max_source_tokens, END)
+
+
+def test_word_ids_are_the_pointers_however_the_words_were_cut_into_pieces(tokenizer):
+    (source,) = tokenizer.read(["Norvale said it will buy Ostrand."])
+    headline = "Norvale to buy Ostrand soon, very soon"
+    whole = tokenizer.target_ids(headline, source)
+    letters = [*tokenizer._pieces.piece_to_id(list("▁" + headline.replace(" ", "▁"))), UNKNOWN, ROWS - 1, END]
+    assert len(whole) < len(letters)
+    numbered = tokenizer.word_ids(np.int32([[whole + [0] * (len(letters) - len(whole)), letters]]), [source])[0]
+    new = len(VOCABULARY) + len(source.forms)
+    copied = extended_ids(tokenize(headline, False, 4), source, VOCABULARY)
+    assert numbered[0, :10].tolist() == [*copied, new, new + 1, new + 2, new, EOS, 0]
+    np.testing.assert_array_equal(*numbered)
+    assert (tokenizer.word_boundaries(source)[whole] == STARTS_WORD).sum() == len(headline.split())
