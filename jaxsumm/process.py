@@ -1,7 +1,15 @@
 """Settings of the whole process that make JAX faster. The command line applies them; an import never does."""
 
 import ctypes
+import os
 import platform
+import re
+import warnings
+from contextlib import suppress
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
 
 from jaxsumm.storage.cache import cache_folder
 
@@ -9,11 +17,30 @@ from jaxsumm.storage.cache import cache_folder
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _NEVER = -1  # The largest positive threshold is 2 GB, which a large batch passes.
 
+_SLOW_SCATTER_VERSIONS = ("0.10.2", "0.11.0")
+_CUDA_PLUGINS = ("jax_cuda12_plugin", "jax_cuda13_plugin")
+_COMPILER_OPTIONS, _NATIVE_ATOMICS = "--xla_backend_extra_options=", "-nvptx-allow-ftz-atomics"
+_UNREADABLE_PROGRAM = r"Error reading persistent compilation cache entry for '([\w.-]+)'"
+
 
 def tune_process() -> None:
     """Call this first in a script of your own, to train and decode as fast as the command line does."""
     _keep_freed_memory()
+    mend_gpu_scatter()
     _cache_compiled_programs()
+
+
+def mend_gpu_scatter() -> None:
+    """Two releases of JAX add floats into a GPU array by retrying, hundreds of times slower where indices collide.
+
+    Every embedding's gradient is such a sum. XLA reads its flags once, so call this before JAX first uses a device.
+    """
+    flags = os.environ.get("XLA_FLAGS", "")
+    is_affected = metadata.version("jaxlib") in _SLOW_SCATTER_VERSIONS and any(map(find_spec, _CUDA_PLUGINS))
+    if is_affected and _NATIVE_ATOMICS not in flags:
+        # Of two such flags only the last counts, so ours joins the user's.
+        joined, count = re.subn(f"{_COMPILER_OPTIONS}['\"]?", rf"\g<0>{_NATIVE_ATOMICS},", flags)
+        os.environ["XLA_FLAGS"] = joined if count else f"{flags} {_COMPILER_OPTIONS}{_NATIVE_ATOMICS}".strip()
 
 
 def _keep_freed_memory() -> None:
@@ -30,3 +57,23 @@ def _cache_compiled_programs() -> None:
     if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        _replace_unreadable_programs(cache_folder("compiled"))
+
+
+def _replace_unreadable_programs(folder: Path) -> None:
+    """JAX warns of an entry that a kill cut short, and never replaces it. Once it is deleted, JAX writes it anew.
+
+    The warning gives only the function's name, so that function's other programs go too.
+    """
+    show = warnings.showwarning
+
+    def delete_or_show(message: Warning | str, *details: Any, **named: Any) -> None:
+        if unreadable := re.match(_UNREADABLE_PROGRAM, str(message)):
+            for entry in folder.glob(f"{unreadable[1]}-*"):
+                with suppress(OSError):
+                    entry.unlink()
+        else:
+            show(message, *details, **named)
+
+    warnings.filterwarnings("always", _UNREADABLE_PROGRAM)
+    warnings.showwarning = delete_or_show

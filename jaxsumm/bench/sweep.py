@@ -66,7 +66,8 @@ def _measure_apart(arguments: dict[str, Any], device_count: int | None) -> dict[
     environment = dict(os.environ)
     if device_count:
         environment["JAX_NUM_CPU_DEVICES"] = str(device_count)
-        environment["JAX_CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(device_count)))
+        given = environment.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(device_count))))
+        environment["CUDA_VISIBLE_DEVICES"] = ",".join(given.split(",")[:device_count])
     command = [sys.executable, "-m", "jaxsumm.bench.measure"]
     child = subprocess.run(command, input=json.dumps(arguments), env=environment, capture_output=True, text=True)
     if child.returncode == 0:

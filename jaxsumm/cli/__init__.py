@@ -15,7 +15,10 @@ _MEMORY_ADVICE = dict.fromkeys(("summarize", "evaluate", "report"), memory.FOR_D
     "bench": memory.FOR_TRAINING
 }
 # These train on every device in sight, but write their results as one process.
-_ONE_PROCESS_COMMANDS = ("ablate", "bench", "demo")
+_ONE_PROCESS_COMMANDS = ("ablate", "demo")
+# `train` joins its job itself. `bench` must leave the devices to its children: only one process may open a TPU.
+_NOT_JOINED_HERE = (None, "train", "bench")
+_TRAINING_COMMANDS = ("train", "bench", *_ONE_PROCESS_COMMANDS)
 _WEEK_IN_SECONDS = 7 * 24 * 3600
 
 
@@ -44,7 +47,9 @@ def main() -> None:
 
 def _run_command() -> None:
     command = next((argument for argument in sys.argv[1:] if not argument.startswith("-")), None)
-    if launch.requested() and command not in (None, "train") and not _leads(command):
+    if command not in _TRAINING_COMMANDS:  # It may run beside a job, and JAX would take most of a GPU's memory at once.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if launch.requested() and command not in _NOT_JOINED_HERE and not _leads(command):
         return
     with memory.advice(_MEMORY_ADVICE[command]) if command in _MEMORY_ADVICE else nullcontext():
         try:
@@ -52,6 +57,13 @@ def _run_command() -> None:
         except SystemExit as stop:
             # Typer turns a closed pipe into status 1, which a script cannot tell from a mistake.
             raise stop.__context__ if isinstance(stop.__context__, BrokenPipeError) else stop from None
+        except RuntimeError as error:
+            if "Unable to initialize backend" not in str(error):
+                raise
+            raise UserError(
+                "JAX cannot start its devices, which a job may be using. To run beside it, set JAX_PLATFORMS=cpu. "
+                f"JAX said: {error}"
+            ) from None
 
 
 def _leads(command: str | None) -> bool:

@@ -39,8 +39,10 @@ def summarize(
     from jaxsumm.config.loading import parse_overrides
     from jaxsumm.data.formats.lines import read_line_chunks
     from jaxsumm.data.formats.tables import add_columns, is_table
+    from jaxsumm.storage.writing import require_not_read
 
     file, settings = _file_and_settings([*filter(None, [file]), *(settings or [])])
+    require_not_read("/dev/stdout", ["/dev/stdin" if file in (None, "-") else file], "standard output")
     jaxsumm.tune_process()
     summarizer = jaxsumm.load(run, ["data.encoding=utf-8", *with_encoding(settings, encoding)], checkpoint)
     if n_best == 1:

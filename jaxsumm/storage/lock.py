@@ -59,12 +59,19 @@ def _acquire(file: Location, guarded: Location, held: ExitStack) -> "_Lease":
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor = held.enter_context(path.open("ab")).fileno()
     lease = _Lease(f"{path}.lease", guarded, _machine() if _flock(descriptor, guarded) else None)
-    held.enter_context(lease.kept())
-    if not (path.exists() and os.path.samestat(path.stat(), os.fstat(descriptor))):
-        held.close()  # Its last holder has removed the file that we locked.
-        return _acquire(file, guarded, held)
-    held.callback(lease.remove_if_held, path)
-    return lease
+    # A holder removes the file as it leaves, which may be before we look at the lease or while we watch it.
+    if _is_at(descriptor, path) and held.enter_context(lease.kept()) and _is_at(descriptor, path):
+        held.callback(lease.remove_if_held, path)
+        return lease
+    held.close()
+    return _acquire(file, guarded, held)
+
+
+def _is_at(descriptor: int, path: Path) -> bool:
+    try:
+        return os.path.samestat(path.stat(), os.fstat(descriptor))
+    except FileNotFoundError:
+        return False
 
 
 def _flock(descriptor: int, guarded: Location) -> bool:

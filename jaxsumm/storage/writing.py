@@ -67,10 +67,10 @@ def copy_folder(origin: Location, target: Location, leave_out: Iterable[str] = (
 
 def require_not_read(output: Location, inputs: Iterable[Location | None], option: str) -> None:
     """No command writes over a file that it, or its run, reads. An input is a file, or a folder with all its files."""
-    if not locate(output).exists():
+    if not (locate(output).exists() if in_bucket(output) else Path(output).is_file()):  # A terminal is both.
         return
     for place in inputs:
         if place and in_bucket(place) == in_bucket(output):
             for path in files_in(place):
                 if path == locate(output) or (not in_bucket(path) and Path(path).samefile(output)):
-                    raise UserError(f"{option} would write over {path}, which is part of the data or the run")
+                    raise UserError(f"{option} would write over {path}, which this command or its run reads")

@@ -43,3 +43,11 @@ def test_a_finished_ablation_stays_finished_and_is_reported(released):
     for path, content in results.items():
         assert path.read_bytes() == content
         assert f"{json.loads(content)['scores']['rougeL']:.2f}" in result.out
+
+
+def test_an_earlier_phase_can_be_scored(released):
+    scores = json.loads(attempt("evaluate", "adversarial", "--checkpoint", "ml", "--split", "valid", "--json").out)
+    assert (scores["phase"], scores["step"]) == ("ml", 150)
+    last = jaxsumm.load("adversarial", checkpoint="last")
+    assert (last.phase, last.step) == ("rl", 5)
+    assert "Saved: ml-150, discriminator-10, rl-5" in attempt("summarize", "adversarial", "--checkpoint", "rl-4").err

@@ -1,17 +1,21 @@
 """A run in a mock bucket, which lives in this process's memory and refuses what a real one cannot do."""
 
 import io
+import os
+import threading
 
 import pytest
 from etils import epath
 from etils.epath import backend
 from fsspec.implementations.memory import MemoryFileSystem
 
-from jaxsumm import UserError, describe, evaluate, load
+from jaxsumm import UserError, describe, evaluate, load, prepare
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
 from jaxsumm.run.metrics import read_metrics
 from jaxsumm.storage import lock
+from jaxsumm.storage.paths import listing
+from jaxsumm.storage.writing import copy_folder, require_not_read, write_whole
 from tests.run.saving import save, step_of
 from tests.run.toy import ML_ONLY, assert_identical, checkpoint_names, shared_toy
 
@@ -121,3 +125,53 @@ def test_a_living_trainer_keeps_its_lease_and_a_dead_one_loses_it(capsys):
 def test_an_unknown_scheme_is_not_taken_for_a_folder():
     with pytest.raises(UserError, match="nor in a bucket"):
         load("gcs://mock/runs/mine")
+
+
+def test_a_folders_placeholder_is_not_its_child(bucket, monkeypatch, corpus):
+    listdir = bucket.listdir
+    monkeypatch.setattr(bucket, "listdir", lambda path, detail: [f"{path}/", *listdir(path, detail=detail)])
+    bucket.pseudo_dirs.append("/mock/runs/mine")
+    assert list(epath.Path(OUT).iterdir()) == [epath.Path(OUT)]
+    assert listing(OUT) == []
+    Run(OUT).require_ours_or_empty()
+    local = prepare(corpus, "tiny")
+    copy_folder(corpus, "s3://mock/corpus")
+    copy_folder(local.path, "s3://mock/store")
+    assert [prepare(f"s3://mock/{name}", "tiny").sizes for name in ("corpus", "store")] == [local.sizes] * 2
+
+
+def test_the_driver_is_fsspecs_and_keeps_no_listing(bucket, monkeypatch):
+    monkeypatch.delenv("EPATH_USE_TF", raising=False)
+    Run(OUT)
+    bucket.dircache["mock/runs"] = []
+    assert "mock/runs" not in bucket.dircache
+    assert os.environ["EPATH_USE_TF"] == "0"
+
+
+def test_a_drivers_own_error_is_named_and_does_not_end_the_lease(bucket, monkeypatch):
+    upload, failures, renewed = bucket.upload, [Exception("503 Slow down")] * 2, threading.Event()
+
+    def flaky(path, content):
+        if failures:
+            raise failures.pop()
+        upload(path, content)
+        renewed.set()
+
+    with Run(OUT).locked() as require_held:
+        monkeypatch.setattr(bucket, "upload", flaky)
+        with pytest.raises(UserError, match=r"mine/notes: 503 Slow down"):
+            write_whole(f"{OUT}/notes", "")
+        assert renewed.wait(60)
+        require_held()
+
+
+def test_a_name_that_the_driver_would_take_for_a_pattern_is_refused():
+    with pytest.raises(UserError, match="wildcards"):
+        Run("s3://mock/lr[01]")
+
+
+def test_an_input_in_a_bucket_is_not_written_over():
+    write_whole("s3://mock/corpus/test/ref.txt", "Rain")
+    require_not_read("s3://mock/corpus/test/new.txt", ["s3://mock/corpus"], "--outputs")
+    with pytest.raises(UserError, match="would write over"):
+        require_not_read("s3://mock/corpus/test/ref.txt", ["s3://mock/corpus/"], "--outputs")

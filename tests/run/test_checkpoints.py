@@ -1,16 +1,19 @@
+import json
 import random
 import resource
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from jaxsumm import UserError
 from jaxsumm.run import checkpoint_files
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
+from jaxsumm.run.progress import PhaseProgress, Progress
 from tests.run.saving import save, step_of
-from tests.run.toy import checkpoint_names, spoil
+from tests.run.toy import checkpoint_names, ended, spoil, started
 
 
 @pytest.fixture(scope="module")
@@ -122,3 +125,58 @@ def test_a_write_that_the_system_refuses_is_named_and_leaves_no_part(checkpoints
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert not [name for name in checkpoint_names(checkpoints.folder.parent) if "ml-00000005" in name]
     assert step_of(checkpoints.recover().parts) == 4
+
+
+REFUSED_WRITES = """
+import resource, sys, numpy as np
+from jaxsumm import UserError
+from jaxsumm.run.checkpoints import Checkpoints, Progress, Run
+from jaxsumm.run.progress import PhaseProgress
+resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+weights = {f"layer{index}": np.arange(20_000.0) for index in range(20)}
+for _ in range(5):
+    try:
+        Checkpoints(Run(sys.argv[1])).save(Progress({"ml": PhaseProgress(1, 1)}), {"generator": weights})
+    except UserError as error:
+        print(error)
+"""
+
+
+def test_writes_that_were_under_way_beside_a_refused_one_print_nothing(tmp_path):
+    with started("-c", REFUSED_WRITES, tmp_path) as process:
+        result = ended(process)
+    assert (result.stdout.count("File too large"), result.stderr) == (5, "")
+
+
+@pytest.mark.parametrize("name", ["lr[0.1]", "what? *", "50%20 {a} #1", "café (2)"])
+def test_any_folder_can_hold_a_run(tmp_path, name):
+    save(Checkpoints(Run(tmp_path / name)), "ml", 7, best=7)
+    assert step_of(Checkpoints(Run(tmp_path / name)).select().parts) == 7
+    assert step_of(Checkpoints(Run((tmp_path / name).rename(tmp_path / "plain"))).select().parts) == 7
+
+
+def test_any_saved_phase_or_step_can_be_selected(checkpoints):
+    for step in (1, 2, 3):
+        save(checkpoints, "rl", step, best=1, earlier={"ml": 1})
+    expected = {"best": ("rl", 1), "last": ("rl", 3), "ml": ("ml", 1), "rl": ("rl", 1), "rl-2": ("rl", 2)}
+    for choice, (phase, step) in (expected | {"rl-00000003": ("rl", 3)}).items():
+        selected = checkpoints.select(choice)
+        assert (selected.phase, selected.step, step_of(selected.parts)) == (phase, step, step)
+    for choice in "ml-4", "discriminator", "latest", "../rl-2", 2:
+        with pytest.raises(UserError, match=r"Saved: ml-1, rl-1, rl-2, rl-3\."):
+            checkpoints.select(choice)
+    spoil(checkpoints.path("rl", 2))
+    with pytest.raises(UserError, match="rl-00000002 is damaged"):  # No other stands in for a step that was named.
+        checkpoints.select("rl-2")
+
+
+def test_a_part_may_have_any_name_that_is_not_a_path(tmp_path):
+    checkpoints, parts = Checkpoints(Run(tmp_path)), {"start": {"weight": np.ones(2)}}
+    checkpoints.save(Progress({"rl": PhaseProgress(1, 1)}), parts)
+    assert checkpoints.recover().parts["start"]["weight"].tolist() == [1, 1]
+    path = checkpoints.path("rl", 1) / "checkpoint.json"
+    notes = json.loads(path.read_text())
+    notes = {"progress": notes["progress"], "checksums": {"../rl-00000001/start": notes["checksums"]["start"]}}
+    path.write_text(json.dumps(notes | {"checksum": checkpoint_files._notes_checksum(notes)}))
+    with pytest.raises(UserError, match="damaged"):
+        checkpoints.latest()

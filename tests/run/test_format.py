@@ -101,7 +101,7 @@ def read_part(checkpoint, name):
 
 
 def test_a_run_keeps_its_files_and_keys(run):
-    assert names_in(run) - {".lock"} == {"run.json", "vocabulary.json", "metrics.jsonl", "checkpoints"}
+    assert names_in(run) == {"run.json", "vocabulary.json", "metrics.jsonl", "trained_on.npz", "checkpoints"}
     record, vocabulary = read_json(run / "run.json"), read_json(run / "vocabulary.json")
     assert set(record) == {"format", "config", "data", "store", "data_fingerprint", "init", "versions", "command"}
     assert set(record["command"]) == {"preset", "keys"}
@@ -149,7 +149,11 @@ def test_a_store_is_written_in_format_1(tmp_path):
         for suffix, lines in zip(("src", "tgt"), zip(*pairs, strict=True), strict=True):
             (tmp_path / f"{split}.{suffix}").write_text("\n".join(lines) + "\n", "utf-8")
     store = prepare(str(tmp_path), load_config("tiny", ["data.tokenized=true"])).path
-    assert {path.relative_to(store).as_posix() for path in store.rglob("*.*")} == {"store.json", *STORE}
+    assert {path.relative_to(store).as_posix() for path in store.rglob("*.*")} == {
+        "store.json",
+        *STORE,
+        *(f"{split}/digests.bin" for split in PAIRS),
+    }
     for name, content in STORE.items():
         if isinstance(content, np.ndarray):
             assert (store / name).read_bytes() == content.tobytes(), name
@@ -160,7 +164,7 @@ def test_a_store_is_written_in_format_1(tmp_path):
     assert isinstance(manifest.pop("fingerprint"), str)
     assert isinstance(manifest.pop("reading_version"), int)
     assert manifest.pop("files").items() >= {name: (store / name).stat().st_size for name in STORE}.items()
-    assert manifest == MANIFEST
+    assert manifest.items() >= MANIFEST.items()
 
 
 def test_a_store_in_format_1_is_read(tmp_path):

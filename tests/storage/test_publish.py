@@ -1,10 +1,13 @@
+import fcntl
+import os
 import subprocess
 import sys
 import threading
 
 import pytest
 
-from jaxsumm.storage.publish import publish
+from jaxsumm import UserError
+from jaxsumm.storage.publish import drafting, publish
 
 KILLED_BUILD = """
 import os, pathlib, signal, sys
@@ -58,3 +61,31 @@ def test_a_failed_build_leaves_no_folder(tmp_path):
     with pytest.raises(ZeroDivisionError), publish(tmp_path / "out") as draft:
         (draft / "half").write_text(str(1 / 0))
     assert not [path for path in tmp_path.iterdir() if path.is_dir()]
+
+
+def test_of_two_builders_that_no_lock_kept_apart_the_first_to_finish_wins_whole(tmp_path):
+    with drafting(tmp_path / "out") as slow:
+        (slow / "slow-1").touch()
+        with drafting(tmp_path / "out") as quick:
+            (quick / "quick").touch()
+        (slow / "slow-2").touch()
+    assert (names(tmp_path), names(tmp_path / "out")) == (["out"], ["quick"])
+
+
+def test_a_builder_that_lost_the_lock_publishes_nothing(tmp_path):
+    def build():
+        with publish(tmp_path / "out") as draft:
+            (draft / "half").touch()
+            (tmp_path / ".out.lock.lease").write_text("another machine's")
+
+    with pytest.raises(UserError, match=r"took .* over"):
+        build()
+    assert not (tmp_path / "out").exists()
+
+
+def test_files_are_synced_open_for_writing_as_windows_needs(tmp_path, monkeypatch):
+    modes = []
+    monkeypatch.setattr(os, "fsync", lambda file: modes.append(fcntl.fcntl(file, fcntl.F_GETFL) & os.O_ACCMODE))
+    with publish(tmp_path / "out") as draft:
+        (draft / "file").write_text("kept")
+    assert (modes, (tmp_path / "out" / "file").read_text()) == ([os.O_RDWR], "kept")

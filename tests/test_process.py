@@ -1,0 +1,87 @@
+"""What the command line sets up before JAX starts."""
+
+import os
+import subprocess
+from unittest import mock
+
+import pytest
+
+import jaxsumm
+from jaxsumm import process
+from jaxsumm.bench import sweep
+from jaxsumm.training import launch
+from tests.run.toy import ended, started
+from tests.support.command import attempt
+
+ATOMICS = "--xla_backend_extra_options=-nvptx-allow-ftz-atomics"
+CUT_PROGRAM = """
+import jax, jaxsumm, os, pathlib
+jaxsumm.tune_process()
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+def double(number):
+    return 2 * number
+def size_after_compiling():
+    jax.clear_caches()
+    assert jax.jit(double)(2) == 4
+    (entry,) = pathlib.Path(os.environ["JAXSUMM_CACHE"]).glob("compiled/jit_double-*")
+    return entry, entry.stat().st_size
+entry, whole = size_after_compiling()
+for cut in (0, whole // 2, 0):
+    os.truncate(entry, cut)
+    assert size_after_compiling()[1] > 0.9 * whole
+"""
+
+
+@pytest.fixture(autouse=True)
+def environment():
+    with mock.patch.dict(os.environ):
+        yield
+
+
+@pytest.mark.parametrize(
+    ("version", "has_cuda", "given", "expected"),
+    [
+        ("0.10.2", True, "", ATOMICS),
+        ("0.11.0", True, "--xla_dump_to=x", f"--xla_dump_to=x {ATOMICS}"),
+        ("0.10.2", True, "--xla_backend_extra_options=-mine --xla_dump_to=x", f"{ATOMICS},-mine --xla_dump_to=x"),
+        ("0.10.2", True, f"{ATOMICS}=false", f"{ATOMICS}=false"),
+        ("0.10.2", False, "", ""),
+        ("0.11.1", True, "", ""),
+    ],
+)
+def test_the_releases_with_a_slow_gpu_scatter_get_native_atomics(monkeypatch, version, has_cuda, given, expected):
+    monkeypatch.setattr(process.metadata, "version", lambda _: version)
+    monkeypatch.setattr(process, "find_spec", lambda _: has_cuda)
+    os.environ["XLA_FLAGS"] = given
+    launch.join()  # Every `train` begins so, whether or not its caller has tuned the process.
+    assert os.environ["XLA_FLAGS"] == expected
+
+
+def test_a_compiled_program_that_was_cut_short_is_replaced_in_silence(tmp_path):
+    del os.environ["JAX_COMPILATION_CACHE_DIR"]
+    with started("-c", CUT_PROGRAM, environment={"JAXSUMM_CACHE": str(tmp_path), "XLA_FLAGS": ATOMICS}) as child:
+        result = ended(child)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(("visible", "expected"), [(None, "0,1"), ("4,GPU-ab,6", "4,GPU-ab"), ("", "")])
+def test_bench_narrows_the_gpus_that_it_was_given_and_joins_no_job(monkeypatch, visible, expected):
+    os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+    os.environ.update({"JAXSUMM_DISTRIBUTED": "1"} | ({} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}))
+    monkeypatch.setattr(launch, "join", lambda **_: pytest.fail("it joined"))
+    child = mock.Mock(return_value=subprocess.CompletedProcess([], 1, "", "no devices here"))
+    monkeypatch.setattr(sweep, "describe_host", str)
+    monkeypatch.setattr(subprocess, "run", child)
+    attempt("bench", "tiny", "--work", "ml", "--devices", "2", "--json")
+    assert child.call_args.kwargs["env"]["CUDA_VISIBLE_DEVICES"] == expected
+
+
+def test_only_training_takes_a_gpus_memory_at_once_and_a_busy_device_is_named(monkeypatch):
+    os.environ.pop("XLA_PYTHON_CLIENT_PREALLOCATE", None)
+    attempt("train", "--help")
+    assert "XLA_PYTHON_CLIENT_PREALLOCATE" not in os.environ
+    busy = RuntimeError("Unable to initialize backend 'tpu': ABORTED: The TPU is already in use")
+    monkeypatch.setattr(jaxsumm, "report", mock.Mock(side_effect=busy))
+    result = attempt("report", "run")
+    assert (result.status, "set JAX_PLATFORMS=cpu" in result.err) == (1, True)
+    assert os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
