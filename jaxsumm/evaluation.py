@@ -15,10 +15,11 @@ from jaxsumm.errors import UserError
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.trained_on import TrainedOn, trained_on
 from jaxsumm.scores import MetricSpec, load_metrics, repetition_ratio, score
-from jaxsumm.summarizer import Summarizer, load, say_if_tagger_changed
+from jaxsumm.summarizer import Summarizer, load
 from jaxsumm.terminal import progress
 from jaxsumm.text.cleaning import count_among
 from jaxsumm.text.vocabulary import Vocabulary
+from jaxsumm.text.words import say_if_tagger_changed
 
 _CHUNK = 4096
 

@@ -6,28 +6,32 @@ from typing import Any
 from jaxsumm.config import Config, load_config, to_dict
 from jaxsumm.config.loading import Overrides
 from jaxsumm.errors import UserError
-from jaxsumm.model.generator import build_generator, count_parameters, sized_generator
+from jaxsumm.generators import build_generator, count_parameters, param_shapes
+from jaxsumm.model.encoders import ENCODERS
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, Run
-from jaxsumm.text.vocabulary import SPECIAL_COUNT
-
-# Real tag sets come from the data. Without data, count as Le does.
-_LE_TAG_COUNTS = {"pos": 40, "dep": 244}
 
 
 def describe(config_or_run: Config | Location, overrides: Overrides = ()) -> dict[str, Any]:
     """Resolved settings and the generator's parameter count; for a run, also its data, versions and progress."""
     if isinstance(config_or_run, Config) or not (run := Run(config_or_run)).exists:
         config = load_config(config_or_run, overrides)
-        generator = sized_generator(config, config.data.vocab_size + SPECIAL_COUNT, _LE_TAG_COUNTS)
-        return {"parameters": count_parameters(generator.param_shapes()), "config": to_dict(config)}
+        return {"parameters": count_parameters(param_shapes(build_generator(config))), "config": to_dict(config)}
     if overrides:
         raise UserError(f"{run.path} is a run, whose settings are fixed; leave out the key=value arguments")
     return {
-        "parameters": count_parameters(build_generator(run.config, run.vocabulary).param_shapes()),
+        "parameters": _count_for(run),
         "vocabulary": len(run.vocabulary),
         "data": run.record.data,
         "progress": asdict(Checkpoints(run).progress())["phases"],
         "versions": run.record.versions,
         "config": to_dict(run.config.fitted_to(run.vocabulary.long_headline)),
     }
+
+
+def _count_for(run: Run) -> int | None:
+    """An outside encoder is not imported: its saved weights are counted, if there are any yet."""
+    if run.config.model.encoder in ENCODERS:
+        return count_parameters(param_shapes(build_generator(run.config, run.vocabulary)))
+    latest = Checkpoints(run).latest(["generator"])
+    return count_parameters(latest.parts["generator"]) if latest else None

@@ -2,9 +2,9 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxsumm.text.vocabulary import PAD
+from jaxsumm.interfaces import PAD
 
 
 def token_weights(mask: Bool[Array, "*rows time"], average: str) -> Float[Array, "*rows time"]:
@@ -50,6 +50,15 @@ def policy_gradient(
     return -jax.lax.stop_gradient(advantages) * log_probs
 
 
+def expectation(
+    log_probs: Float[Array, "*rows time"], costs: Float[Array, "*rows time"], mask: Bool[Array, "*rows time"]
+) -> Float[Array, "*rows time"]:
+    """`costs` of sampled tokens, with the gradient of their expected sum: each token answers for what follows it."""
+    costs = jax.lax.stop_gradient(jnp.where(mask, costs, 0))
+    to_come = jax.lax.cumsum(costs, costs.ndim - 1, reverse=True)
+    return costs + to_come * (log_probs - jax.lax.stop_gradient(log_probs))
+
+
 def leave_one_out(rewards: Float[Array, "batch samples"]) -> Float[Array, "batch samples"]:
     """Each sample's baseline is the mean reward of the example's other samples."""
     return (rewards.sum(-1, keepdims=True) - rewards) / (rewards.shape[-1] - 1)
@@ -67,7 +76,7 @@ def baseline_error(
     return (rewards[..., None] - predicted) ** 2
 
 
-def mixed(ml_loss: Float[Array, ""], rl_loss: Float[Array, ""], alpha: Float[Array, ""]) -> Float[Array, ""]:
+def mixed(ml_loss: Float[ArrayLike, ""], rl_loss: Float[ArrayLike, ""], alpha: Float[Array, ""]) -> Float[Array, ""]:
     """Le eq. 7: (1 - α) XENT + α RL."""
     return (1 - alpha) * ml_loss + alpha * rl_loss
 

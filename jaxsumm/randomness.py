@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import jax
 import jax.numpy as jnp
@@ -36,13 +36,14 @@ def _scramble(bits: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:
     return bits ^ (bits >> 16)
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Noise:
     """Dropout and word dropout for one batch. The default changes nothing."""
 
     seeds: UInt32[Array, " batch"] | None = None
-    dropout_rate: float = 0.0
-    word_dropout_rate: float = 0.0
+    dropout_rate: float = field(default=0.0, metadata={"static": True})
+    word_dropout_rate: float = field(default=0.0, metadata={"static": True})
 
     def stream(self, number: UInt32[Array, ""]) -> "Noise":
         """The same rates, with draws of its own for each number. Stream 0 is this one."""

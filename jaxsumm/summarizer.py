@@ -1,38 +1,38 @@
 """Text in, headlines out. Validation decodes through here too."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from numbers import Integral
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxsumm.config import Config, override
+from jaxsumm import plugins
+from jaxsumm.config import Config, DecodeConfig, override
 from jaxsumm.config.loading import Overrides, parse_overrides
-from jaxsumm.config.schema import MAX_BEAM_SIZE
-from jaxsumm.data.batches import encode_headline, encode_sources
-from jaxsumm.decoding.search import search, uses_consensus
+from jaxsumm.config.schema import MAX_BEAM_SIZE, MAX_LENGTH
+from jaxsumm.data.shapes import shaped_batches
+from jaxsumm.decoding.rollout import Hypotheses
+from jaxsumm.decoding.search import draws_samples, search
 from jaxsumm.errors import UserError
-from jaxsumm.interfaces import Batch, Source
+from jaxsumm.generators import build_generator, build_tokenizer
+from jaxsumm.interfaces import PAD, Batch, Generator, Params, Scored, Source, Tokenizer, padded
 from jaxsumm.model.discriminator import Discriminator, build_discriminator
-from jaxsumm.model.ensemble import encode_by_all
-from jaxsumm.model.generator import Generator, Params, build_generator
+from jaxsumm.randomness import row_seeds
 from jaxsumm.rewards.consensus import consensus_scores
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.tagger import require_trusted_tagger
-from jaxsumm.terminal import say
-from jaxsumm.text.render import render
-from jaxsumm.text.tags import Tagger
-from jaxsumm.text.tokens import as_texts, tokenize_source
-from jaxsumm.text.vocabulary import EOS, PAD, Vocabulary
+from jaxsumm.text.tokens import as_texts
+from jaxsumm.text.vocabulary import Vocabulary
+from jaxsumm.text.words import WordTokenizer
 
-_NARROWEST = 32
-_LONGEST_FOR_A_LOSS = 30  # Every headline is padded to it.
+_SAMPLES_AT_ONCE = 32
+_LONGEST_FOR_A_LOSS = 30
 _KEYS_OF_A_TRAINED_RUN = (
     "decode.",
     "precision",
@@ -42,7 +42,13 @@ _KEYS_OF_A_TRAINED_RUN = (
     "data.tokenized",
     "data.max_source_tokens",
     "data.spacy_model",
+    "model.encoder",
 )
+
+
+class Candidate(NamedTuple):
+    text: str
+    log_prob: float  # The model's own, of its tokens and the end token.
 
 
 class Explanation(NamedTuple):
@@ -51,7 +57,9 @@ class Explanation(NamedTuple):
     headline: str
     ids: Int[np.ndarray, " time"]
     attention: Float[np.ndarray, "time source"]
-    copy_probabilities: Float[np.ndarray, " time"]
+    copy_probabilities: Float[np.ndarray, " time"] | None
+    source_tokens: list[str]
+    tokens: list[str]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,119 +71,152 @@ class Summarizer:
     phase: str | None = None
     step: int | None = None
 
+    @cached_property
+    def generator(self) -> Generator:
+        return build_generator(self.config, self.vocabulary)
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return build_tokenizer(self.config, self.vocabulary)
+
     def summarize(self, texts: Sequence[str]) -> list[str]:
         """One headline for each text; a blank text gets a blank."""
         return self.headlines(self.read(texts))
 
+    def candidates(self, texts: Sequence[str], n: int) -> list[list[Candidate]]:
+        """For each text, the n best headlines of a beam search at least n wide, best first."""
+        _require_count("n", n, 1, MAX_BEAM_SIZE)
+        config, sources = self.config.decode, self.read(texts)
+        found = self._search(sources, replace(config, beam_size=max(n, config.beam_size or 1)), n)
+        return list(map(self._as_candidates, found, sources))
+
     def n_best(self, texts: Sequence[str], n: int) -> list[list[str]]:
-        """The n best headlines of a beam search at least n wide, best first."""
-        if not 1 <= n <= MAX_BEAM_SIZE:
-            raise UserError(f"n must be from 1 to {MAX_BEAM_SIZE}, not {n}")
-        beam = max(n, self.config.decode.beam_size or 1)
-        searcher = replace(self, config=override(self.config, {"decode.beam_size": beam}, _KEYS_OF_A_TRAINED_RUN))
-        sources = self.read(texts)
+        return [[candidate.text for candidate in found] for found in self.candidates(texts, n)]
+
+    def sample(self, texts: Sequence[str], n: int, temperature: float = 1, seed: int = 0) -> list[list[Candidate]]:
+        """For each text, n independent draws, within the `decode.*` limits. They follow from the seed and its place."""
+        _require_count("n", n, 1, 1_000_000)
+        _require_count("seed", seed, 0, 2**32 - 1)
+        settings = {"decode.samples": min(max(n, 2), _SAMPLES_AT_ONCE), "decode.temperature": temperature}
+        config, sources = override(self.config, settings, _KEYS_OF_A_TRAINED_RUN).decode, self.read(texts)
+        rounds = [
+            self._search(sources, config, 1, _seeds(np.uint32(seed), "sample", number, np.arange(len(sources))))
+            for number in range(math.ceil(n / config.samples))
+        ]
         return [
-            [render(ids, source, self.vocabulary) for ids in candidates]
-            for source, candidates in zip(sources, searcher.decode(sources, n), strict=True)
+            [candidate for found in own for candidate in self._as_candidates(found, source)][:n]
+            for source, *own in zip(sources, *rounds, strict=True)
+        ]
+
+    def log_probs(self, texts: Sequence[str], headlines: Sequence[str]) -> list[float]:
+        """log P(headline | text) for each pair: one sum over its tokens, the end token included."""
+        sources, headlines = self.read(texts), as_texts(headlines)
+        targets = _targets(self.tokenizer, sources, headlines)
+        if any(len(ids) > MAX_LENGTH + 1 for ids in targets):
+            raise UserError(f"a headline may have {MAX_LENGTH:,} tokens at most. Are texts and headlines swapped?")
+        sums = [float(scored.log_probs.sum()) for scored in self._score(sources, targets)]
+        # A blank text always gets a blank.
+        return [
+            total if source.forms else -math.inf if headline.strip() else 0.0
+            for total, source, headline in zip(sums, sources, headlines, strict=True)
         ]
 
     def discriminate(self, articles: Sequence[str], headlines: Sequence[str]) -> list[float]:
         """The discriminator's probability that each headline is its article's real one."""
         if self.discriminator_params is None:
             raise UserError("this run has no discriminator; train one with discriminator.steps or discriminator.epochs")
-        sources, headlines = self.read(articles), as_texts(headlines)
-        model, probabilities = build_discriminator(self.config, self.vocabulary), np.zeros(len(sources))
-        for places, batch, tokens in self._batches_with(sources, headlines, model.headline_limit):
-            judged = _judge(model, self.discriminator_params, batch.source, tokens)
-            probabilities[places] = np.asarray(judged)[: len(places), 0]
-        return probabilities.tolist()
+        words, model = WordTokenizer(self.config, self.vocabulary), build_discriminator(self.config, self.vocabulary)
+        sources, probabilities = self.read(articles), dict[int, float]()
+        targets = [ids[: model.headline_limit + 1] for ids in _targets(words, sources, as_texts(headlines))]
+        for places, batch in shaped_batches(self.config, words, sources, targets):
+            judged = _judge(model, self.discriminator_params, batch.source, batch.target[:, None])
+            probabilities.update(zip(places, np.asarray(judged)[:, 0].tolist(), strict=False))
+        return [probabilities[place] for place in range(len(sources))]
 
     def read(self, texts: Sequence[str]) -> list[Source]:
-        """Tokenise and, if the model takes tags, tag."""
-        sources = [tokenize_source(text, self.config.data, self.vocabulary) for text in as_texts(texts)]
-        return self._tagger.tag(sources) if self.config.model.tags else sources
+        return self.tokenizer.read(texts)
 
     def headlines(self, sources: Sequence[Source]) -> list[str]:
         return self.spell(self.decode(sources)[:, 0], sources)
 
     def spell(self, decoded: Int[np.ndarray, "sources time"], sources: Sequence[Source]) -> list[str]:
-        return [render(ids, source, self.vocabulary) for ids, source in zip(decoded, sources, strict=True)]
+        return [self._text(ids, source) for ids, source in zip(decoded.tolist(), sources, strict=True)]
 
-    def decode(self, sources: Sequence[Source], best: int = 1) -> Int[np.ndarray, "sources best time"]:
-        config, known = self.config.decode, len(self.vocabulary.words)
-        if config.block_ngrams and config.min_length > known:
-            raise UserError(f"with decode.block_ngrams, decode.min_length cannot pass the run's {known:,} words")
-        decoded = np.full((len(sources), best, config.max_length + 1), PAD, np.int32)
-        # Dispatch is asynchronous: the device searches one batch while the host builds the next.
-        searches = [
-            (places, search(self.model, config, best, self.params, batch)) for places, batch in self._batches(sources)
-        ]
-        for places, result in searches:
-            candidates = np.asarray(result)[: len(places)]
-            if uses_consensus(config):
-                candidates = candidates[np.arange(len(places)), consensus_scores(candidates).argmax(1), None]
-            decoded[places] = candidates
-        return decoded
+    def decode(self, sources: Sequence[Source]) -> Int[np.ndarray, "sources 1 time"]:
+        """By the run's own method. Minimum Bayes risk gives every line the same draws, so its place does not matter."""
+        tokens = [found.tokens for found in self._search(sources, self.config.decode, 1)]
+        return np.array(tokens, np.int32).reshape(len(sources), 1, self.config.decode.max_length + 1)
 
     def explain(self, sources: Sequence[Source]) -> list[Explanation]:
-        decoded, explanations = self.decode(sources), {}
-        for places, batch in self._batches(sources):
-            tokens = np.pad(decoded[places], ((0, len(batch.source) - len(places)), (0, 0), (0, 0)))
-            attention, copied, _ = jax.device_get(_look_back(self.model, self.params, batch, tokens))
-            for row, place in enumerate(places):
-                source, length = sources[place], int(np.argmax(tokens[row, 0] == EOS))
-                ids, headline = tokens[row, 0, :length], render(tokens[row, 0], source, self.vocabulary)
-                looked_at = attention[row, 0, :length, : len(source.forms)]
-                explanations[place] = Explanation(headline, ids, looked_at, copied[row, 0, :length])
-        return [explanations[place] for place in range(len(sources))]
+        end, explanations = self.tokenizer.special.end, []
+        outputs: list[list[int]] = [
+            ids[: ids.index(end)] if end in ids else [] for ids in self.decode(sources)[:, 0].tolist()
+        ]
+        for source, ids, scored in zip(sources, outputs, self._score(sources, outputs), strict=True):
+            source_tokens, tokens = self.tokenizer.tokens(ids, source)
+            attention, copied = scored.extras["attention"][:, : len(source_tokens)], scored.extras.get("copied")
+            shown: Any = np.array(ids, np.int32), attention, copied, source_tokens, tokens
+            explanations.append(Explanation(self._text(ids, source), *shown))
+        return explanations
 
     def loss(self, sources: Sequence[Source], headlines: Sequence[str]) -> float:
         """The mean of -log P over the headlines' first 30 tokens. It is a steadier guide than ROUGE."""
         if not headlines:
             raise UserError("there are no headlines to take a loss on")
         limit = min(self.config.data.max_target_tokens, _LONGEST_FOR_A_LOSS)
-        log_probs = [
-            np.asarray(_look_back(self.model, self.params, batch, tokens)[2])[tokens != PAD]
-            for _, batch, tokens in self._batches_with(sources, headlines, limit)
-        ]
-        return -float(np.concatenate(log_probs).mean())
+        targets = [ids[: limit + 1] for ids in _targets(self.tokenizer, sources, headlines)]
+        return -float(np.concatenate([scored.log_probs for scored in self._score(sources, targets)]).mean())
 
-    def _batches_with(
-        self, sources: Sequence[Source], headlines: Sequence[str], limit: int
-    ) -> Iterator[tuple[list[int], Batch, Int[np.ndarray, "batch 1 time"]]]:
-        if len(sources) != len(headlines):
-            raise UserError(f"{len(sources):,} articles came with {len(headlines):,} headlines")
-        for places, batch in self._batches(sources):
-            tokens = np.full((len(batch.source), 1, limit + 1), PAD, np.int32)
+    def _search(self, sources: Sequence[Source], config: DecodeConfig, best: int, seeds: Any = None) -> list[Any]:
+        """For each source, its `Hypotheses`. With no `seeds`, samples are candidates for minimum Bayes risk."""
+        known = len(self.vocabulary.words)
+        if config.block_ngrams and max(config.min_length, config.min_words or 0) > known:
+            raise UserError(f"with decode.block_ngrams, decode.min_length cannot pass the run's {known:,} words")
+        searches = []
+        # Dispatch is asynchronous: the device searches one batch while the host builds the next.
+        for places, batch in shaped_batches(self.config, self.tokenizer, sources):
+            (rows, width), boundaries = batch.source.shape, None
+            if config.min_words or config.max_words:
+                each: list[Any] = [self.tokenizer.word_boundaries(sources[place]) for place in places]
+                boundaries = padded(each, rows, len(self.tokenizer.word_boundaries(Source((), False))) + width)
+            own_seeds = np.zeros(rows, np.uint32) if seeds is None else np.resize(np.asarray(seeds)[places], rows)
+            searches.append((places, search(self.generator, config, best, self.params, batch, own_seeds, boundaries)))
+        found: dict[int, Hypotheses] = {}
+        for places, result in searches:
+            tokens, log_probs = (np.asarray(part)[: len(places)] for part in result)
+            if seeds is None and draws_samples(config):
+                risks = -consensus_scores(self.tokenizer.word_ids(tokens, [sources[place] for place in places]))
+                tokens, log_probs = (
+                    part[np.arange(len(places)), risks.argmin(1), None] for part in (tokens, log_probs)
+                )
+            found.update(zip(places, map(Hypotheses, tokens, log_probs), strict=True))
+        return [found[place] for place in range(len(sources))]
+
+    def _score(self, sources: Sequence[Source], targets: Sequence[list[int]]) -> list[Scored]:
+        """Each pair's own, cut to its tokens."""
+        found = {}
+        for places, batch in shaped_batches(self.config, self.tokenizer, sources, targets):
+            scored = jax.device_get(_teacher_force(self.generator, self.params, batch))
             for row, place in enumerate(places):
-                ids = encode_headline(headlines[place], sources[place], self.vocabulary, limit)
-                tokens[row, 0, : len(ids)] = ids
-            yield places, batch, tokens
+                own = row, 0, slice(len(targets[place]))
+                found[place] = jax.tree.map(lambda part, own=own: part[own].copy(), scored)
+        return [found[place] for place in range(len(sources))]
 
-    def _batches(self, sources: Sequence[Source]) -> Iterator[tuple[list[int], Batch]]:
-        """A source's shape follows from its own length, so not even rounding depends on the rest of its batch."""
-        rows, by_width = self.config.decode.batch_size, defaultdict(list)
-        for place, source in enumerate(sources):
-            by_width[_padded_width(len(source.forms), self.config.data.max_source_tokens)].append(place)
-        for width, places in by_width.items():
-            for start in range(0, len(places), rows):
-                chosen = places[start : start + rows]
-                yield chosen, encode_sources([sources[place] for place in chosen], self.vocabulary, rows, width)
+    def _as_candidates(self, found: Hypotheses, source: Source) -> list[Candidate]:
+        pairs = zip(found.tokens.tolist(), found.log_probs.tolist(), strict=True)
+        return [Candidate(self._text(ids, source), log_prob if source.forms else 0.0) for ids, log_prob in pairs]
 
-    @cached_property
-    def model(self) -> Generator:
-        return build_generator(self.config, self.vocabulary)
-
-    @cached_property
-    def _tagger(self) -> Tagger:
-        tagger = Tagger(self.config.data.spacy_model)
-        say_if_tagger_changed(self.vocabulary, tagger.name)
-        return tagger
+    def _text(self, ids: Sequence[int], source: Source) -> str:
+        text, most = self.tokenizer.text(ids, source), self.config.decode.max_words
+        return (
+            " ".join(text.split(" ")[:most]) if most else text
+        )  # Spacing can add a word that the search did not count.
 
 
 def load(location: Location, overrides: Overrides = (), checkpoint: str = "best") -> Summarizer:
     """A run's summariser. `checkpoint` is best, last, PHASE or PHASE-STEP; `overrides` can change how it decodes."""
     run, changes = Run(location), parse_overrides(overrides)
+    plugins.require_trusted("model.encoder", run.config.model.encoder, changes.get("model.encoder"))
     config = override(run.config, changes, _KEYS_OF_A_TRAINED_RUN)
     if "data.spacy_model" not in changes:
         require_trusted_tagger(run)
@@ -187,16 +228,18 @@ def load(location: Location, overrides: Overrides = (), checkpoint: str = "best"
     return Summarizer(config, run.vocabulary, parts["generator"], parts.get("discriminator"), phase, step)
 
 
-def say_if_tagger_changed(vocabulary: Vocabulary, tagger: str) -> None:
-    if tagger != vocabulary.tagger:
-        say(f"Tags are from {tagger}, but the run was trained on those of {vocabulary.tagger}; headlines may differ.")
+def _require_count(name: str, value: object, least: int, most: int) -> None:
+    if not (isinstance(value, Integral) and least <= int(value) <= most):
+        raise UserError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
 
 
-def _padded_width(length: int, limit: int) -> int:
-    """32, 48, 64, 96, 128 and so on: few shapes to compile, and a third of padding at most."""
-    power = max(_NARROWEST, 1 << (length - 1).bit_length())
-    width = power * 3 // 4 if _NARROWEST < length <= power * 3 // 4 else power
-    return max(length, min(width, limit))
+def _targets(tokenizer: Tokenizer, sources: Sequence[Source], headlines: Sequence[str]) -> list[list[int]]:
+    if len(sources) != len(headlines):
+        raise UserError(f"{len(sources):,} texts came with {len(headlines):,} headlines")
+    return list(map(tokenizer.target_ids, headlines, sources))
+
+
+_seeds = jax.jit(row_seeds, static_argnames="phase")
 
 
 @partial(jax.jit, static_argnames="model")
@@ -206,9 +249,8 @@ def _judge(
     return jax.nn.sigmoid(model.logits(params, articles, headlines))
 
 
-@partial(jax.jit, static_argnames="model")
-def _look_back(
-    model: Generator, params: Params, batch: Batch, tokens: Int[Array, "batch 1 time"]
-) -> tuple[Float[Array, "batch 1 time source"], Float[Array, "batch 1 time"], Float[Array, "batch 1 time"]]:
-    scored = encode_by_all(model, params, batch).score(tokens, tokens != PAD)
-    return scored.prediction.attention, jnp.exp(scored.log_copied - scored.log_probs), scored.log_probs
+@partial(jax.jit, static_argnames="generator")
+def _teacher_force(generator: Generator, params: Params, batch: Batch) -> Scored:
+    tokens: Any = batch.target[:, None]
+    scored = generator.score(params, generator.encode(params, batch), tokens, tokens != PAD)
+    return scored._replace(features=None, losses={})  # type: ignore[arg-type]

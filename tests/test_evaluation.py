@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jaxsumm import Summarizer, UserError, evaluate, load, load_config, prepare
-from jaxsumm.model.generator import build_generator
+from jaxsumm.generators import build_generator
 from jaxsumm.run.folder import Run
 from jaxsumm.run.trained_on import record_trained_on
 from jaxsumm.text.vocabulary import tag_set

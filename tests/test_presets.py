@@ -105,7 +105,7 @@ def test_tags_coverage_and_the_adversarial_reward_are_one_command(news, spacy_mo
 def test_the_page_on_the_papers_lists_every_preset_and_names_only_functions_that_exist():
     page = (Path(__file__).parents[1] / "docs" / "papers.md").read_text("utf-8")
     assert set(re.findall(r"^\| `(\w+/[\w-]+)`", page, re.MULTILINE)) == set(PRESETS)
-    names = re.findall(r"`((?:model|decoding|losses|rewards|scores|training|experiments)\.[\w.]+)`", page)
+    names = re.findall(r"`((?:model|decoding|objectives|losses|rewards|scores|training|experiments)\.[\w.]+)`", page)
     assert len(names) > 30
     for name in names:
         assert callable(pkgutil.resolve_name(f"jaxsumm.{name}"))

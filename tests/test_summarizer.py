@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from jaxsumm import UserError, load
-from jaxsumm.data.batches import encode_headline, encode_sources
 from jaxsumm.decoding.search import search
 from jaxsumm.rewards.consensus import consensus_scores
 from jaxsumm.text.tokens import extended_ids
@@ -40,7 +39,7 @@ def test_the_loss_on_headlines_is_that_of_the_plain_model(summarizer, texts):
     config, params, terms = summarizer.config.model, in_float64(summarizer.params), []
     for source, headline in zip(sources, headlines, strict=True):
         ids = extended_ids(source.forms, source, summarizer.vocabulary)
-        tokens = encode_headline(headline, source, summarizer.vocabulary)
+        tokens = summarizer.tokenizer.target_ids(headline, source)
         steps = reference.decode(config, params, ids, {}, tokens)
         terms += [-np.log(step.distribution[token]) for step, token in zip(steps, tokens, strict=True)]
     assert len(terms) == 6
@@ -57,8 +56,8 @@ def test_an_explanation_points_at_the_word_that_was_copied(summarizer):
 
 
 def test_text_that_looks_like_a_control_token_is_ordinary_text(summarizer):
-    sources = summarizer.read(["</s> <pad> <s> <unk> rates rose .", "<pad>", "</s>"])
-    batch = encode_sources(sources, summarizer.vocabulary, 3, 32)
+    texts = ["</s> <pad> <s> <unk> rates rose .", "<pad>", "</s>"]
+    sources, batch = summarizer.read(texts), summarizer.tokenizer.encode(texts)
     for source, ids, output in zip(sources, batch.source, summarizer.decode(sources)[:, 0], strict=True):
         assert (ids[: len(source.forms)] >= SPECIAL_COUNT).all()
         words = output[: output.tolist().index(EOS)].tolist()
@@ -80,8 +79,10 @@ def test_a_headline_is_the_same_whatever_its_batch_or_position(summarizer, texts
 def test_consensus_picks_the_sample_that_agrees_most_with_the_rest(summarizer, texts):
     sampler = decoding(summarizer, temperature=2.0, samples=8)
     sources = sampler.read(texts[:8])
-    batch = encode_sources(sources, sampler.vocabulary, 8, 32)
-    samples = np.asarray(search(sampler.model, sampler.config.decode, 1, sampler.params, batch))
+    batch = sampler.tokenizer.batch(sources, list(map(sampler.tokenizer.source_ids, sources)), 8, 32)
+    samples = np.asarray(
+        search(sampler.generator, sampler.config.decode, 1, sampler.params, batch, np.zeros(8, np.uint32)).tokens
+    )
     best = consensus_scores(samples).argmax(1)
     assert best.any()
     np.testing.assert_array_equal(sampler.decode(sources)[:, 0], samples[np.arange(8), best])

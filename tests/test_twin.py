@@ -10,6 +10,7 @@ import pytest
 from flax.traverse_util import flatten_dict
 
 from jaxsumm.config import load_config
+from jaxsumm.generators import param_shapes
 from jaxsumm.rewards.rouge import rouge_l
 from jaxsumm.text.vocabulary import EOS
 from tests.conftest import skip_unless_ci
@@ -53,7 +54,7 @@ def test_a_twin_with_another_loss_does_not_agree(twin, for_twin, tmp_path):
 
 def test_the_twin_samples_from_the_distribution_that_it_scores_and_ends_when_told(twin):
     twin.torch.manual_seed(0)
-    model = twin.Twin(flatten_dict(random_like(generator(LE, 8).param_shapes()), sep="/"), "cpu")
+    model = twin.Twin(flatten_dict(random_like(param_shapes(generator(LE, 8))), sep="/"), "cpu")
     source, draws = np.array([[5, 9, 5, 7]]), 20_000
     outputs = model.rollout(model.encode(source.repeat(draws, axis=0)), np.tile([1, 3], (draws, 1)))
     words = np.arange(12)[None, :, None]

@@ -1,7 +1,6 @@
 """jaxsumm's side of the twin: hand it our weights and batches, and compare its step with ours."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,8 @@ from flax.traverse_util import flatten_dict
 
 from jaxsumm.bench.workload import GIGAWORD_SENTENCES, generate_examples, output_lengths, paced
 from jaxsumm.config import Config, load_config
-from jaxsumm.model.generator import Params
+from jaxsumm.generators import build_generator, param_shapes
+from jaxsumm.interfaces import Params
 from jaxsumm.text.vocabulary import PAD
 from jaxsumm.training import devices
 from jaxsumm.training.phases import PHASE_TYPES, Phase
@@ -52,20 +52,20 @@ def differences(work: str, config: Config, folder: Path, check: Callable[..., di
     """
     # Alpha starts at its cap, or the policy's term would be too small to see.
     config = load_config(config, {"precision": "float32", "rl.alpha_ramp_examples": 0})
-    phase: Any = PHASE_TYPES[work](config, generate_examples(config, GIGAWORD_SENTENCES, config.batch_size))
+    examples = generate_examples(config, GIGAWORD_SENTENCES, config.batch_size)
+    phase = PHASE_TYPES[work](config, examples, paced(build_generator(config, examples.vocabulary)))
     state = devices.replicate(phase.start({"generator": _random_weights(phase)}))
     job = write_job(phase, state.weights["generator"], [1], folder)
     with jax.default_matmul_precision("highest"):
         if work == "rl":
-            phase.rollout = devices.parallel_read(replace(phase.steps, generator=paced(phase.steps.generator)).rollout)
             shards = phase.load(1)[2]
-            tokens = np.asarray(phase.rollout(state.weights, phase.moment(1), shards)[0].tokens)
+            tokens = phase.sample(state.weights, 1, shards, "rl", greedy=True)[0]
             outputs = tokens.reshape(-1, *tokens.shape[-2:])[_longest_first(shards.batch.source)]
             np.save(folder / "outputs.npy", outputs.astype(np.int64))
         state, ours = jax.device_get(phase.step(state, 1))
     theirs = check(**job)
     # After one step, Adam's first moment is a fixed share of the clipped gradient.
-    moments = flatten_dict(state.optimizers["generator"].mu, sep="/")
+    moments = flatten_dict(state.moments["generator"].mu, sep="/")
     with np.load(folder / "gradients.npz") as gradients:
         found = {"gradients": np.max([_gap(gradients[name], moments[name] / (1 - _ADAM_B1)) for name in moments])}
     found |= {name: _gap(theirs.pop(name), ours[name]) for name in ("loss", "gradient_norm")}
@@ -79,7 +79,7 @@ def agrees(found: dict[str, float]) -> bool:
 def _random_weights(phase: Phase) -> Params:
     """Unlike fresh weights, these have no zeros that would hide a missing term."""
     random = np.random.default_rng(0)
-    shapes = phase.steps.generator.param_shapes()
+    shapes = param_shapes(phase.generator)
     scale = phase.config.model.decoder_size**-0.5
     return jax.tree.map(lambda leaf: random.normal(0, scale, leaf.shape).astype(np.float32), shapes)
 

@@ -1,18 +1,17 @@
 """Generated pairs with the lengths of the papers' corpora, and a generator whose outputs have such lengths too."""
 
 from dataclasses import dataclass
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Array, Int
 
 from jaxsumm.config import Config
 from jaxsumm.data.batches import Examples
-from jaxsumm.model.attention import Memory
-from jaxsumm.model.decoder import DecoderState, LastWord, Prediction
-from jaxsumm.model.generator import Generator
-from jaxsumm.text.vocabulary import EOS, Vocabulary
+from jaxsumm.interfaces import Generator, Params
+from jaxsumm.text.vocabulary import Vocabulary
 
 _HEADLINE_MEAN, _HEADLINE_DEVIATION = 8.3, 2.6
 LONG_HEADLINE = round(_HEADLINE_MEAN + 2.33 * _HEADLINE_DEVIATION)  # The 99th percentile.
@@ -78,23 +77,32 @@ def output_lengths(rows: int, hypotheses: int) -> Int[np.ndarray, "rows hypothes
     return np.stack([random.permutation(drawn[500::1000]) for _ in range(hypotheses)], axis=1)
 
 
-class PacedGenerator(Generator):
-    """Does all of a generator's work, but ends each output at `output_lengths`. Untrained, it would never end one."""
+def paced(generator: Generator, beams: bool = False) -> Generator:
+    """Does all of a generator's work, but ends each output at `output_lengths`. Untrained, it would never end one.
 
-    beams: bool = False  # The hypotheses of a beam search end together.
-
-    def step(self, memory: Memory, state: DecoderState, word: LastWord) -> tuple[DecoderState, Prediction]:
-        words_written = state.coverage.sum(-1)  # Each step's attention adds 1.
-        rows, hypotheses = words_written.shape
-        ends = words_written > output_lengths(rows, 1 if self.beams else hypotheses) - 0.5
-        state, prediction = self.decoder(memory, state, word)
-        end_vector = jax.lax.stop_gradient(self.output_layer().table[EOS]).astype(jnp.float32)
-        output = jnp.where(ends[..., None], 40 * end_vector[None, None] / (end_vector @ end_vector), prediction.output)
-        return state, Prediction(output, prediction.attention, jnp.where(ends, 20.0, prediction.generate_logit))
+    With `beams`, the hypotheses of an example end together.
+    """
+    return cast(Generator, _Paced(generator, beams))
 
 
-def paced(model: Generator, beams: bool = False) -> PacedGenerator:
-    return PacedGenerator(model.config, model.vocabulary_size, model.tag_counts, model.dtype, beams=beams)
+@dataclass(frozen=True)
+class _Paced:
+    inner: Generator
+    beams: bool
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.inner, name)
+
+    def start(self, params: Params, memory: Any, hypotheses: int, length: int) -> Any:
+        state = self.inner.start(params, memory, hypotheses, length)
+        return state, jnp.zeros(jax.tree.leaves(state)[0].shape[:2], jnp.int32)
+
+    def step(self, params: Params, memory: Any, state: Any, previous: Array) -> tuple[Any, Array]:
+        (state, written), (rows, hypotheses) = state, previous.shape
+        state, probs = self.inner.step(params, memory, state, previous)
+        ends = written >= output_lengths(rows, 1 if self.beams else hypotheses)
+        ending = probs.reshape(ends.size, -1).at[jnp.arange(ends.size), self.special.end].add(1e9 * ends.ravel())
+        return (state, written + 1), ending.reshape(probs.shape)
 
 
 def _normal_lengths(

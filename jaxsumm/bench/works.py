@@ -1,8 +1,10 @@
-"""Each kind of work as rounds to time. Training goes through `train`'s Stepper, and decoding through a Summarizer."""
+"""Each kind of work as rounds to time. Training goes through `train`'s Dispatcher, decoding through a Summarizer."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +15,13 @@ from jaxsumm.bench.workload import LONG_HEADLINE, Lengths, generate_examples, ou
 from jaxsumm.config import Config, load_config
 from jaxsumm.config.schema import ADVERSARIAL_REWARD
 from jaxsumm.data.batch_schedule import FILLER
-from jaxsumm.model.generator import build_generator
+from jaxsumm.generators import build_generator, first_weights
+from jaxsumm.interfaces import Generator
 from jaxsumm.run.folder import Run
 from jaxsumm.run.metrics import MetricsLog
 from jaxsumm.summarizer import Summarizer
-from jaxsumm.training.phases import PHASE_TYPES, PolicyPhase
-from jaxsumm.training.stepper import Stepper
+from jaxsumm.training.dispatcher import Dispatcher
+from jaxsumm.training.phases import PHASE_TYPES
 
 BATCHES_IN_THE_CORPUS = 64
 # Each with the phase that does it.
@@ -67,42 +70,40 @@ def prepare_work(work: str, config: Config, lengths: Lengths, batches: int, scra
 class _Training:
     def __init__(self, name: str, config: Config, lengths: Lengths, batches: int, scratch: Path) -> None:
         examples = generate_examples(config, lengths, BATCHES_IN_THE_CORPUS * config.batch_size)
-        self._phase = phase = PHASE_TYPES[name](config, examples)
-        if name != "ml":
-            phase.steps = replace(phase.steps, generator=paced(phase.steps.generator))
-        self._stepper = Stepper(phase, phase.start({}), MetricsLog(Run(scratch), 0, False))
-        # Evenly spaced through an epoch's batches in order of width, so that few of them cost what the epoch does.
-        by_width = sorted(range(1, BATCHES_IN_THE_CORPUS + 1), key=lambda step: phase.plan.batch(step)[1])
-        self._steps = sorted(by_width[int((index + 0.5) * len(by_width) / batches)] for index in range(batches))
-        rows = np.concatenate([phase.plan.batch(step)[0] for step in self._steps])
-        rows = rows[rows != FILLER]
-        tokens = int(examples.source_lengths[rows].sum()), int(examples.target_lengths[rows].sum())
-        self._size = Round(batches, len(rows), *tokens)
         self._waits: dict[str, float] = {}
-        self._count_waits("load")
-        if isinstance(phase, PolicyPhase):
-            self._count_waits("rewards")
+        generator = build_generator(config, examples.vocabulary)
+        self.phase = phase = PHASE_TYPES[name](config, examples, paced(generator), self._count_wait)
+        state = phase.start({"generator": first_weights(config, examples.vocabulary)})
+        self.dispatcher = Dispatcher(phase, state, MetricsLog(Run(scratch), 0, False))
+        # Evenly spaced through an epoch's batches in order of width, so that few of them cost what the epoch does.
+        by_width = sorted(range(1, BATCHES_IN_THE_CORPUS + 1), key=lambda step: phase.batches.batch(step)[1])
+        self._steps = sorted(by_width[int((index + 0.5) * len(by_width) / batches)] for index in range(batches))
+        rows = np.concatenate([phase.batches.batch(step)[0] for step in self._steps])
+        rows = rows[rows != FILLER]
+        source_tokens, target_tokens = (int(lengths[rows].sum()) for lengths in phase.examples.lengths)
+        self._size = Round(batches, len(rows), source_tokens, target_tokens)
 
     def __call__(self) -> Round:
         self._waits, start = {}, time.perf_counter()
         for step in self._steps:
-            self._stepper.step(step)
-        self._stepper.drain()
-        return replace(self._size, seconds=time.perf_counter() - start, host_seconds=self._waits)
+            self.dispatcher.step(step)
+        self.dispatcher.drain()
+        return replace(self._size, seconds=time.perf_counter() - start, host_seconds=dict(self._waits))
 
-    def _count_waits(self, method: str) -> None:
+    @contextmanager
+    def _count_wait(self, cause: str) -> Iterator[None]:
         """Host work counts if the device has nothing left to do by the end of it."""
-        work = getattr(self._phase, method)
+        start = time.perf_counter()
+        yield
+        seconds = time.perf_counter() - start
+        if jax.tree.leaves(self.dispatcher.state)[0].is_ready():
+            self._waits[cause] = self._waits.get(cause, 0.0) + seconds
 
-        def timed(*arguments: Any) -> Any:
-            start = time.perf_counter()
-            result = work(*arguments)
-            seconds = time.perf_counter() - start
-            if jax.tree.leaves(self._stepper.state)[0].is_ready():
-                self._waits[method] = self._waits.get(method, 0.0) + seconds
-            return result
 
-        setattr(self._phase, method, timed)
+class PacedSummarizer(Summarizer):
+    @cached_property
+    def generator(self) -> Generator:
+        return paced(build_generator(self.config, self.vocabulary), beams=self.config.decode.beam_size is not None)
 
 
 class _Decoding:
@@ -110,9 +111,7 @@ class _Decoding:
 
     def __init__(self, config: Config, lengths: Lengths, batches: int) -> None:
         examples = generate_examples(config, lengths, batches * config.batch_size)
-        model = build_generator(config, examples.vocabulary)
-        self._summarizer = Summarizer(config, examples.vocabulary, jax.jit(model.initial_params)(np.uint32(0)))
-        vars(self._summarizer)["model"] = paced(model, beams=config.decode.beam_size is not None)
+        self._summarizer = PacedSummarizer(config, examples.vocabulary, first_weights(config, examples.vocabulary))
         self._sources = [examples.source(index) for index in range(len(examples))]
         target_tokens = batches * int((output_lengths(config.batch_size, 1) + 1).sum())
         self._size = Round(batches, len(examples), int(examples.source_lengths.sum()), target_tokens)

@@ -11,12 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from jaxsumm.config import DataConfig
 from jaxsumm.data.lexicon import EncodedPairs, Lexicon, encode_pairs, numbering
 from jaxsumm.data.ragged import Ragged
 from jaxsumm.interfaces import Batch, Source
-from jaxsumm.text.tokens import extended_ids, tokenize
-from jaxsumm.text.vocabulary import EOS, PAD, UNK, Vocabulary
+from jaxsumm.text.vocabulary import EOS, UNK, Vocabulary
 
 
 class TagColumn(NamedTuple):
@@ -40,7 +38,7 @@ class Examples:
     ) -> None:
         self.vocabulary = vocabulary
         self._pairs, self._lexicon, self._tags = pairs, lexicon, tags
-        self._tokenized, self._max_target_tokens = tokenized, max_target_tokens
+        self._tokenized, self.max_target_tokens = tokenized, max_target_tokens
         self._word_ids = np.fromiter(map(vocabulary.id_of, lexicon.words), np.int32)
         self._tag_ids = {stream: np.array(vocabulary.tag_ids(stream, tags[stream].names)) for stream in tags}
 
@@ -77,7 +75,7 @@ class Examples:
     @cached_property
     def target_lengths(self) -> Int[np.ndarray, " examples"]:
         """The end token counts, where there is one."""
-        return np.minimum(self._pairs.targets.lengths, self._max_target_tokens) + 1
+        return np.minimum(self._pairs.targets.lengths, self.max_target_tokens) + 1
 
     def batch(self, indices: Int[np.ndarray, " batch"], source_width: int, target_width: int) -> Batch:
         """Index -1 gives a row of padding. What is longer than its width is cut."""
@@ -100,7 +98,7 @@ class Examples:
             target_ids[wanted] = np.where(keys[found] == target_keys, copy_ids[found], UNK)
 
         target = targets.padded(target_ids)
-        ended = np.flatnonzero((indices >= 0) & (targets.lengths < min(target_width, self._max_target_tokens + 1)))
+        ended = np.flatnonzero((indices >= 0) & (targets.lengths < min(target_width, self.max_target_tokens + 1)))
         target[ended, targets.lengths[ended]] = EOS
         tags = {
             stream: sources.padded(self._tag_ids[stream][column.values[sources.index]])
@@ -124,28 +122,3 @@ class Examples:
 
     def references(self, index: int) -> tuple[str, ...]:
         return self._pairs.original(index)[1:]
-
-
-def encode_sources(sources: Sequence[Source], vocabulary: Vocabulary, rows: int, width: int) -> Batch:
-    """A batch with no targets. Rows of padding follow the sources."""
-
-    def padded(sequences: list[list[int]]) -> Int[np.ndarray, "batch source"]:
-        matrix = np.full((rows, width), PAD, np.int32)
-        for row, ids in enumerate(sequences):
-            matrix[row, : len(ids)] = ids[:width]
-        return matrix
-
-    words = padded([extended_ids(source.forms, source, vocabulary) for source in sources])
-    tags = {
-        stream: padded([vocabulary.tag_ids(stream, source.tags[stream]) for source in sources])
-        for stream in vocabulary.tags
-    }
-    return Batch(words, tags, np.zeros((rows, 0), np.int32))
-
-
-def encode_headline(
-    text: str, source: Source, vocabulary: Vocabulary, max_target_tokens: int = DataConfig.max_target_tokens
-) -> list[int]:
-    """The ids that `text` would have as the target of `source`."""
-    forms = tokenize(text, source.tokenized, max_target_tokens + 1)
-    return [*extended_ids(forms, source, vocabulary), EOS][: max_target_tokens + 1]

@@ -1,1 +1,1 @@
-"""Greedy decoding, sampling and beam search. All are pure, and only `search` knows more than a step function."""
+"""Greedy decoding, sampling and beam search. All are pure, and know only a step function and special ids."""

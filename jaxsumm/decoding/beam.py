@@ -6,11 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxsumm.config import DecodeConfig
 from jaxsumm.decoding.choices import top_k
-from jaxsumm.decoding.constraints import constrain
+from jaxsumm.decoding.constraints import Constraints
 from jaxsumm.decoding.rollout import Hypotheses, State, StepFunction, safe_log
-from jaxsumm.text.vocabulary import BOS, EOS, PAD
+from jaxsumm.interfaces import PAD
 
 
 class _Search(NamedTuple):
@@ -23,7 +22,7 @@ class _Search(NamedTuple):
 
 
 def beam_search(
-    step: StepFunction, state: State, real: Bool[Array, " batch"], config: DecodeConfig, best: int = 1
+    step: StepFunction, state: State, real: Bool[Array, " batch"], constraints: Constraints, best: int = 1
 ) -> Hypotheses:
     """The `best` finished hypotheses of each example, ranked by log-probability / length ** length_penalty.
 
@@ -32,6 +31,7 @@ def beam_search(
     result does not depend on how long the rest of its batch goes on.
     """
     batch, beam = jax.tree.leaves(state)[0].shape[:2]
+    config, special = constraints.config, constraints.special
     length = config.max_length + 1
 
     def score(log_probs: Array, token_count: ArrayLike) -> Array:
@@ -43,41 +43,43 @@ def beam_search(
 
     def advance(search: _Search) -> _Search:
         state, probs = step(search.state, search.previous)
-        word_log_probs, words = _continuations(probs, search, config)
+        word_log_probs, words = _continuations(probs, search, constraints)
         log_probs, kept = jax.lax.top_k((search.alive.log_probs[..., None] + word_log_probs).reshape(batch, -1), beam)
         words = _select(words.reshape(batch, -1), kept)
         state, tokens = _select((state, search.alive.tokens), kept // beam)
         tokens = tokens.at[..., search.position].set(words)
 
-        ended = Hypotheses(tokens, jnp.where(words == EOS, log_probs, -jnp.inf))
+        ended = Hypotheses(tokens, jnp.where(words == special.end, log_probs, -jnp.inf))
         pool, pool_scores = jax.tree.map(
             lambda old, new: jnp.concatenate([old, new], axis=1),
             (search.finished, search.finished_scores),
             (ended, score(ended.log_probs, search.position + 1)),
         )
         scores, ranked = jax.lax.top_k(pool_scores, best)
-        alive = Hypotheses(tokens, jnp.where(words == EOS, -jnp.inf, log_probs))
+        alive = Hypotheses(tokens, jnp.where(words == special.end, -jnp.inf, log_probs))
         return _Search(search.position + 1, state, words, alive, _select(pool, ranked), scores)
 
     def empty(count: int) -> Hypotheses:
         return Hypotheses(jnp.full((batch, count, length), PAD), jnp.full((batch, count), -jnp.inf, jnp.float32))
 
     alive = empty(beam)._replace(log_probs=empty(beam).log_probs.at[:, 0].set(jnp.where(real, 0, -jnp.inf)))
-    start = _Search(jnp.int32(0), state, jnp.full((batch, beam), BOS), alive, empty(best), empty(best).log_probs)
+    start = _Search(
+        jnp.int32(0), state, jnp.full((batch, beam), special.start), alive, empty(best), empty(best).log_probs
+    )
     return jax.lax.while_loop(can_improve, advance, start).finished
 
 
 def _continuations(
-    probs: Float[Array, "batch beam words"], search: _Search, config: DecodeConfig
+    probs: Float[Array, "batch beam words"], search: _Search, constraints: Constraints
 ) -> tuple[Float[Array, "batch beam beam"], Int[Array, "batch beam beam"]]:
-    """Each hypothesis's likeliest allowed words. At the maximum length the end token is the only one."""
-    beam = probs.shape[1]
-    probs = constrain(probs, search.alive.tokens, search.position, config)
+    """Each hypothesis's likeliest allowed words. For one that must end, the end token is the only one."""
+    beam, end = probs.shape[1], constraints.special.end
+    probs, must_end = constraints.apply(probs, search.alive.tokens, search.position)
     word_probs, words = top_k(probs, beam)
-    must_end = search.position == config.max_length
-    only_the_end = jnp.full(word_probs.shape, -1.0).at[..., 0].set(probs[..., EOS])
-    word_probs, words = jnp.where(must_end, only_the_end, word_probs), jnp.where(must_end, EOS, words)
-    possible = (word_probs > 0) | ((word_probs == 0) & (words == EOS))
+    only_the_end = jnp.full(word_probs.shape, -1.0).at[..., 0].set(probs[..., end])
+    word_probs = jnp.where(must_end[..., None], only_the_end, word_probs)
+    words = jnp.where(must_end[..., None], end, words)
+    possible = (word_probs > 0) | ((word_probs == 0) & (words == end))
     return jnp.where(possible, safe_log(word_probs), -jnp.inf), words
 
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxsumm.model.pointer import BLOCK
+from jaxsumm.interfaces import BLOCK
 
 
 def most_likely(probs: Float[Array, "*rows words"]) -> Int[Array, " *rows"]:

@@ -1,29 +1,62 @@
-"""What an output may not do: print a control or unknown token, end too soon, or repeat an n-gram."""
+"""What an output may not do: print a control or unknown token, be too short or too long, or repeat an n-gram."""
+
+from dataclasses import dataclass
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxsumm.config import DecodeConfig
-from jaxsumm.text.vocabulary import BOS, EOS, PAD, UNK
+from jaxsumm.decoding.choices import most_likely
+from jaxsumm.interfaces import JOINS_WORDS, PAD, STARTS_WORD, SpecialIds
 
-# Below every probability, so that a word whose probability has rounded to 0 still beats a banned one.
+# Below every probability, so that a token whose probability has rounded to 0 still beats a banned one.
 BANNED = -1.0
 
+Probs = Float[Array, "batch hyp ids"]
+History = Int[Array, "batch hyp time"]
 
-def constrain(
-    probs: Float[Array, "batch hyp words"],
-    history: Int[Array, "batch hyp time"],
-    position: Int[Array, ""],
-    config: DecodeConfig,
-) -> Float[Array, "batch hyp words"]:
-    """Mark the words that may not come at `position`, after the tokens of `history` before it."""
-    batch, hypotheses, _ = history.shape
-    always = jnp.array([PAD, UNK, BOS, jnp.where(position < config.min_length, EOS, PAD)])
-    banned = jnp.broadcast_to(always, (batch, hypotheses, len(always)))
-    if config.block_ngrams:
-        banned = jnp.concatenate([banned, _ngram_endings(history, position, config.block_ngrams)], axis=-1)
-    rows = jnp.arange(batch * hypotheses)[:, None]
+
+@dataclass(frozen=True)
+class Constraints:
+    config: DecodeConfig
+    special: SpecialIds
+    word_boundaries: Int[Array, "batch known"] | None = None  # Needed only for a length in words.
+
+    def apply(self, probs: Probs, history: History, position: Int[Array, ""]) -> tuple[Probs, Bool[Array, "batch hyp"]]:
+        """Mark the tokens that may not come at `position`, after `history`; and say which hypotheses must end."""
+        config, shape = self.config, history.shape[:2]
+        too_short = jnp.full(shape, position < config.min_length)
+        must_end = jnp.full(shape, position == config.max_length)
+        banned = [jnp.full((*shape, 1), token) for token in self.special.unprintable]
+        if config.block_ngrams:
+            banned.append(_ngram_endings(history, position, config.block_ngrams))
+        if self.word_boundaries is not None:
+            words, starts = _count_words(self.word_boundaries, history, position, probs.shape[-1])
+            too_short |= (words < (config.min_words or 0)) & ~must_end
+        probs = _ban(probs, jnp.concatenate([*banned, jnp.where(too_short, self.special.end, PAD)[..., None]], -1))
+        if config.max_words:
+            # A full headline may finish its last word. Forced to go on, it would only fill up with punctuation.
+            too_long = starts & (words >= config.max_words)[..., None]
+            must_end |= jnp.take_along_axis(too_long, most_likely(probs)[..., None], -1)[..., 0] & ~too_short
+            probs = jnp.where(too_long, BANNED, probs)
+        return probs, must_end
+
+
+def _ban(probs: Probs, banned: Int[Array, "batch hyp banned"]) -> Probs:
+    rows = jnp.arange(probs.shape[0] * probs.shape[1])[:, None]
     return probs.reshape(len(rows), -1).at[rows, banned.reshape(len(rows), -1)].set(BANNED).reshape(probs.shape)
+
+
+def _count_words(
+    boundaries: Int[Array, "batch known"], history: History, position: Int[Array, ""], width: int
+) -> tuple[Int[Array, "batch hyp"], Bool[Array, "batch hyp ids"]]:
+    """The words so far, and which tokens would start one more."""
+    boundaries = jnp.pad(boundaries[:, :width], ((0, 0), (0, max(width - boundaries.shape[1], 0))))[:, None]
+    marks = jnp.take_along_axis(boundaries, history, axis=-1)
+    after_a_join = jnp.pad(marks & JOINS_WORDS > 0, ((0, 0), (0, 0), (1, 0)))
+    written = jnp.arange(history.shape[-1])[None, None] < position
+    words = ((marks & STARTS_WORD > 0) & ~after_a_join[..., :-1] & written).sum(-1)
+    return words, (boundaries & STARTS_WORD > 0) & ~after_a_join[..., position, None]
 
 
 def _ngram_endings(

@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsumm.config import DecodeConfig
 from jaxsumm.decoding.choices import draw, most_likely
-from jaxsumm.decoding.constraints import constrain
-from jaxsumm.text.vocabulary import BOS, EOS, PAD
+from jaxsumm.decoding.constraints import Constraints
+from jaxsumm.interfaces import PAD, SpecialIds
 
 # Any pytree whose arrays start with the axes "batch hyp".
 State = Any
@@ -33,28 +32,32 @@ class _Rollout(NamedTuple):
     so_far: Hypotheses
 
 
-def greedy(step: StepFunction, state: State, real: Bool[Array, " batch"], config: DecodeConfig) -> Hypotheses:
-    return _constrained(step, state, real, config, lambda probs, _: most_likely(probs))
+def greedy(step: StepFunction, state: State, real: Bool[Array, " batch"], constraints: Constraints) -> Hypotheses:
+    return _constrained(step, state, real, constraints, lambda probs, _: most_likely(probs))
 
 
 def tempered_samples(
     step: StepFunction,
     state: State,
     real: Bool[Array, " batch"],
-    config: DecodeConfig,
+    constraints: Constraints,
     uniforms: Float[Array, "batch time hyp 2"],
 ) -> Hypotheses:
-    """Candidates for consensus decoding. They are sharpened and constrained, so they are not for training."""
+    """For a user, or for minimum Bayes risk decoding. Being sharpened and constrained, they are not for training."""
 
     def pick(probs: Array, position: Array) -> Array:
         relative = jnp.maximum(probs / probs.max(-1, keepdims=True), 0)
-        return draw(jnp.exp(jnp.log(relative) / config.temperature), uniforms[:, position])
+        return draw(jnp.exp(jnp.log(relative) / constraints.config.temperature), uniforms[:, position])
 
-    return _constrained(step, state, real, config, pick)
+    return _constrained(step, state, real, constraints, pick)
 
 
 def policy_samples(
-    step: StepFunction, state: State, real: Bool[Array, " batch"], uniforms: Float[Array, "batch time samples 2"]
+    step: StepFunction,
+    state: State,
+    real: Bool[Array, " batch"],
+    special: SpecialIds,
+    uniforms: Float[Array, "batch time samples 2"],
 ) -> Hypotheses:
     """Sample from the model exactly as it is: nothing is banned, tempered or forced, because the loss would not know.
 
@@ -70,25 +73,27 @@ def policy_samples(
             words = words.at[:, samples:].set(most_likely(probs)[:, samples:])
         return words, _probability_of(words, probs)
 
-    return _rollout(step, state, real, length, choose)
+    return _rollout(step, state, real, special, length, choose)
 
 
 def _constrained(
     step: StepFunction,
     state: State,
     real: Bool[Array, " batch"],
-    config: DecodeConfig,
+    constraints: Constraints,
     pick: Callable[[Array, Array], Array],
 ) -> Hypotheses:
     def choose(probs: Array, history: Array, position: Array) -> tuple[Array, Array]:
-        probs = constrain(probs, history, position, config)
-        words = jnp.where(position == config.max_length, EOS, pick(probs, position))
+        probs, must_end = constraints.apply(probs, history, position)
+        words = jnp.where(must_end, constraints.special.end, pick(probs, position))
         return words, _probability_of(words, probs)
 
-    return _rollout(step, state, real, config.max_length + 1, choose)
+    return _rollout(step, state, real, constraints.special, constraints.config.max_length + 1, choose)
 
 
-def _rollout(step: StepFunction, state: State, real: Bool[Array, " batch"], length: int, choose: Chooser) -> Hypotheses:
+def _rollout(
+    step: StepFunction, state: State, real: Bool[Array, " batch"], special: SpecialIds, length: int, choose: Chooser
+) -> Hypotheses:
     def advance(now: _Rollout, position: Array) -> _Rollout:
         state, probs = step(now.state, now.previous)
         words, word_probs = choose(probs, now.so_far.tokens, position)
@@ -96,14 +101,14 @@ def _rollout(step: StepFunction, state: State, real: Bool[Array, " batch"], leng
             now.so_far.tokens.at[..., position].set(jnp.where(now.ended, PAD, words)),
             now.so_far.log_probs + jnp.where(now.ended, 0, safe_log(word_probs)),
         )
-        return _Rollout(state, words, now.ended | (words == EOS), so_far)
+        return _Rollout(state, words, now.ended | (words == special.end), so_far)
 
     def advance_unless_all_ended(now: _Rollout, position: Array) -> tuple[_Rollout, None]:
         return jax.lax.cond(now.ended.all(), lambda now, _: now, advance, now, position), None
 
     shape = jax.tree.leaves(state)[0].shape[:2]
     nothing = Hypotheses(jnp.full((*shape, length), PAD), jnp.zeros(shape))
-    start = _Rollout(state, jnp.full(shape, BOS), jnp.broadcast_to(~real[:, None], shape), nothing)
+    start = _Rollout(state, jnp.full(shape, special.start), jnp.broadcast_to(~real[:, None], shape), nothing)
     return jax.lax.scan(advance_unless_all_ended, start, jnp.arange(length))[0].so_far
 
 

@@ -1,36 +1,47 @@
-"""The decoding method that the settings ask for, compiled with the generator."""
+"""The decoding method that the settings ask for, compiled with any generator."""
 
 from functools import partial
 
 import jax
-import jax.numpy as jnp
-from jaxtyping import Array, Int
+from jaxtyping import Array, ArrayLike, Int, UInt32
 
 from jaxsumm.config import DecodeConfig
 from jaxsumm.decoding.beam import beam_search
-from jaxsumm.decoding.rollout import greedy, tempered_samples
-from jaxsumm.interfaces import Batch
-from jaxsumm.model.ensemble import encode_by_all
-from jaxsumm.model.generator import Generator, Params
+from jaxsumm.decoding.constraints import Constraints
+from jaxsumm.decoding.rollout import Hypotheses, State, StepFunction, greedy, tempered_samples
+from jaxsumm.interfaces import Batch, Generator, Params
 from jaxsumm.randomness import uniform
-from jaxsumm.text.vocabulary import PAD
 
 
-def uses_consensus(config: DecodeConfig) -> bool:
+def draws_samples(config: DecodeConfig) -> bool:
     return config.beam_size is None and config.samples > 1
 
 
-@partial(jax.jit, static_argnames=("model", "config", "best"))
+def begin(
+    generator: Generator, params: Params, batch: Batch, hypotheses: int, length: int
+) -> tuple[StepFunction, State]:
+    """All that a search needs of a generator."""
+    memory = generator.encode(params, batch)
+    return partial(generator.step, params, memory), generator.start(params, memory, hypotheses, length)
+
+
+@partial(jax.jit, static_argnames=("generator", "config", "best"))
 def search(
-    model: Generator, config: DecodeConfig, best: int, params: Params, batch: Batch
-) -> Int[Array, "batch candidates time"]:
-    """The `best` outputs of each source, or the samples that consensus decoding chooses among."""
-    encoded = encode_by_all(model, params, batch)
-    real = encoded.source[:, 0] != PAD
-    if uses_consensus(config):
-        # Every line gets the same draws, so its output does not depend on its place.
-        uniforms = uniform(jnp.zeros(len(real), jnp.uint32), "consensus", (config.max_length + 1, config.samples, 2))
-        return tempered_samples(encoded.step, encoded.start(config.samples), real, config, uniforms).tokens
-    if (config.beam_size or 1) > 1:
-        return beam_search(encoded.step, encoded.start(config.beam_size or 1), real, config, best).tokens
-    return greedy(encoded.step, encoded.start(1), real, config).tokens
+    generator: Generator,
+    config: DecodeConfig,
+    best: int,
+    params: Params,
+    batch: Batch,
+    seeds: UInt32[ArrayLike, " batch"],
+    word_boundaries: Int[Array, "batch known"] | None = None,
+) -> Hypotheses:
+    """The `best` outputs of each source; or, drawn from its seed, `config.samples` samples."""
+    constraints, length = Constraints(config, generator.special, word_boundaries), config.max_length + 1
+    hypotheses, real = config.samples if draws_samples(config) else config.beam_size or 1, jax.numpy.asarray(batch.real)
+    step, state = begin(generator, params, batch, hypotheses, length)
+    if draws_samples(config):
+        uniforms = uniform(jax.numpy.asarray(seeds), "consensus", (length, hypotheses, 2))
+        return tempered_samples(step, state, real, constraints, uniforms)
+    return (
+        beam_search(step, state, real, constraints, best) if hypotheses > 1 else greedy(step, state, real, constraints)
+    )

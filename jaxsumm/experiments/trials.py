@@ -14,8 +14,6 @@ from jaxsumm.run.folder import Run
 from jaxsumm.run.metrics import read_metrics
 from jaxsumm.summarizer import Summarizer
 from jaxsumm.terminal import progress
-from jaxsumm.text.render import words_of
-from jaxsumm.text.vocabulary import SPECIAL_COUNT
 
 _CHUNK = 4096
 _EXAMPLES_FOR_THE_LOSS = 2000
@@ -41,16 +39,14 @@ def run_trial(run: Run, summarizer: Summarizer, store: Store, split: str, texts:
 
 def _traces(summarizer: Summarizer, sources: list[Source]) -> list[Trace]:
     traces = []
-    for source, explanation in zip(sources, summarizer.explain(sources), strict=True):
-        printed = explanation.ids >= SPECIAL_COUNT
+    for explanation in summarizer.explain(sources):
         attention = [
             [[place, round(weight, 2)] for place, weight in enumerate(weights) if weight >= _LEAST_ATTENTION]
-            for weights in explanation.attention[printed].tolist()
+            for weights in explanation.attention.tolist()
         ]
-        copied = explanation.copy_probabilities
-        copied = None if copied is None else [round(probability, 2) for probability in copied[printed].tolist()]
-        words = words_of(explanation.ids, source, summarizer.vocabulary)
-        traces.append(Trace(list(source.forms), words, copied, attention))
+        shares = explanation.copy_probabilities
+        copied = None if shares is None else [round(share, 2) for share in shares.tolist()]
+        traces.append(Trace(explanation.source_tokens, explanation.tokens, copied, attention))
     return traces
 
 

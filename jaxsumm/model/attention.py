@@ -9,17 +9,18 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float, Int
 
 from jaxsumm.config import ModelConfig
+from jaxsumm.interfaces import PAD
 from jaxsumm.model.additive import additive_energies
 
 
 class Memory(NamedTuple):
+    words: Int[Array, "batch source"]
     keys: Float[Array, "batch source key"]
     values: Float[Array, "batch source value"]
-    mask: Bool[Array, "batch source"]
-    keyword_logits: Float[Array, "batch source"] | None  # That the headline has this word.
+    bias: Float[Array, "batch #hyp source"]  # Added to the scores. It shuts padding out.
 
 
 class Attention(nn.Module):
@@ -32,31 +33,20 @@ class Attention(nn.Module):
         self.query = nn.Dense(size, use_bias=self.additive, dtype=self.dtype)
         if self.additive:
             self.score = self.param("score", nn.initializers.normal(size**-0.5), (size,))
-        self.keyword = nn.Dense(1)
         if self.config.coverage:
             self.coverage = self.param("coverage", nn.initializers.zeros, (size if self.additive else 1,))
 
-    def remember(self, states: Float[Array, "batch source states"], mask: Bool[Array, "batch source"]) -> Memory:
+    def remember(self, source: Int[Array, "batch source"], states: Float[Array, "batch source states"]) -> Memory:
         """Le's projected states serve as keys and values; Xu's values are the encoder's states themselves."""
-        keys = self.key(states)
-        keyword_logits = self.keyword(states)[..., 0] if self.config.keywords else None
-        return Memory(keys, states.astype(self.dtype) if self.additive else keys, mask, keyword_logits)
+        keys, bias = self.key(states), jnp.where(source == PAD, jnp.float32(-1e30), 0)
+        return Memory(source, keys, states.astype(self.dtype) if self.additive else keys, bias[:, None])
 
     def __call__(
-        self,
-        memory: Memory,
-        hidden: Float[Array, "batch hyp size"],
-        coverage: Float[Array, "batch hyp source"],
-        pull: Float[Array, "batch hyp source"] | None,
+        self, memory: Memory, hidden: Float[Array, "batch hyp size"], coverage: Float[Array, "batch hyp source"]
     ) -> tuple[Float[Array, "batch hyp source"], Float[Array, "batch hyp value"]]:
         """The attention weights (Xu eq. 2) and the context vector (Xu eq. 3)."""
         score = self.additive_scores if self.additive else self.bilinear_scores
-        scores = score(memory.keys, self.query(hidden), coverage)
-        if pull is not None:
-            scores += pull
-        if memory.keyword_logits is not None:
-            scores += jax.nn.log_sigmoid(memory.keyword_logits)[:, None]
-        weights = jax.nn.softmax(jnp.where(memory.mask[:, None], scores, -1e30))
+        weights = jax.nn.softmax(score(memory.keys, self.query(hidden), coverage) + memory.bias)
         return weights, self.read(memory, weights)
 
     def read(self, memory: Memory, weights: Float[Array, "batch hyp source"]) -> Float[Array, "batch hyp value"]:

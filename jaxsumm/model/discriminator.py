@@ -6,7 +6,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxsumm.config import Config, DiscriminatorConfig
-from jaxsumm.model.generator import Params
+from jaxsumm.interfaces import Params
 from jaxsumm.randomness import key_for
 from jaxsumm.text.vocabulary import EOS, PAD, SPECIAL_COUNT, UNK, Vocabulary
 

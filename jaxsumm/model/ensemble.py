@@ -1,84 +1,86 @@
-"""Several generators as one: each learns alone, and the next word's distribution is the mean of theirs.
+"""Several generators as one: the next token's distribution is the mean of theirs.
 
-With `model.members` above 1, every weight has the members as its first axis. A scan visits them, to compile once.
+Every weight has the members as its first axis. A scan visits them, to compile once.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxsumm.interfaces import Batch
-from jaxsumm.model.attention import Memory
-from jaxsumm.model.decoder import DecoderState
-from jaxsumm.model.generator import Generator, Params
-from jaxsumm.model.passes import Encoded, Scored, encode
-from jaxsumm.randomness import NO_NOISE, Noise
+from jaxsumm.interfaces import Batch, Generator, Params, Scored, SpecialIds
+from jaxsumm.randomness import Noise, key_for
 
-_MEMBER_AXIS = 2  # In a decoder's state. Searching needs "batch hyp" first.
+_MEMBER_AXIS = 2  # In a state. Searching needs "batch hyp" first.
 
 
 @dataclass(frozen=True)
-class EncodedByAll:
-    """Decodes and scores as an `Encoded` does."""
+class Ensemble(Generator):
+    member: Generator
+    size: int
 
-    model: Generator
-    source: Int[Array, "batch source"]
-    members: tuple[Params, Memory, DecoderState]
+    @property
+    def members(self) -> int:
+        return self.size
 
-    def start(self, hypotheses: int) -> Any:
-        return jax.tree.map(lambda part: jnp.moveaxis(part, 0, _MEMBER_AXIS).repeat(hypotheses, 1), self.members[2])
+    @property
+    def special(self) -> SpecialIds:
+        return self.member.special
 
-    def step(self, state: Any, previous: Int[Array, "batch hyp"]) -> tuple[Any, Float[Array, "batch hyp extended"]]:
-        def add_member(total: Array | float, member_and_state: Any) -> tuple[Array, DecoderState]:
-            member, state = member_and_state
-            state, probs = self._as_encoded(member).step(state, previous)
-            return total + probs / self.model.config.members, state
+    @property
+    def feature_size(self) -> int:
+        return self.member.feature_size
 
-        inputs = self.members, jax.tree.map(lambda part: jnp.moveaxis(part, _MEMBER_AXIS, 0), state)
+    @property
+    def loss_weights(self) -> Mapping[str, float]:
+        return self.member.loss_weights
+
+    def init(self, seed: ArrayLike) -> Params:
+        return jax.lax.map(self.member.init, jax.random.bits(key_for(seed, "members"), (self.size,)))
+
+    def encode(self, params: Params, batch: Batch, noise: Noise | None = None) -> Any:
+        return self.map_members(lambda member, params, noise: member.encode(params, batch, noise), params, noise)
+
+    def start(self, params: Params, memory: Any, hypotheses: int, length: int) -> Any:
+        def start_one(params: Params, memory: Any) -> Any:
+            return self.member.start(params, memory, hypotheses, length)
+
+        return jax.vmap(start_one, out_axes=_MEMBER_AXIS)(params, memory)
+
+    def step(
+        self, params: Params, memory: Any, state: Any, previous: Int[Array, "batch hyp"]
+    ) -> tuple[Any, Float[Array, "batch hyp ids"]]:
+        def add_member(total: Array | float, own: tuple[Params, Any, Any]) -> tuple[Array, Any]:
+            state, probs = self.member.step(*own, previous)
+            return total + probs / self.size, state
+
+        inputs = params, memory, jax.tree.map(lambda part: jnp.moveaxis(part, _MEMBER_AXIS, 0), state)
         shape = jax.eval_shape(lambda: add_member(0.0, jax.tree.map(lambda part: part[0], inputs))[0]).shape
         probs, state = jax.lax.scan(add_member, jnp.zeros(shape), inputs)
         return jax.tree.map(lambda part: jnp.moveaxis(part, 0, _MEMBER_AXIS), state), probs
 
     def score(
-        self, tokens: Int[Array, "batch hyp time"], mask: Bool[Array, "batch hyp time"], capacity: int | None = None
+        self,
+        params: Params,
+        memory: Any,
+        tokens: Int[ArrayLike, "batch hyp time"],
+        mask: Bool[ArrayLike, "batch hyp time"],
+        noise: Noise | None = None,
+        capacity: int | None = None,
     ) -> Scored:
-        each = jax.lax.map(lambda member: self._as_encoded(member).score(tokens, mask, capacity), self.members)
+        def score_one(member: Generator, own: Any, noise: Noise | None) -> Scored:
+            return member.score(own[0], own[1], tokens, mask, noise, capacity)  # type: ignore[arg-type]
+
+        each = self.map_members(score_one, (params, memory), noise)
+        shares = jax.nn.softmax(each.log_probs, axis=0)  # What each member gave to the token's probability.
         return jax.tree.map(lambda part: part.mean(0), each)._replace(
-            log_probs=_log_of_mean(each.log_probs), log_copied=_log_of_mean(each.log_copied)
+            log_probs=jax.nn.logsumexp(each.log_probs, axis=0) - jnp.log(self.size),
+            extras={name: jnp.einsum("mbht,mbht...->bht...", shares, extra) for name, extra in each.extras.items()},
         )
 
-    def _as_encoded(self, member: tuple[Params, Memory, DecoderState]) -> Encoded:
-        params, memory, first_state = member
-        return Encoded(self.model, params, self.source, memory, first_state, None, NO_NOISE)
-
-
-def encode_by_all(model: Generator, params: Params, batch: Batch) -> Encoded | EncodedByAll:
-    if model.config.members == 1:
-        return encode(model, params, batch)
-
-    def by_one(params: Params) -> tuple[Memory, DecoderState]:
-        encoded = encode(model, params, batch)
-        return encoded.memory, encoded.first_state
-
-    memories, first_states = jax.lax.map(by_one, params)
-    return EncodedByAll(model, jnp.asarray(batch.source), (params, memories, first_states))
-
-
-def member_gradients(
-    loss: Callable[[Params, Noise], tuple[Array, Any]], model: Generator, params: Params, noise: Noise
-) -> tuple[Params, Any]:
-    """The gradient of each member's own loss, under noise of its own; and the mean of their metrics."""
-    gradient = jax.grad(loss, has_aux=True)
-    if model.config.members == 1:
-        return gradient(params, noise)
-    numbers = jnp.arange(model.config.members, dtype=jnp.uint32)
-    gradients, metrics = jax.lax.map(lambda member: gradient(member[0], noise.stream(member[1])), (params, numbers))
-    return gradients, jax.tree.map(jnp.mean, metrics)
-
-
-def _log_of_mean(log_probs: Float[Array, "members *tokens"]) -> Float[Array, "*tokens"]:
-    return jax.nn.logsumexp(log_probs, axis=0) - jnp.log(len(log_probs))
+    def map_members(self, function: Callable[..., Any], params: Any, noise: Noise | None) -> Any:
+        numbers = jnp.arange(self.size, dtype=jnp.uint32)
+        return jax.lax.map(lambda own: function(self.member, own[0], noise and noise.stream(own[1])), (params, numbers))

@@ -1,11 +1,14 @@
-"""A scan that forms each weight's gradient once, after the loop.
+"""A scan that forms each weight's gradient once, after the loop. It computes what `lax.scan` does, only faster.
 
 Plain autodiff adds a thin outer product to the whole weight's gradient at every step, which memory bandwidth makes
 slow. Here the backward loop only writes down each product's input and output gradient, one page a step; one large
 product over the whole ledger then gives the weight's gradient. The pages travel as the "gradient" of dummy inputs.
+
+Every product gets a ledger of its own, for the very array that it multiplies by. One that cannot have a ledger, such
+as a product inside an inner loop, is left to autodiff. So nothing that a step does can make the gradient wrong.
 """
 
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
@@ -13,45 +16,72 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jax.extend.core import get_opaque_trace_state
+from jax.typing import DTypeLike
+from jaxtyping import Array
 
-# `multiply(name, x)` is `x @ kernels[name]`. A step must call it exactly once for each name.
-Multiply = Callable[[str, Array], Array]
+# `multiply(x, kernel, dtype)` is `x @ kernel`, with both cast to `dtype`.
+Multiply = Callable[[Array, Array, DTypeLike], Array]
 _Pages = tuple[Array, Array]
 
 
 def scan_with_late_gradients(
-    step: Callable[[Multiply, Any, Any], tuple[Any, Any]],
-    kernels: dict[str, Float[Array, "_ _"]],
-    rows: tuple[int, ...],
-    start: Any,
-    inputs: Any,
+    step: Callable[[Multiply, Any, Any], tuple[Any, Any]], weights: Any, start: Any, inputs: Any
 ) -> tuple[Any, Any]:
-    """`lax.scan` of `step(multiply, carry, input)`. `rows` is the shape of each `x` without its last axis."""
-    steps = len(jax.tree.leaves(inputs)[0])
-    ledgers = {name: _ledger(kernel, (steps, *rows)) for name, kernel in kernels.items()}
-    # Transposing here keeps it out of the backward loop.
-    fixed = {name: jax.lax.stop_gradient((kernel, kernel.T)) for name, kernel in kernels.items()}
+    """`lax.scan` of `step(multiply, carry, input)`. Products by the arrays of `weights` are the fast ones."""
+    steps, known = len(jax.tree.leaves(inputs)[0]), {id(weight) for weight in jax.tree.leaves(weights)}
 
-    def body(carry: Any, inputs_and_pages: tuple[Any, dict[str, _Pages]]) -> tuple[Any, Any]:
-        inputs, pages = inputs_and_pages
-        return step(lambda name, x: _multiply(x.astype(kernels[name].dtype), *fixed[name], pages[name]), carry, inputs)
+    def step_with(fast: Multiply, carry: Any, inputs: Any) -> tuple[Any, Any]:
+        level = get_opaque_trace_state()
+
+        def multiply(x: Array, kernel: Array, dtype: DTypeLike) -> Array:
+            is_direct = id(kernel) in known and get_opaque_trace_state() == level
+            return (fast if is_direct else _plain)(x, kernel, dtype)
+
+        return step(multiply, carry, inputs)
+
+    products: list[tuple[tuple[int, ...], Array, DTypeLike]] = []
+
+    def note(x: Array, kernel: Array, dtype: DTypeLike) -> Array:
+        products.append((x.shape[:-1], kernel, dtype))
+        return _plain(x, kernel, dtype)
+
+    jax.eval_shape(lambda carry, inputs: step_with(note, carry, jax.tree.map(lambda x: x[0], inputs)), start, inputs)
+    kernels = [jnp.asarray(kernel, dtype) for _, kernel, dtype in products]
+    ledgers = [_ledger(kernel, (steps, *rows)) for kernel, (rows, _, _) in zip(kernels, products, strict=True)]
+    fixed = [jax.lax.stop_gradient((kernel, kernel.T)) for kernel in kernels]  # Transposed outside the backward loop.
+
+    def body(carry: Any, inputs_and_pages: tuple[Any, list[_Pages]]) -> tuple[Any, Any]:
+        turns = zip(products, fixed, inputs_and_pages[1], strict=True)
+
+        def with_ledger(x: Array, kernel: Array, dtype: DTypeLike) -> Array:
+            (_, noted, _), both_ways, pages = next(turns)
+            assert kernel is noted, "a step must make the same products each time it is traced"
+            return _multiply(x.astype(dtype), *both_ways, pages)
+
+        return step_with(with_ledger, carry, inputs_and_pages[0])
 
     return jax.lax.scan(body, start, (inputs, ledgers))
 
 
-def dense_layers_using(multiply: Multiply, names: Container[str]) -> AbstractContextManager[None]:
-    """Inside this block, each `nn.Dense` with one of these names takes its product from `multiply`."""
+def dense_layers_using(multiply: Multiply) -> AbstractContextManager[None]:
+    """Inside this block, each plain `nn.Dense` takes its product from `multiply`."""
 
     def intercept(method: Callable[..., Any], args: Any, kwargs: Any, call: nn.module.InterceptorContext) -> Any:
         layer = call.module
-        if not (isinstance(layer, nn.Dense) and call.method_name == "__call__" and layer.name in names):
+        is_dense = type(layer) is nn.Dense and call.method_name == "__call__" and len(args) == 1
+        if not is_dense or layer.precision or layer.dot_general or layer.dot_general_cls:
             return method(*args, **kwargs)
-        product = multiply(str(layer.name), args[0])
-        bias: Array | None = layer.get_variable("params", "bias")
+        kernel: Any = layer.get_variable("params", "kernel")
+        bias: Any = layer.get_variable("params", "bias")
+        product = multiply(args[0], kernel, layer.dtype or jnp.result_type(args[0], kernel))
         return product if bias is None else product + jnp.broadcast_to(bias.astype(product.dtype), product.shape)
 
     return nn.intercept_methods(intercept)
+
+
+def _plain(x: Array, kernel: Array, dtype: DTypeLike) -> Array:
+    return x.astype(dtype) @ kernel.astype(dtype)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1,))

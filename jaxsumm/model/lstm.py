@@ -57,7 +57,7 @@ class Direction(nn.Module):
         start = jnp.zeros((2, self.size))
         if self.learned_start:
             start = self.param("start", nn.initializers.zeros, start.shape)
-        return gates, kernel.astype(self.dtype), LSTMState(*jnp.repeat(start[:, None], inputs.shape[1], axis=1))
+        return gates, kernel, LSTMState(*jnp.repeat(start[:, None], inputs.shape[1], axis=1))
 
 
 class BiLSTM(nn.Module):
@@ -79,11 +79,11 @@ class BiLSTM(nn.Module):
 
         def step(multiply: Multiply, states: dict[str, LSTMState], inputs: dict[str, Any]) -> tuple[Any, Any]:
             states = {
-                name: _advance(states[name], gates + multiply(name, states[name].hidden), real)
+                name: _advance(states[name], gates + multiply(states[name].hidden, kernels[name], self.dtype), real)
                 for name, (gates, real) in inputs.items()
             }
             return states, {name: state.hidden.astype(self.dtype) for name, state in states.items()}
 
-        final, hidden = scan_with_late_gradients(step, kernels, mask.shape[:1], start, steps)
+        final, hidden = scan_with_late_gradients(step, kernels, start, steps)
         halves = [(hidden[name][order].swapaxes(0, 1), final[name]) for name, order in _READING_ORDERS.items()]
         return jax.tree.map(lambda *both: jnp.concatenate(both, axis=-1), *halves)

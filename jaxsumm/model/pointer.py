@@ -7,11 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from jaxsumm.interfaces import BLOCK
 from jaxsumm.model.decoder import Prediction
 from jaxsumm.model.softmax import OutputLayer, vocabulary_logits
 
-# Decoding searches a distribution block by block; a width in whole blocks spares it a copy.
-BLOCK = 128
 _SMALLEST_ATTENTION = 1e-30
 _IMPOSSIBLE = -1e30
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 
 class OutputLayer(NamedTuple):
@@ -23,6 +23,19 @@ def word_log_probs(
     """log P_vocab of one word for each output vector."""
     logits = vocabulary_logits(layer, outputs)
     return jnp.take_along_axis(logits, words[:, None], axis=1)[:, 0] - jax.nn.logsumexp(logits, axis=1)
+
+
+def packed_log_probs(
+    layer: OutputLayer,
+    outputs: Float[Array, "batch hyp time output"],
+    words: Int[Array, "batch hyp time"],
+    mask: Bool[Array, "batch hyp time"],
+    capacity: int | None = None,
+) -> Float[Array, "batch hyp time"]:
+    """`word_log_probs`, with padding left out of the projection. `mask` has at most `capacity` positions."""
+    real_first = jnp.argsort(~mask.ravel(), stable=True)[:capacity]
+    packed = word_log_probs(layer, outputs.reshape(mask.size, -1)[real_first], words.ravel()[real_first])
+    return jnp.zeros(mask.size).at[real_first].set(packed, unique_indices=True).reshape(mask.shape)
 
 
 def mean_logit_gap(

@@ -3,19 +3,12 @@
 Attention says where the next word may come from. Once the word is known, so is its place, even if it reads as unknown.
 """
 
-from typing import NamedTuple
-
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 _STRIDES = (0, 1, 2, 3)
 LANDMARK_COUNT = len(_STRIDES) + 2
 _LEAST_ATTENTION = 1e-6
-
-
-class Trail(NamedTuple):
-    attention: Float[Array, "batch hyp source"]  # Of the step that chose the last word.
-    said: Bool[Array, "batch hyp source"]
 
 
 def last_place(

@@ -7,11 +7,13 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 
 from jaxsumm.errors import UserError
+from jaxsumm.interfaces import SpecialIds
 from jaxsumm.text.cleaning import straighten
 
 # The special tokens are indices with no spelling, so no text can be read as one.
 PAD, UNK, BOS, EOS = 0, 1, 2, 3
 SPECIAL_COUNT = 4
+SPECIAL_IDS = SpecialIds(start=BOS, end=EOS, unprintable=(PAD, UNK, BOS))
 NO_TAG = ""
 HYPHEN = "\N{HYPHEN}"
 FORMAT_VERSION = 1

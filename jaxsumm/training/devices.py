@@ -56,13 +56,13 @@ def local_rows(shard_rows: int, micro_batches: int) -> Int[np.ndarray, "devices 
     return rows.reshape(jax.process_count(), jax.local_device_count(), micro_batches, shard_rows)[jax.process_index()]
 
 
-def parallel_update(step: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile `step(state, moment, shards, capacity) -> state, metrics`. The old state's memory is reused."""
+def parallel_update(step: Callable[..., Any]) -> Any:
+    """Compile `step(state, scalars, shards, capacity) -> state, metrics`. The old state's memory is reused."""
     return jax.pmap(step, _AXIS, in_axes=(None, None, 0), out_axes=None, static_broadcasted_argnums=3, donate_argnums=0)
 
 
 def parallel_read(step: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile `step(weights, moment, shards) -> results for each shard, results that all devices share`."""
+    """Compile `step(weights, scalars, shards) -> results for each shard, results that all devices share`."""
     return jax.pmap(step, _AXIS, in_axes=(None, None, 0), out_axes=(0, None))
 
 

@@ -7,11 +7,11 @@ from jaxsumm import terminal
 from jaxsumm.errors import Interrupted
 from jaxsumm.run.progress import PhaseProgress, Progress
 from jaxsumm.training import cluster, schedules
+from jaxsumm.training.dispatcher import Dispatcher
 from jaxsumm.training.interrupts import StopRequest
 from jaxsumm.training.phases import Phase
 from jaxsumm.training.run_writer import RunWriter
 from jaxsumm.training.state import TrainState
-from jaxsumm.training.stepper import Stepper
 from jaxsumm.training.validation import Validation
 
 
@@ -30,29 +30,29 @@ class PhaseLoop:
     def run(self, state: TrainState, judge_start: bool) -> None:
         config, name, total, now = self.phase.config, self.phase.name, self.phase.total_steps, self._now
         validate_every = schedules.steps_between_validations(config, name, now.steps_per_epoch)
-        stepper, poll = Stepper(self.phase, state, self.writer.log), cluster.Poll()
+        dispatcher, poll = Dispatcher(self.phase, state, self.writer.log), cluster.Poll()
         if judge_start:
-            self._judge_start(stepper)
+            self._judge_start(dispatcher)
         self.stop.check()
         saved_step, saved_at = now.step, time.monotonic()
         with terminal.progress(name, total, now.step) as advance:
             while not now.finished:
                 try:
-                    stepper.step(now.step + 1)
+                    dispatcher.step(now.step + 1)
                 except cluster.SharedError as error:  # A user's reward failed, before the update touched the state.
                     if now.step > saved_step:
-                        self._save(stepper)
+                        self._save(dispatcher)
                     raise cluster.SharedError(f"{error}. Once that is mended, {_resumes(name, now.step)}") from error
                 now.step += 1
-                advance(note=_brief(stepper.latest, "loss", "reward"))
+                advance(note=_brief(dispatcher.latest, "loss", "reward"))
 
                 must_save = now.step % (config.checkpoint.every_steps or total) == 0
                 if now.step % validate_every == 0 or now.step == total:
-                    must_save |= self._validate(stepper) or now.finished
+                    must_save |= self._validate(dispatcher) or now.finished
                 is_overdue = time.monotonic() - saved_at >= config.checkpoint.every_seconds
                 stop_signal, overdue_step = poll(self.stop.signal, now.step if is_overdue else 0)
                 if must_save or stop_signal or overdue_step > saved_step:
-                    self._save(stepper)
+                    self._save(dispatcher)
                     saved_step, saved_at = now.step, time.monotonic()
                 if stop_signal:
                     raise Interrupted(stop_signal, f"saved; {_resumes(name, now.step)}")
@@ -60,18 +60,18 @@ class PhaseLoop:
         terminal.say(f"{name} {reason}: best {self.validation.metric} {now.best_score:.2f} at step {now.best_step}")
         self.stop.check()
 
-    def _judge_start(self, stepper: Stepper) -> None:
-        scores = self.validation(stepper.state.weights)
+    def _judge_start(self, dispatcher: Dispatcher) -> None:
+        scores = self.validation(dispatcher.state.weights)
         terminal.say(f"{self.phase.name} starts from validation {_brief(scores, *scores)}")
         if self.phase.config.validation.start_is_candidate:
             self._now.record_validation(scores[self.validation.metric])
-            self._save(stepper)
+            self._save(dispatcher)
 
-    def _validate(self, stepper: Stepper) -> bool:
+    def _validate(self, dispatcher: Dispatcher) -> bool:
         """Score the current weights, end the phase if it is time, and say whether they are the best so far."""
         name, now = self.phase.name, self._now
-        now.training_seconds += stepper.drain(always_log=True)
-        scores = self.validation(stepper.state.weights)
+        now.training_seconds += dispatcher.drain(always_log=True)
+        scores = self.validation(dispatcher.state.weights)
         if self.writer.log:
             self.writer.log.write(name, now.step, {f"valid_{key}": value for key, value in scores.items()})
         is_best = now.record_validation(scores[self.validation.metric])
@@ -79,9 +79,9 @@ class PhaseLoop:
         terminal.say(f"{name} step {now.step}: validation {_brief(scores, *scores)}{'  (best)' if is_best else ''}")
         return is_best
 
-    def _save(self, stepper: Stepper) -> None:
-        self._now.training_seconds += stepper.drain()
-        self.writer.save(self.progress, stepper.state)
+    def _save(self, dispatcher: Dispatcher) -> None:
+        self._now.training_seconds += dispatcher.drain()
+        self.writer.save(self.progress, dispatcher.state)
 
 
 def _resumes(phase: str, step: int) -> str:

@@ -1,7 +1,9 @@
 """The host's side of each phase: which weights it trains, and how it feeds one step."""
 
 import math
-from functools import cached_property
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, partial
 from typing import Any, ClassVar
 
 import jax
@@ -9,91 +11,129 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxsumm.config import PHASES, Config
-from jaxsumm.data.batch_schedule import FILLER, BatchSchedule, Shape, round_up
+from jaxsumm.data.batch_schedule import BatchSchedule, Shape, round_up
 from jaxsumm.data.batches import Examples
+from jaxsumm.data.tokenized import TokenizedExamples
+from jaxsumm.generators import build_generator, build_tokenizer
+from jaxsumm.interfaces import Generator
 from jaxsumm.model.discriminator import build_discriminator
-from jaxsumm.model.generator import build_generator
-from jaxsumm.rewards import Reward, RewardBatch
-from jaxsumm.text.render import render, words_of
-from jaxsumm.text.vocabulary import word_of
-from jaxsumm.training import devices, schedules
+from jaxsumm.objectives.likelihood import Likelihood
+from jaxsumm.objectives.policy import PolicyObjective
+from jaxsumm.rewards import Reward
+from jaxsumm.training import cluster, devices, memory, schedules
 from jaxsumm.training.devices import Metrics
-from jaxsumm.training.state import TrainState
-from jaxsumm.training.steps import Moment, Rewarded, Shard, Steps, Weights
+from jaxsumm.training.rewarding import Rollout, with_width
+from jaxsumm.training.state import OBJECTIVE_WEIGHTS, START_WEIGHTS, TrainState, Weights
+from jaxsumm.training.updates import DiscriminatorUpdate, GeneratorUpdate, Shard, StepScalars, WordPairs, rollout
 
 # Sampled lengths are known only after the rollout. These few multiples of a bucket's size keep compiling rare.
 _SAMPLE_WIDTHS = (1.35,)
 _SAMPLE_TOKENS = (1.12, 1.75)
 
+Indices = Int[np.ndarray, " rows"]
+
 
 class Phase:
+    """`watch(cause)` surrounds the host's own work, and `generator` replaces the settings' own: both for `bench`."""
+
     name: ClassVar[str]
 
-    def __init__(self, config: Config, examples: Examples) -> None:
-        self.config, self.examples = config, examples
-        vocabulary = examples.vocabulary
-        self.steps = Steps(config, build_generator(config, vocabulary), build_discriminator(config, vocabulary))
+    def __init__(
+        self,
+        config: Config,
+        examples: Examples,
+        generator: Generator | None = None,
+        watch: Callable[[str], AbstractContextManager[Any]] = nullcontext,
+    ) -> None:
+        self.config, self._watch = config, watch
+        self.generator = generator or build_generator(config, examples.vocabulary)
+        self.examples = TokenizedExamples.of(examples, build_tokenizer(config, examples.vocabulary))
+        self.discriminator = build_discriminator(config, examples.vocabulary)
         # A step that samples gains less from a tight source width, and takes longer to compile.
         buckets = config.length_buckets if self.name == "ml" else math.ceil(config.length_buckets / 2)
         seed, shards = (config.seed, PHASES.index(self.name)), devices.shard_count(config.micro_batches)
-        self.plan = BatchSchedule(
-            examples.source_lengths, examples.target_lengths, config.batch_size, buckets, seed, shards
-        )
-        self.total_steps = schedules.total_steps(config, self.name, self.plan.steps_per_epoch)
+        self.batches = BatchSchedule(*self.examples.lengths, config.batch_size, buckets, seed, shards)
+        self.total_steps = schedules.total_steps(config, self.name, self.batches.steps_per_epoch)
+        self._teach_discriminator = DiscriminatorUpdate(config.discriminator, self.discriminator)
+        self._sampler = cache(self._compile_sampler)
+        self.update = devices.parallel_update(self._update)
 
     def start(self, weights: Weights) -> TrainState:
-        """This phase's weights, from those before it or new, with fresh optimisers."""
+        """This phase's weights, from the generator's and any discriminator's before it, with fresh optimisers."""
         raise NotImplementedError
 
     def step(self, state: TrainState, step: int) -> tuple[TrainState, Metrics]:
         """Dispatch one step. It may still be running on return, while the host prepares the next."""
-        _, shape, shards = self.load(step)
-        return self.update(state, self.moment(step), shards, shape.tokens)
-
-    def load(self, step: int) -> tuple[Int[np.ndarray, " rows"], Shape, Any]:
-        indices, shape = self.plan.batch(step)
-        return indices, shape, load_shards(self.config, self.examples, indices, shape)
-
-    @cached_property
-    def update(self) -> Any:
         raise NotImplementedError
+
+    def require_memory(self) -> None:
+        """Refuse settings whose steps could not fit, where that would show only later."""
+
+    def load(self, step: int) -> tuple[Indices, Shape, Shard]:
+        """This process's examples, and their shards."""
+        with self._watch("load"):
+            indices, shape = self.batches.batch(step)
+            own, shards = load_shards(self.config, self.examples, indices, shape)
+        return own, shape, shards
 
     def schedule(self, step: int) -> dict[str, float]:
         return {"learning_rate": schedules.learning_rate(self.config.phase(self.name), step, self.total_steps)}
 
-    def moment(self, step: int) -> Moment:
+    def scalars(self, step: int) -> StepScalars:
         schedule = self.schedule(step)
         rate, alpha = np.float32(schedule["learning_rate"]), np.float32(schedule.get("alpha", 0))
-        return Moment(np.uint32(self.config.seed), np.int32(step), rate, alpha)
+        return StepScalars(np.uint32(self.config.seed), np.int32(step), rate, alpha)
 
-    def _generator(self, weights: Weights) -> Weights:
-        return {"generator": weights.get("generator") or self._new(self.steps.generator)}
+    def sample(
+        self, weights: Weights, step: int, shards: Shard, purpose: str, count: int = 1, greedy: bool = False
+    ) -> tuple[Int[np.ndarray, "devices micro rows hyp time"], tuple[int, int]]:
+        """Wait for `updates.rollout`."""
+        return jax.device_get(self._sampler(purpose, count, greedy)(weights["generator"], self.scalars(step), shards))
 
-    def _new(self, model: Any) -> Any:
-        return jax.jit(model.initial_params)(np.uint32(self.config.seed))
+    def _update(self, state: TrainState, scalars: StepScalars, shards: Shard, capacity: int) -> Any:
+        raise NotImplementedError
+
+    def _compile_sampler(self, purpose: str, count: int, greedy: bool) -> Callable[..., Any]:
+        length = self.config.decode.max_length + 1
+        return devices.parallel_read(partial(rollout, self.generator, purpose, count, greedy, length))
+
+    def _trained_generator(self, weights: Weights) -> Weights:
+        frozen = self.generator.frozen
+        return {"generator": {name: part for name, part in weights["generator"].items() if name not in frozen}}
+
+    def _new_discriminator(self) -> Any:
+        return jax.jit(self.discriminator.initial_params)(np.uint32(self.config.seed))
 
 
 class LikelihoodPhase(Phase):
     name = "ml"
 
     def start(self, weights: Weights) -> TrainState:
-        return TrainState.fresh(self._generator(weights), trained=("generator",))
+        return TrainState.fresh({"generator": weights["generator"]}, self._trained_generator(weights))
 
-    @cached_property
-    def update(self) -> Any:
-        return devices.parallel_update(self.steps.likelihood_update)
+    def step(self, state: TrainState, step: int) -> tuple[TrainState, Metrics]:
+        _, shape, shards = self.load(step)
+        return self.update(state, self.scalars(step), shards, shape.tokens)
+
+    def _update(self, state: TrainState, scalars: StepScalars, shards: Shard, capacity: int) -> Any:
+        objective = Likelihood(self.config.ml.label_smoothing)
+        return GeneratorUpdate(self.config, self.name, self.generator, objective)(state, scalars, shards, capacity)
 
 
 class DiscriminatorPhase(Phase):
     name = "discriminator"
 
     def start(self, weights: Weights) -> TrainState:
-        weights = self._generator(weights) | {"discriminator": self._new(self.steps.discriminator)}
-        return TrainState.fresh(weights, trained=("discriminator",))
+        trained = {"discriminator": self._new_discriminator()}
+        return TrainState.fresh({"generator": weights["generator"]} | trained, trained)
 
-    @cached_property
-    def update(self) -> Any:
-        return devices.parallel_update(self.steps.discriminator_update)
+    def step(self, state: TrainState, step: int) -> tuple[TrainState, Metrics]:
+        indices, _, shards = self.load(step)
+        sampled = Rollout(self.examples, indices, shards.batch, self.sample(state.weights, step, shards, self.name)[0])
+        return self.update(state, self.scalars(step), shards._replace(judged=sampled.with_reference()), 0)
+
+    def _update(self, state: TrainState, scalars: StepScalars, shards: Shard, capacity: int) -> Any:
+        return self._teach_discriminator(state, scalars.learning_rate, shards)
 
 
 class PolicyPhase(Phase):
@@ -101,82 +141,84 @@ class PolicyPhase(Phase):
 
     name = "rl"
 
-    def __init__(self, config: Config, examples: Examples) -> None:
-        super().__init__(config, examples)
-        self.reward = Reward(config.rl)
-
-    @cached_property
-    def rollout(self) -> Any:
-        return devices.parallel_read(self.steps.rollout)
+    def __init__(self, config: Config, examples: Examples, *arguments: Any, **options: Any) -> None:
+        super().__init__(config, examples, *arguments, **options)
+        self.objective, self.reward = PolicyObjective(config.rl), Reward(config.rl)
+        self._logits = devices.parallel_read(self._teach_discriminator.logits)
 
     def start(self, weights: Weights) -> TrainState:
-        own, trained = self._generator(weights), ["generator"]
-        if self.config.rl.baseline == "learned":
-            width = self.config.model.output_size
-            own["baseline"] = {"kernel": np.zeros(width, np.float32), "bias": np.zeros((), np.float32)}
-            trained.append("baseline")
+        trained, read = self._trained_generator(weights), {"generator": weights["generator"]}
+        if own := self.objective.init(self.generator.feature_size):
+            trained[OBJECTIVE_WEIGHTS] = own
+        if self.objective.needs.start_policy:  # A copy, since a step reuses the memory of what it is given.
+            read[START_WEIGHTS] = jax.tree.map(lambda weight: weight.copy(), weights["generator"])
         if self.config.adversarial:
-            own["discriminator"] = weights.get("discriminator") or self._new(self.steps.discriminator)
-            if not self.config.discriminator.frozen:
-                trained.append("discriminator")
-        return TrainState.fresh(own, tuple(trained))
-
-    @cached_property
-    def update(self) -> Any:
-        return devices.parallel_update(self.steps.policy_update)
+            judge = weights.get("discriminator") or self._new_discriminator()
+            (read if self.config.discriminator.frozen else trained)["discriminator"] = judge
+        return TrainState.fresh(trained | read, trained)
 
     def schedule(self, step: int) -> dict[str, float]:
         return super().schedule(step) | {"alpha": schedules.alpha(self.config.rl, step * self.config.batch_size)}
 
     def step(self, state: TrainState, step: int) -> tuple[TrainState, Metrics]:
-        moment, (indices, shape, shards) = self.moment(step), self.load(step)
-        rollout, (longest, sampled_tokens) = jax.device_get(self.rollout(state.weights, moment, shards))
-        rewards = self.rewards(indices[shards.rows.ravel()], shards.batch.target, *rollout)
-        width, capacity = self._update_shape(shape, int(longest), int(sampled_tokens))
-        shards = shards._replace(batch=shards.batch._replace(target=_with_width(shards.batch.target, width)))
-        samples = _with_width(rollout.tokens[..., : self.config.rl.sample_count, :], width)
-        return self.update(state, moment, Rewarded(shards, samples, rewards), capacity)  # type: ignore[arg-type]
+        (indices, shape, shards), needs = self.load(step), self.objective.needs
+        tokens, sizes = self.sample(state.weights, step, shards, self.name, needs.samples, needs.greedy)
+        sampled, logits = Rollout(self.examples, indices, shards.batch, tokens), None
+        if self.config.adversarial:
+            logits = np.asarray(self._logits(state.weights["discriminator"], None, sampled.word_pairs)[0])
+        with self._watch("rewards"):
+            rewards = self._rewards(sampled, logits)
+        width, capacity = self._update_shape(shape, *map(int, sizes))
+        judged = sampled.with_reference(width) if "discriminator" in state.moments else None
+        return self.update(state, self.scalars(step), self._rewarded(shards, tokens, rewards, judged, width), capacity)
 
-    def rewards(
-        self, indices: Int[np.ndarray, " local"], targets: np.ndarray, tokens: np.ndarray, logits: np.ndarray | None
-    ) -> dict[str, np.ndarray]:
-        """Score all of this process's outputs at once."""
-        outputs = tokens.reshape(len(indices), *tokens.shape[-2:])
-        logits = None if logits is None else logits.reshape(outputs.shape[:2])
-        references, real = targets.reshape(len(indices), -1), indices != FILLER
-        batch = RewardBatch.from_ids(
-            outputs[real].reshape(-1, outputs.shape[-1]),
-            references[real].repeat(outputs.shape[1], axis=0),
-            lambda: self._as_text(indices[real], outputs[real]),
-            None if logits is None else logits[real].ravel(),
+    def require_memory(self) -> None:
+        """One long sample makes the whole update as wide as `decode.max_length`."""
+        config, needs, shape = self.config, self.objective.needs, max(self.batches.shapes)
+        width, capacity = self._update_shape(shape, config.decode.max_length + 1, 0)
+        positions = self.batches.shard_rows * (needs.samples + needs.reference) * width
+        if not memory.might_not_fit(positions * self.generator.feature_size * self.generator.members):
+            return
+        shards = self.load(1)[2]
+        shards = shards._replace(batch=jax.tree.map(lambda ids: with_width(ids, shape.source), shards.batch))
+        tokens = np.zeros((*shards.rows.shape, needs.samples + needs.greedy, 1), np.int32)
+        shards = self._rewarded(shards, tokens, {"reward": np.float32(tokens[..., 0])}, None, width)
+        state = jax.eval_shape(lambda: self.start({"generator": self.generator.init(0)}))
+        remedy = (
+            f"Lower rl.samples ({needs.samples}) or decode.max_length ({config.decode.max_length:,}), "
+            f"or raise micro_batches ({config.micro_batches})"
         )
-        filled = {}
-        for name, values in self.reward(batch).items():
-            filled[name] = np.zeros(tokens.shape[:-1], np.float32)
-            filled[name].reshape(outputs.shape[:2])[real] = values.reshape(-1, outputs.shape[1])
-        return filled
+        memory.require_room(self.update.lower(state, self.scalars(1), shards, capacity), "an rl step", remedy)
 
-    def _as_text(self, indices: Int[np.ndarray, " real"], outputs: Int[np.ndarray, "real hyp time"]) -> list[Any]:
-        examples, texts = self.examples, RewardBatch([], [], [], [], [], [])
-        for index, hypotheses in zip(indices.tolist(), outputs, strict=True):
-            source = examples.source(index)
-            for ids in hypotheses:
-                texts.sources.append(examples.source_text(index))
-                texts.outputs.append(render(ids, source, examples.vocabulary))
-                texts.references.append(examples.references(index)[0])
-                texts.source_tokens.append([word_of(form) for form in source.forms])
-                texts.output_tokens.append(words_of(ids, source, examples.vocabulary))
-                texts.reference_tokens.append([word_of(form) for form in examples.target_forms(index)])
-        return list(vars(texts).values())[:6]
+    def _update(self, state: TrainState, scalars: StepScalars, shards: Shard, capacity: int) -> Any:
+        update = GeneratorUpdate(self.config, self.name, self.generator, self.objective)
+        state, metrics = update(state, scalars, shards, capacity)
+        if shards.judged:
+            state, judged = self._teach_discriminator(state, self.config.discriminator.learning_rate, shards)
+            metrics |= {f"discriminator_{name}": value for name, value in judged.items()}
+        return state, metrics
+
+    def _rewards(self, sampled: Rollout, logits: np.ndarray | None) -> dict[str, np.ndarray]:
+        if not self.reward.has_outside_code:
+            return sampled.rewards(self.reward, logits)
+        # A user's reward may fail, or name other parts, in one process alone. All must go on to the same update.
+        with cluster.together():
+            rewards = sampled.rewards(self.reward, logits)
+        zeros = np.zeros_like(rewards["reward"])
+        return {name: rewards.get(name, zeros) for names in cluster.gather(list(rewards)) for name in names}
+
+    def _rewarded(self, shards: Shard, tokens: np.ndarray, rewards: Any, judged: WordPairs | None, width: int) -> Shard:
+        batch = shards.batch._replace(target=with_width(shards.batch.target, width))
+        samples: Any = with_width(tokens[..., : self.objective.needs.samples, :], width)
+        return Shard(batch, shards.rows, samples, rewards, judged)
 
     def _update_shape(self, shape: Shape, longest: int, sampled_tokens: int) -> tuple[int, int]:
         """The width of the update's scan, and how many positions it projects onto the vocabulary."""
-        count, mixes = self.config.rl.sample_count, self.config.rl.mixes_likelihood
-        widest = max(self.config.decode.max_length + 1, shape.target)
+        needs, widest = self.objective.needs, max(self.config.decode.max_length + 1, shape.target)
         width = _first_that_fits(longest, [math.ceil(ratio * shape.target) for ratio in _SAMPLE_WIDTHS], widest)
-        sizes = [round_up(ratio * count * shape.tokens, 8) for ratio in _SAMPLE_TOKENS]
-        for_samples = _first_that_fits(sampled_tokens, sizes, self.plan.shard_rows * count * width)
-        return width, for_samples + mixes * shape.tokens
+        sizes = [round_up(ratio * needs.samples * shape.tokens, 8) for ratio in _SAMPLE_TOKENS]
+        for_samples = _first_that_fits(sampled_tokens, sizes, self.batches.shard_rows * needs.samples * width)
+        return width, for_samples + needs.reference * shape.tokens
 
 
 PHASE_TYPES: dict[str, type[Phase]] = {
@@ -184,16 +226,13 @@ PHASE_TYPES: dict[str, type[Phase]] = {
 }
 
 
-def load_shards(config: Config, examples: Examples, indices: Int[np.ndarray, " rows"], shape: Shape) -> Any:
-    """This process's share of a global batch, as a `Shard` of host arrays with the axes "devices micro rows"."""
+def load_shards(config: Config, examples: TokenizedExamples, indices: Indices, shape: Shape) -> tuple[Indices, Shard]:
+    """This process's share of a global batch: its examples, and host arrays with the axes "devices micro rows"."""
     rows: Any = devices.local_rows(len(indices) // devices.shard_count(config.micro_batches), config.micro_batches)
-    batch = examples.batch(indices[rows.ravel()], shape.source, shape.target)
-    return Shard(jax.tree.map(lambda array: array.reshape(*rows.shape, -1), batch), rows)
+    own = indices[rows.ravel()]
+    batch = examples.batch(own, shape.source, shape.target)
+    return own, Shard(jax.tree.map(lambda array: array.reshape(*rows.shape, -1), batch), rows)
 
 
 def _first_that_fits(needed: int, sizes: list[int], largest: int) -> int:
     return next((size for size in sizes if needed <= size < largest), largest)
-
-
-def _with_width(ids: Int[np.ndarray, "*rows time"], width: int) -> Int[np.ndarray, "*rows width"]:
-    return np.pad(ids[..., :width], [(0, 0)] * (ids.ndim - 1) + [(0, max(width - ids.shape[-1], 0))])

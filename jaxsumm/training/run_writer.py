@@ -14,8 +14,7 @@ from jaxsumm.run.progress import Progress
 from jaxsumm.terminal import say
 from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.training import cluster, schedules
-from jaxsumm.training.state import TrainState
-from jaxsumm.training.steps import Weights
+from jaxsumm.training.state import TrainState, Weights
 
 _HANDED_ON = ("generator", "discriminator")
 

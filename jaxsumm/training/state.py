@@ -1,50 +1,42 @@
-"""Weights with their optimisers, and the update that every phase shares."""
+"""Weights with their optimisers' states, as steps and checkpoints hold them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import optax
-from flax import serialization
-from jaxtyping import Array, ArrayLike, Float
 
-from jaxsumm.config import PhaseConfig
-from jaxsumm.model.generator import Params
+from jaxsumm.interfaces import Params
 from jaxsumm.run.checkpoints import Parts
-from jaxsumm.training.muon import MOMENTUM, muon_directions
+from jaxsumm.training.optimizers import MOMENTS
 
-WEIGHTS = ("generator", "discriminator", "baseline")
-_ADAM = optax.scale_by_adam(b1=MOMENTUM)
+# By name: "generator", "discriminator", OBJECTIVE_WEIGHTS and START_WEIGHTS.
+Weights = dict[str, Params]
+OBJECTIVE_WEIGHTS = "baseline"  # The learned baseline's, or those of a user's objective.
+START_WEIGHTS = "start"  # The generator's, as the phase began.
+
+_zero_moments = jax.jit(optax.scale_by_adam().init)
 
 
 class TrainState(NamedTuple):
-    """Both are keyed by a name from WEIGHTS. Weights that a phase only reads have no optimiser."""
+    """Only weights that have moments are trained: a phase only reads the rest."""
 
-    weights: dict[str, Params]
-    optimizers: dict[str, Any]
+    weights: Weights
+    moments: dict[str, optax.ScaleByAdamState]
 
     @classmethod
-    def fresh(cls, weights: dict[str, Params], trained: tuple[str, ...]) -> "TrainState":
-        return cls(weights, {name: jax.jit(_ADAM.init)(weights[name]) for name in trained})
+    def fresh(cls, weights: Weights, trained: Weights) -> "TrainState":
+        return cls(weights, {name: _zero_moments(params) for name, params in trained.items()})
 
     @classmethod
     def from_parts(cls, parts: Parts) -> "TrainState":
-        optimizers = {name: optax.ScaleByAdamState(**state) for name, state in parts["optimizers"].items()}
-        return cls({name: parts[name] for name in WEIGHTS if name in parts}, optimizers)
+        moments = {name: optax.ScaleByAdamState(**state) for name, state in parts["optimizers"].items()}
+        return cls({name: part for name, part in parts.items() if name != "optimizers"}, moments)
 
     def to_parts(self) -> Parts:
-        return {**self.weights, "optimizers": serialization.to_state_dict(self.optimizers)}
+        return {**self.weights, "optimizers": {name: state._asdict() for name, state in self.moments.items()}}
 
-    def updated(
-        self, name: str, gradients: Params, config: PhaseConfig, learning_rate: ArrayLike
-    ) -> tuple["TrainState", Float[Array, ""]]:
-        """One step, with clipping and decoupled weight decay. Also gives the gradient's norm before clipping."""
-        norm = optax.tree.norm(gradients)
-        clipped = optax.tree.scale(config.clip_norm / jnp.maximum(norm, config.clip_norm), gradients)
-        direction, optimizer = _ADAM.update(clipped, self.optimizers[name])
-        if config.optimizer == "muon":
-            direction = muon_directions(direction, optimizer.mu, clipped)
-        if config.weight_decay:
-            direction = optax.tree.add_scale(direction, config.weight_decay, self.weights[name])
-        weights = jax.tree.map(lambda weight, change: weight - learning_rate * change, self.weights[name], direction)
-        return TrainState(self.weights | {name: weights}, self.optimizers | {name: optimizer}), norm
+    def updated(self, name: str, gradients: Params, optimizer: optax.GradientTransformation) -> "TrainState":
+        old, gradients = ({key: tree[key] for key in self.moments[name].mu} for tree in (self.weights[name], gradients))
+        updates, state = optimizer.update(gradients, optimizer.init(old) | {MOMENTS: self.moments[name]}, old)
+        weights = self.weights[name] | optax.apply_updates(old, updates)
+        return TrainState(self.weights | {name: weights}, self.moments | {name: state[MOMENTS]})

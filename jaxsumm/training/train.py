@@ -1,5 +1,6 @@
 """A whole run: check, prepare, then start or resume each phase in turn."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import jax
@@ -10,9 +11,9 @@ from jaxsumm.config.checks import say_idle_keys
 from jaxsumm.config.loading import Overrides, parse_overrides
 from jaxsumm.data.prepare import prepare
 from jaxsumm.data.store import Store
-from jaxsumm.data.word_vectors import require_width
 from jaxsumm.errors import UserError
-from jaxsumm.model.generator import require_encoder
+from jaxsumm.generators import check_buildable, first_weights
+from jaxsumm.objectives.policy import PolicyObjective
 from jaxsumm.run.checkpoint_files import Parts, checksum
 from jaxsumm.run.folder import Location, Record, Run, software_versions
 from jaxsumm.run.progress import PhaseProgress, Progress
@@ -25,12 +26,11 @@ from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.training import cluster, devices, memory
 from jaxsumm.training.interrupts import StopRequest
 from jaxsumm.training.loop import PhaseLoop
-from jaxsumm.training.phases import PHASE_TYPES, PolicyPhase
+from jaxsumm.training.phases import PHASE_TYPES
 from jaxsumm.training.run_writer import RunWriter, begun_record
-from jaxsumm.training.state import TrainState
-from jaxsumm.training.steps import Weights
+from jaxsumm.training.state import TrainState, Weights
 from jaxsumm.training.validation import Validation
-from jaxsumm.training.warm_start import require_same_architecture, start_from_word_vectors, warm_start
+from jaxsumm.training.warm_start import require_same_architecture, warm_start
 
 
 def train(
@@ -53,14 +53,15 @@ def train(
             config, command = resolve_command(config, changes, begun)
             config, run = with_lasting_tagger(config), Run(out)
             say_idle_keys(config, changes)
-            reward_version = check_trainable(config, has_init=init is not None)
-            parent = None if init is None else load(init, {"data.spacy_model": config.data.spacy_model})
+            own_versions = check_trainable(config, has_init=init is not None)
+            trusted = {"data.spacy_model": config.data.spacy_model, "model.encoder": config.model.encoder}
+            parent = None if init is None else load(init, trusted)
             if parent:
                 require_same_architecture(config, parent)
-        first_weights = warm_start(parent) if parent else {}
-        versions = software_versions() | {"reward": reward_version}
-        init_checksum = checksum(first_weights) if parent else None
-        _require_one_command(config, run, init_checksum, versions)
+        start = warm_start(parent) if parent else {}
+        versions = software_versions() | own_versions
+        init_checksum = checksum(start) if parent else None
+        _require_one_command(config, run, init_checksum, versions, own_versions)
 
         with stop.at_once():
             writer.claim(run, config)
@@ -88,12 +89,13 @@ def train(
             with cluster.together():
                 if cluster.is_leader():
                     record_trained_on(run, store, init, is_new=not progress.phases)
-            if config.data.word_vectors and not saved:
+            if not (saved or parent):
                 with stop.at_once():
-                    first_weights = start_from_word_vectors(config, vocabulary)
-                cluster.require_agreement({"the checksum of data.word_vectors": checksum(first_weights)})
+                    start = {"generator": jax.device_get(first_weights(config, vocabulary))}
+                if config.data.word_vectors:
+                    cluster.require_agreement({"the checksum of data.word_vectors": checksum(start)})
             with memory.advice(memory.FOR_TRAINING):
-                _run_phases(config, store, vocabulary, progress, saved or first_weights, writer, stop)
+                _run_phases(config, store, vocabulary, progress, saved or start, bool(parent), writer, stop)
             tell(f"{run.path} is finished")
         else:
             tell(f"{run.path} is finished; there is nothing left to train")
@@ -102,19 +104,19 @@ def train(
     return Summarizer(config, vocabulary, parts["generator"], parts.get("discriminator"), phase, step)
 
 
-def check_trainable(config: Config, has_init: bool = False) -> str | None:
-    """Refuse, before any work, what could only fail later. Gives the version of a user's reward."""
-    require_encoder(config.model)
+def check_trainable(config: Config, has_init: bool = False) -> dict[str, str | None]:
+    """Refuse, before any work, what could only fail later. Gives the versions of the user's own code."""
     if not config.phases:
         raise UserError("there is nothing to train: ml.steps, discriminator.steps and rl.steps are all 0")
     if config.runs("discriminator") and not (config.runs("ml") or has_init):
         key = f"rl.reward={config.rl.reward}" if config.adversarial else "discriminator.steps"
         raise UserError(f"{key} needs a trained generator to sample from: set ml.epochs or ml.steps, or give --init")
-    if config.data.word_vectors:
-        if has_init:
-            raise UserError("--init brings its own embedding: leave it out, or set data.word_vectors=null")
-        require_width(config.data.word_vectors, config.model.embedding_size)
-    return plugins.versions(config)["reward"]
+    if config.data.word_vectors and has_init:
+        raise UserError("--init brings its own embedding: leave it out, or set data.word_vectors=null")
+    check_buildable(config)
+    if config.runs("rl"):
+        PolicyObjective(config.rl)
+    return plugins.versions(config)
 
 
 def _run_phases(
@@ -123,33 +125,36 @@ def _run_phases(
     vocabulary: Vocabulary,
     progress: Progress,
     parts: Parts,
+    has_init: bool,
     writer: RunWriter,
     stop: StopRequest,
 ) -> None:
-    """`parts` is the latest checkpoint or, in a new run, the weights of `--init` or the word vectors, if any."""
-    with cluster.together():
+    """`parts` is the latest checkpoint or, in a new run, the first weights."""
+    with stop.at_once():
         examples, held_out = store.examples("train", vocabulary), store.examples("valid", vocabulary)
-    for name in progress.remaining(config):
-        phase = PHASE_TYPES[name](config, examples)
-        if isinstance(phase, PolicyPhase) and phase.reward.has_outside_code:
-            # A user's reward may fail in one process alone. The others must not go on to the update without it.
-            phase.rewards = cluster.together()(phase.rewards)  # type: ignore[method-assign]
+        phases = [PHASE_TYPES[name](config, examples) for name in progress.remaining(config)]
+        for phase in phases:
+            phase.require_memory()
+    while phases:
+        phase = phases.pop(0)  # So that a finished phase's programs are freed.
+        name, steps_per_epoch = phase.name, phase.batches.steps_per_epoch
         if name in progress.phases:
             say(f"Resuming {name} after step {progress.phases[name].step}")
             state, judge_start = TrainState.from_parts(parts), False
         else:
-            say(f"{name}: {phase.total_steps:,} steps, {phase.plan.steps_per_epoch:,} an epoch")
+            say(f"{name}: {phase.total_steps:,} steps, {steps_per_epoch:,} an epoch")
             weights: Weights = writer.best(progress) if progress.phases else parts
-            is_trained = bool(progress.phases or (weights and not config.data.word_vectors))
-            state, judge_start = phase.start(weights), is_trained and name != "discriminator"
-            progress.phases[name] = PhaseProgress(phase.plan.steps_per_epoch)
-        PhaseLoop(phase, Validation(config, held_out, phase), progress, writer, stop).run(state, judge_start)
+            state, judge_start = phase.start(weights), bool(progress.phases or has_init) and name != "discriminator"
+            progress.phases[name] = PhaseProgress(steps_per_epoch)
+        PhaseLoop(phase, Validation(phase, held_out), progress, writer, stop).run(state, judge_start)
 
 
-def _require_one_command(config: Config, run: Run, init: str | None, versions: dict[str, str | None]) -> None:
+def _require_one_command(
+    config: Config, run: Run, init: str | None, versions: dict[str, str | None], own: Iterable[str]
+) -> None:
     settings = flatten(to_dict(config))
     del settings["data.spacy_model"]  # Each host may keep it elsewhere. Its version is compared after preparing.
-    software = {f"the version of {name}": versions[name] for name in ("jaxsumm", "code", "jax", "reward")}
+    software = {f"the version of {name}": versions[name] for name in ("jaxsumm", "code", "jax", *own)}
     facts = {"--out": str(run.path), "the checksum of --init": init, "the number of devices": jax.local_device_count()}
     cluster.require_agreement(settings | software | facts)
 

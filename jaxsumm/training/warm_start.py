@@ -1,17 +1,12 @@
-"""Start from more than random weights: another run's generator (`--init`), or word vectors."""
+"""Start from another run's generator: `--init`."""
 
 import jax
-import numpy as np
 
 from jaxsumm.config import Config, to_dict
 from jaxsumm.config.comparing import as_overrides, differences
-from jaxsumm.data.word_vectors import read_word_vectors, with_word_vectors
 from jaxsumm.errors import UserError
-from jaxsumm.model.generator import build_generator
 from jaxsumm.summarizer import Summarizer
-from jaxsumm.terminal import say
-from jaxsumm.text.vocabulary import Vocabulary
-from jaxsumm.training.steps import Weights
+from jaxsumm.training.state import Weights
 
 
 def require_same_architecture(config: Config, parent: Summarizer) -> None:
@@ -26,11 +21,3 @@ def require_same_architecture(config: Config, parent: Summarizer) -> None:
 
 def warm_start(parent: Summarizer) -> Weights:
     return {"generator": jax.device_get(parent.params)}
-
-
-def start_from_word_vectors(config: Config, vocabulary: Vocabulary) -> Weights:
-    """The seed's usual first weights, but for the embeddings of the words that `data.word_vectors` has."""
-    vectors = read_word_vectors(str(config.data.word_vectors), vocabulary, config.model.embedding_size)
-    say(f"Word vectors for {len(vectors):,} of {len(vocabulary.words):,} words.")
-    params = jax.device_get(jax.jit(build_generator(config, vocabulary).initial_params)(np.uint32(config.seed)))
-    return {"generator": params | {"embedding": with_word_vectors(params["embedding"], vectors)}}

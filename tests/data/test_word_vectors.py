@@ -110,6 +110,6 @@ def test_a_run_starts_from_the_vectors_and_then_needs_them_no_more(corpus, train
 
     summarizer = load(tmp_path / "run")
     assert summarizer.step == 1
-    table, usual = np.asarray(summarizer.params["embedding"]), jax.jit(summarizer.model.initial_params)(0)["embedding"]
+    table, usual = np.asarray(summarizer.params["embedding"]), jax.jit(summarizer.generator.init)(0)["embedding"]
     assert np.corrcoef(table[9], vector)[0, 1] == pytest.approx(1)
     np.testing.assert_allclose(np.delete(table, 9, 0), np.delete(np.asarray(usual), 9, 0), atol=1e-6)

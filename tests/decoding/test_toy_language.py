@@ -10,8 +10,9 @@ import pytest
 
 from jaxsumm.config import DecodeConfig
 from jaxsumm.decoding.beam import beam_search
+from jaxsumm.decoding.constraints import Constraints
 from jaxsumm.decoding.rollout import greedy, policy_samples, tempered_samples
-from jaxsumm.text.vocabulary import BOS, EOS, PAD, UNK
+from jaxsumm.text.vocabulary import BOS, EOS, PAD, SPECIAL_IDS, UNK
 from tests.support.search import allowed, brute_force, log_prob, plain_beam, unpadded
 
 WORDS, STATES, EXAMPLES = 7, 499, 24
@@ -43,12 +44,19 @@ def next_word(example, tokens):
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
 def beam(config, width, best, first_states=FIRST_STATES, real=REAL):
-    return beam_search(step, start(jnp.asarray(first_states), width), jnp.asarray(real), config, best)
+    return beam_search(
+        step, start(jnp.asarray(first_states), width), jnp.asarray(real), Constraints(config, SPECIAL_IDS), best
+    )
 
 
 @partial(jax.jit, static_argnums=0)
 def greedily(config, table=TABLE):
-    return greedy(partial(step, table=table), start(jnp.asarray(FIRST_STATES), 1), jnp.asarray(REAL), config)
+    return greedy(
+        partial(step, table=table),
+        start(jnp.asarray(FIRST_STATES), 1),
+        jnp.asarray(REAL),
+        Constraints(config, SPECIAL_IDS),
+    )
 
 
 def assert_finds(found, search, best):
@@ -109,7 +117,7 @@ def test_policy_samples_come_as_often_as_the_model_says_with_nothing_banned():
 
     @jax.jit
     def sample(uniforms):
-        return policy_samples(step, jnp.zeros((1, count + 1), int), jnp.ones(1, bool), uniforms)
+        return policy_samples(step, jnp.zeros((1, count + 1), int), jnp.ones(1, bool), SPECIAL_IDS, uniforms)
 
     tokens, log_probs = jax.device_get(sample(np.random.default_rng(1).random((1, 2, count, 2), np.float32)))
     *samples, likeliest = [(EOS,) if first == EOS else (first, second) for first, second in tokens[0].tolist()]
@@ -120,13 +128,15 @@ def test_policy_samples_come_as_often_as_the_model_says_with_nothing_banned():
     assert (tokens[0, tokens[0, :, 0] == EOS, 1] == PAD).all()
 
 
-def test_consensus_candidates_are_tempered_and_constrained():
+def test_samples_for_a_user_are_tempered_and_constrained():
     count, language = 20_000, partial(next_word, 0)
     config = DecodeConfig(temperature=0.5, min_length=1, max_length=2, block_ngrams=1)
 
     @jax.jit
     def sample(uniforms):
-        return tempered_samples(step, jnp.zeros((1, count), int), jnp.ones(1, bool), config, uniforms).tokens[0]
+        return tempered_samples(
+            step, jnp.zeros((1, count), int), jnp.ones(1, bool), Constraints(config, SPECIAL_IDS), uniforms
+        ).tokens[0]
 
     def probability(output):
         if not output:

@@ -12,7 +12,7 @@ import jaxsumm
 from jaxsumm.config import flatten
 from jaxsumm.experiments.ablation.runner import plan
 from jaxsumm.experiments.load_study import load_study
-from jaxsumm.training.stepper import Stepper
+from jaxsumm.training.dispatcher import Dispatcher
 from tests.support import command
 from tests.support.runs import json_lines, same_weights
 from tests.support.studies import result
@@ -39,7 +39,7 @@ def steps(monkeypatch):
     class Steps(list):
         stop_at = ()
 
-    taken, step = Steps(), Stepper.step
+    taken, step = Steps(), Dispatcher.step
 
     def counted(self, number):
         taken.append((self._phase.name, number))
@@ -47,7 +47,7 @@ def steps(monkeypatch):
         if taken[-1] in taken.stop_at:
             signal.raise_signal(signal.SIGTERM)
 
-    monkeypatch.setattr(Stepper, "step", counted)
+    monkeypatch.setattr(Dispatcher, "step", counted)
     return taken
 
 

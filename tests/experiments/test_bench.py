@@ -3,18 +3,16 @@ import subprocess
 import sys
 
 import jax
-import numpy as np
 import pytest
 
 from jaxsumm import load_config
 from jaxsumm.bench import sweep, table
 from jaxsumm.bench.arithmetic import example_flops
 from jaxsumm.bench.measure import summarize_rounds
-from jaxsumm.bench.workload import GIGAWORD_SENTENCES, generate_examples, output_lengths, paced
-from jaxsumm.bench.works import Round, config_for, prepare_work
+from jaxsumm.bench.workload import GIGAWORD_SENTENCES, generate_examples, output_lengths
+from jaxsumm.bench.works import PacedSummarizer, Round, config_for, prepare_work
 from jaxsumm.errors import UserError
-from jaxsumm.model.generator import build_generator
-from jaxsumm.summarizer import Summarizer
+from jaxsumm.generators import first_weights
 from jaxsumm.text.vocabulary import EOS
 
 SMALL = load_config("tiny", {"batch_size": 8, "data.max_source_tokens": 32, "decode.min_length": 0})
@@ -36,9 +34,7 @@ def test_generated_pairs_have_gigawords_lengths():
 def test_an_untrained_model_is_paced_to_headline_lengths(work):
     config = config_for(work, SMALL)
     examples = generate_examples(config, GIGAWORD_SENTENCES, 8)
-    model = build_generator(config, examples.vocabulary)
-    summarizer = Summarizer(config, examples.vocabulary, jax.jit(model.initial_params)(np.uint32(0)))
-    vars(summarizer)["model"] = paced(model, beams=True)
+    summarizer = PacedSummarizer(config, examples.vocabulary, first_weights(config, examples.vocabulary))
     decoded = summarizer.decode([examples.source(index) for index in range(8)])[:, 0]
     assert (decoded == EOS).argmax(-1).tolist() == output_lengths(8, 1)[:, 0].tolist()
     assert output_lengths(64, 2).mean() == pytest.approx(8.3, abs=0.1)

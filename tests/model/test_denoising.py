@@ -4,8 +4,8 @@ import jax
 import numpy as np
 import pytest
 
+from jaxsumm.generators import param_shapes
 from jaxsumm.model.denoising import draw_gaps
-from jaxsumm.model.passes import encode
 from jaxsumm.randomness import Noise
 from jaxsumm.text.vocabulary import UNK, Vocabulary
 from tests.support import reference
@@ -30,8 +30,8 @@ def test_every_position_is_hidden_at_the_rate_whatever_the_padding(rate):
 def test_a_hidden_word_is_guessed_without_its_embedding():
     config, seeds = replace(LE, denoising=True), jax.numpy.arange(4, dtype=np.uint32)
     model, batch = generator(config, WORDS), batch_of(SOURCES, 7)
-    params = random_like(model.param_shapes())
-    ours = jax.jit(lambda params: encode(model, params, batch, Noise(seeds, 0.0, 0.5)).score_guesses())(params)
+    params = random_like(param_shapes(model))
+    ours = jax.jit(lambda params: model.encode(params, batch, Noise(seeds, 0.0, 0.5)).guess_log_probs)(params)
 
     params, expected = in_float64(params), np.zeros((4, 4))
     for row, gaps in enumerate(draw_gaps(seeds, 0.5, 7).tolist()):

@@ -10,12 +10,12 @@ from jax.flatten_util import ravel_pytree
 from jaxsumm import losses
 from jaxsumm.config import load_config
 from jaxsumm.data.batches import Examples
-from jaxsumm.model.generator import count_parameters, sized_generator
-from jaxsumm.model.passes import encode
+from jaxsumm.decoding.search import begin
+from jaxsumm.generators import build_generator, count_parameters, param_shapes
 from jaxsumm.model.word_counts import count_classes
 from jaxsumm.randomness import Noise
 from jaxsumm.text.vocabulary import BOS, EOS, PAD, UNK, Vocabulary
-from tests.support.models import LE, RECIPE, XU, batch_of, generator, random_like
+from tests.support.models import LE, RECIPE, XU, batch_of, generator, random_like, score
 
 WORDS = 12
 SOURCES = [[5, WORDS + 1, 7, 5, 9], [6], [], [WORDS, 8, 4]]
@@ -30,20 +30,20 @@ def model(request):
 
 @pytest.fixture
 def params(model):
-    return random_like(model.param_shapes())
+    return random_like(param_shapes(model))
 
 
 @pytest.fixture
 def batch(model):
-    return batch_of(SOURCES, 5, model.config.tags, TARGETS, 4)
+    return batch_of(SOURCES, 5, model.network.config.tags, TARGETS, 4)
 
 
 def example_losses(model, params, batch, seeds):
     """With dropout, word dropout, label smoothing and coverage."""
     target = batch.target[:, None]
-    scored = encode(model, params, batch, Noise(seeds, 0.2, 0.1)).score(target, target != PAD)
-    terms = losses.likelihood(scored.log_probs, scored.mean_vocabulary_log_probs, 0.1)
-    return ((terms + losses.coverage(scored.prediction.attention)) * (target != PAD)).sum((1, 2))
+    scored = score(model, params, batch, target, target != PAD, Noise(seeds, 0.2, 0.1))
+    terms = losses.likelihood(scored.log_probs, scored.mean_log_probs, 0.1)
+    return ((terms + losses.coverage(scored.extras["attention"])) * (target != PAD)).sum((1, 2))
 
 
 @partial(jax.jit, static_argnums=0)
@@ -68,7 +68,9 @@ def test_loss_and_gradients_are_finite_with_saturated_attention_and_logits(model
 
 
 def test_an_example_has_one_loss_whatever_its_row_its_neighbours_and_its_padding(model, params, batch):
-    others = batch_of([SOURCES[3], [4] * 9, SOURCES[0]], 9, model.config.tags, [TARGETS[3], [4] * 7, TARGETS[0]], 7)
+    others = batch_of(
+        [SOURCES[3], [4] * 9, SOURCES[0]], 9, model.network.config.tags, [TARGETS[3], [4] * 7, TARGETS[0]], 7
+    )
     moved = np.asarray(jax.jit(partial(example_losses, model))(params, others, SEEDS[[3, 1, 0]]))
     each = np.asarray(losses_and_gradient(model, params, batch, SEEDS)[0])
     np.testing.assert_allclose(moved[[2, 0]], each[[0, 3]], rtol=1e-5)
@@ -96,7 +98,9 @@ def test_the_gradient_under_dropout_is_the_slope_of_the_loss(model, params, batc
 
 def test_bfloat16_stays_near_float32_and_gives_float32_gradients(model, params, batch):
     exact, exact_gradient = map(np.asarray, losses_and_gradient(model, params, batch, SEEDS))
-    rounded, gradient = map(np.asarray, losses_and_gradient(model.clone(dtype=jnp.bfloat16), params, batch, SEEDS))
+    rounded, gradient = map(
+        np.asarray, losses_and_gradient(generator(model.network.config, WORDS, "bfloat16"), params, batch, SEEDS)
+    )
     assert rounded.dtype == gradient.dtype == np.float32
     np.testing.assert_allclose(rounded, exact, rtol=0.02)
     assert 0 < np.linalg.norm(gradient - exact_gradient) < 0.05 * np.linalg.norm(exact_gradient)
@@ -106,15 +110,15 @@ def test_each_example_copies_its_own_words_and_adds_up_those_that_repeat():
     vocabulary = Vocabulary.from_words(["a", "b"])
     batch = Examples.from_texts(["a oslo b oslo a", "lima b"], ["a", "b"], vocabulary).batch(np.arange(2), 5, 2)
     size, model = len(vocabulary), generator(LE, len(vocabulary))
-    params = random_like(model.param_shapes())
+    params = random_like(param_shapes(model))
     params["decoder"]["attention"]["query"]["kernel"][:] = 0  # Attention is even.
     params["decoder"]["gate"]["kernel"][:] = params["decoder"]["gate"]["bias"][:] = 0  # Half is copied.
     params["decoder"]["to_embedding"]["kernel"][:] = 0  # The vocabulary's half is spread evenly.
 
     @jax.jit
     def first_distribution(params):
-        encoded = encode(model, params, batch)
-        return encoded.step(encoded.start(1), jnp.full((2, 1), BOS))[1][:, 0]
+        step, state = begin(model, params, batch, 1, 1)
+        return step(state, jnp.full((2, 1), BOS))[1][:, 0]
 
     probs = np.asarray(first_distribution(params))
     expected = np.zeros_like(probs)
@@ -131,8 +135,8 @@ def test_words_are_classed_by_their_count_and_by_whether_they_came_before():
 
 
 def parameters(preset, words):
-    model = sized_generator(load_config(preset), words + 4, {"pos": 40, "dep": 244})
-    return model.param_shapes()
+    model = build_generator(load_config(preset, {"data.vocab_size": words}))
+    return param_shapes(model)
 
 
 def test_le_has_the_parameters_of_its_abstractor():

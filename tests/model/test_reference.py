@@ -10,10 +10,11 @@ import pytest
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxsumm import losses
-from jaxsumm.model.passes import encode
+from jaxsumm.decoding.search import begin
+from jaxsumm.generators import param_shapes
 from jaxsumm.text.vocabulary import BOS, EOS, PAD, UNK
 from tests.support import reference
-from tests.support.models import LE, RECIPE, XU, batch_of, generator, in_float64, padded, random_like, tags_of
+from tests.support.models import LE, RECIPE, XU, batch_of, generator, in_float64, padded, random_like, score, tags_of
 
 WORDS = 140
 SMOOTHING, COVERAGE_WEIGHT = 0.1, 0.7
@@ -45,13 +46,13 @@ CASES = {
 def case(request):
     config, capacity = CASES[request.param]
     model = generator(config, WORDS)
-    params = random_like(model.param_shapes())
+    params = random_like(param_shapes(model))
     batch = batch_of(SOURCES, 8, config.tags)
 
     def loss(params):
-        scored = encode(model, params, batch).score(jnp.asarray(TOKENS), jnp.asarray(MASK), capacity and int(capacity))
-        terms = losses.likelihood(scored.log_probs, scored.mean_vocabulary_log_probs, SMOOTHING)
-        terms += COVERAGE_WEIGHT * losses.coverage(scored.prediction.attention)
+        scored = score(model, params, batch, TOKENS, MASK, None, capacity and int(capacity))
+        terms = losses.likelihood(scored.log_probs, scored.mean_log_probs, SMOOTHING)
+        terms += COVERAGE_WEIGHT * losses.coverage(scored.extras["attention"])
         return (MASK * ADVANTAGES[..., None] * terms).sum(), scored
 
     (value, scored), gradients = jax.device_get(jax.jit(jax.value_and_grad(loss, has_aux=True))(params))
@@ -81,10 +82,10 @@ def test_teacher_forcing_equals_the_reference(case):
     for place, token, step in plain_steps(case.config, params):
         assert scored.log_probs[place] == pytest.approx(np.log(step.distribution[token]), abs=2e-5)
         mean_log_prob = np.log(step.vocabulary_distribution).mean()
-        assert scored.mean_vocabulary_log_probs[place] == pytest.approx(mean_log_prob, abs=2e-5)
+        assert scored.mean_log_probs[place] == pytest.approx(mean_log_prob, abs=2e-5)
         attention = np.pad(step.attention, (0, 8 - len(step.attention)))
-        np.testing.assert_allclose(scored.prediction.attention[place], attention, atol=1e-5)
-        np.testing.assert_allclose(scored.prediction.output[place], step.output, atol=2e-5)
+        np.testing.assert_allclose(scored.extras["attention"][place], attention, atol=1e-5)
+        np.testing.assert_allclose(scored.features[place], step.output, atol=2e-5)
     assert case.loss == pytest.approx(plain_loss(case.config, params), rel=1e-5)
 
 
@@ -107,9 +108,9 @@ def test_every_gradient_equals_the_slope_of_the_reference(case):
 def test_each_free_step_gives_the_distribution_of_the_reference(case):
     @jax.jit
     def distributions(params):
-        encoded = encode(case.model, params, case.batch)
+        step, state = begin(case.model, params, case.batch, 2, 5)
         previous = np.pad(TOKENS[..., :-1], ((0, 0), (0, 0), (1, 0)), constant_values=BOS)
-        return jnp.moveaxis(jax.lax.scan(encoded.step, encoded.start(2), np.moveaxis(previous, 2, 0))[1], 0, 2)
+        return jnp.moveaxis(jax.lax.scan(step, state, np.moveaxis(previous, 2, 0))[1], 0, 2)
 
     ours = np.asarray(distributions(case.params))
     for place, _, step in plain_steps(case.config, in_float64(case.params)):

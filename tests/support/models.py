@@ -5,9 +5,10 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from jaxsumm.config import ModelConfig
+from jaxsumm.config import Config, ModelConfig
+from jaxsumm.generators import build_generator
 from jaxsumm.interfaces import Batch
-from jaxsumm.model.generator import Generator
+from jaxsumm.text.vocabulary import SPECIAL_COUNT, Vocabulary
 
 TAG_COUNT = 5
 # No two sizes are alike, so that a transposed or misplaced axis cannot pass.
@@ -16,8 +17,14 @@ XU = replace(LE, attention="additive", coverage=True, input_feeding=False, outpu
 RECIPE = replace(LE, word_counts=True, word_shortcut=True, keywords=True, trail=True)
 
 
-def generator(config, vocabulary_size):
-    return Generator(config, vocabulary_size, tuple((stream, TAG_COUNT) for stream in sorted(config.tags)))
+def generator(config, vocabulary_size, precision="float32"):
+    words, tags = tuple(map(str, range(vocabulary_size - SPECIAL_COUNT))), tuple(map(str, range(TAG_COUNT)))
+    vocabulary = Vocabulary(words, tags=dict.fromkeys(config.tags, tags))
+    return build_generator(Config(model=config, precision=precision), vocabulary)
+
+
+def score(model, params, batch, tokens, mask, noise=None, capacity=None):
+    return model.score(params, model.encode(params, batch, noise), tokens, mask, noise, capacity)
 
 
 def random_like(shapes, seed=0, scale=0.5):

@@ -5,6 +5,7 @@ import numpy as np
 
 from jaxsumm.config import Config, load_config
 from jaxsumm.data.batches import Examples
+from jaxsumm.generators import first_weights, param_shapes
 from jaxsumm.training import devices
 from jaxsumm.training.phases import PHASE_TYPES
 from tests.support.models import random_like
@@ -25,8 +26,12 @@ def phase_of(name, sources, targets, vocabulary, settings, tags=None):
 
 
 def random_weights(phase, scale=0.5):
-    discriminator = jax.eval_shape(phase.steps.discriminator.initial_params, 0)
-    return random_like({"generator": phase.steps.generator.param_shapes(), "discriminator": discriminator}, 0, scale)
+    discriminator = jax.eval_shape(phase.discriminator.initial_params, 0)
+    return random_like({"generator": param_shapes(phase.generator), "discriminator": discriminator}, 0, scale)
+
+
+def fresh_state(phase):
+    return phase.start({"generator": first_weights(phase.config, phase.examples.words.vocabulary)})
 
 
 def run_steps(phase, state, steps):

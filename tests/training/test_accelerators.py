@@ -10,7 +10,8 @@ import pytest
 
 from jaxsumm.decoding.search import search
 from jaxsumm.text.vocabulary import Vocabulary
-from jaxsumm.training.steps import Rewarded
+from jaxsumm.training import devices, updates
+from jaxsumm.training.updates import WordPairs
 from tests.support.phases import XU, phase_of, random_weights, run_steps
 
 pytestmark = pytest.mark.usefixtures("checked_shapes")
@@ -33,22 +34,25 @@ def small_phase(name, settings, precision):
 def update(name, settings, precision):
     phase = small_phase(name, settings, precision)
     (_, shape, shards), state = phase.load(1), jax.eval_shape(phase.start, random_weights(phase))
+    samples = shards.batch.target[..., None, :]
     if name == "rl":
-        shards = Rewarded(shards, shards.batch.target[..., None, :], {"reward": np.ones((1, 1, 2, 1), np.float32)})
-        if phase.config.rl.baseline == "greedy":
-            shards.rewards["reward"] = shards.rewards["reward"].repeat(2, axis=-1)
-    return lambda *arguments: phase.update(*arguments, shape.tokens), state, phase.moment(1), shards
+        rewards = {"reward": np.ones((1, 1, 2, 1 + phase.objective.needs.greedy), np.float32)}
+        shards = shards._replace(samples=samples, rewards=rewards)
+    if "discriminator" in state.moments:
+        shards = shards._replace(judged=WordPairs(shards.batch.source, samples.repeat(2, axis=-2)))
+    return lambda *arguments: phase.update(*arguments, shape.tokens), state, phase.scalars(1), shards
 
 
 def rollout(settings, precision):
     phase = small_phase("rl", settings, precision)
-    return phase.rollout, random_weights(phase), phase.moment(1), phase.load(1)[2]
+    sample = devices.parallel_read(partial(updates.rollout, phase.generator, "rl", 1, phase.objective.needs.greedy, 4))
+    return sample, random_weights(phase)["generator"], phase.scalars(1), phase.load(1)[2]
 
 
 def decoding(settings, precision, **method):
     phase = small_phase("ml", settings, precision)
-    decode = partial(search, phase.steps.generator, replace(phase.config.decode, **method), 1)
-    return decode, random_weights(phase)["generator"], phase.examples.batch(np.arange(2), 3, 3)
+    decode = partial(search, phase.generator, replace(phase.config.decode, **method), 1)
+    return decode, random_weights(phase)["generator"], phase.examples.batch(np.arange(2), 3, 3), np.zeros(2, np.uint32)
 
 
 PROGRAMS = {
@@ -59,7 +63,7 @@ PROGRAMS = {
     "adversarial rollout": partial(rollout, ADVERSARIAL),
     "mixed update": partial(update, "rl", LE | {"model.tags": []}),
     "adversarial update": partial(update, "rl", ADVERSARIAL),
-    "the recipe's policy update": partial(update, "rl", RECIPE | {"rl.alpha": 0.5}),
+    "the recipe's policy update": partial(update, "rl", RECIPE | {"rl.alpha": 0.5, "rl.kl_weight": 0.1}),
     "discriminator": partial(update, "discriminator", ADVERSARIAL),
     "greedy": partial(decoding, LE),
     "beam": partial(decoding, XU, beam_size=3),

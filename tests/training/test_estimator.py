@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from jaxsumm.text.vocabulary import EOS, SPECIAL_COUNT, UNK, Vocabulary
-from jaxsumm.training.steps import Rewarded
 from tests.support import reference
 from tests.support.models import in_float64, padded, random_like
 from tests.support.phases import XU, phase_of, random_weights
@@ -49,8 +48,10 @@ class Policy:
 
     def update(self, samples, rewards, step=1):
         """The gradients and metrics of one update. After its first step, Adam's mean is a tenth of the gradient."""
-        rewarded = Rewarded(self.shards, padded(samples, 2)[None, None, None], {"reward": np.float32([[[rewards]]])})
-        state, metrics = jax.device_get(self.phase.update(self.state, self.phase.moment(step), rewarded, 4))
+        rewarded = self.shards._replace(
+            samples=padded(samples, 2)[None, None, None], rewards={"reward": np.float32([[[rewards]]])}
+        )
+        state, metrics = jax.device_get(self.phase.update(self.state, self.phase.scalars(step), rewarded, 4))
         means = {name: optimizer["mu"] for name, optimizer in state.to_parts()["optimizers"].items()}
         return jax.tree.map(lambda mean: 10 * mean, means), metrics
 
@@ -91,6 +92,26 @@ def test_the_estimators_expectation_is_the_gradient_of_the_expected_reward(basel
     assert_is_gradient(expectation, negative_expected_reward, model.params)
 
 
+def test_kl_and_entropy_have_the_values_and_gradients_of_their_exact_sums():
+    model = Policy({"rl.kl_weight": 0.7, "rl.entropy_weight": 0.3})
+    model.state.weights["start"] = random_like(model.params, seed=9)
+    at_first, gradient, logged = model.probabilities(in_float64(model.state.weights["start"])), 0, Counter()
+    for output, probability in model.probabilities().items():
+        gradients, metrics = model.update([output], [0.5, 0.5])  # No advantage, so only the regularisers pull.
+        gradient += probability * len(output) * flat(gradients["generator"])
+        logged.update({name: probability * len(output) * metrics[name] for name in ("kl", "entropy")})
+
+    def exact(params):
+        now = model.probabilities(params)
+        kl = sum(now[output] * np.log(now[output] / at_first[output]) for output in OUTPUTS)
+        return {"kl": kl, "entropy": -sum(each * np.log(each) for each in now.values())}
+
+    assert dict(logged) == pytest.approx(exact(model.params), rel=1e-4)
+    assert_is_gradient(
+        gradient, lambda params: 0.7 * exact(params)["kl"] - 0.3 * exact(params)["entropy"], model.params
+    )
+
+
 def test_the_end_token_gets_a_gradient_and_what_follows_it_gets_none():
     model = policy("greedy")
     gradient, with_junk = (flat(model.update([tokens], [0.9, 0.4])[0]) for tokens in ([EOS], [EOS, COPY]))
@@ -129,8 +150,8 @@ def test_the_mixed_loss_is_les_equation_7_with_coverage_on_the_reference_alone()
 
 def test_rollouts_sample_the_model_that_the_loss_scores():
     model = Policy({"batch_size": 2000, "rl.samples": 2}, copies=2000)
-    rollouts = [model.phase.rollout(model.state.weights, model.phase.moment(step), model.shards) for step in (1, 2)]
-    tokens = np.concatenate([np.asarray(rollout.tokens).reshape(2000, 3, 2) for rollout, _ in rollouts])
+    rollouts = [model.phase.sample(model.state.weights, step, model.shards, "rl", 2, greedy=True) for step in (1, 2)]
+    tokens = np.concatenate([rollout.reshape(2000, 3, 2) for rollout, _ in rollouts])
     outputs = [[(EOS,) if first == EOS else (first, second) for first, second in row] for row in tokens.tolist()]
     counts, probabilities = Counter(output for row in outputs for output in row[:2]), model.probabilities()
     for output, probability in probabilities.items():

@@ -7,7 +7,7 @@ import pytest
 from jaxsumm import Summarizer
 from jaxsumm.data.batches import Examples
 from jaxsumm.text.vocabulary import Vocabulary
-from tests.support.phases import phase_of, random_weights, run_steps
+from tests.support.phases import fresh_state, phase_of, random_weights, run_steps
 from tests.support.runs import same_weights
 
 WORDS = list("abcdefghijkl")
@@ -34,7 +34,7 @@ def test_only_the_model_with_tags_solves_a_task_that_needs_them(streams, lowest,
     phase = phase_of(
         "ml", sources, targets, vocabulary, WIDER | {"model.tags": streams, "ml.learning_rate": 0.02}, tags
     )
-    state, _, compiled_again = run_steps(phase, phase.start({}), range(1, 101))
+    state, _, compiled_again = run_steps(phase, fresh_state(phase), range(1, 101))
     assert not compiled_again
 
     sources, targets, tags = find_the_verb(200, seed=1)
@@ -51,7 +51,7 @@ def test_the_reward_alone_teaches_a_model_to_copy_the_right_word(baseline):
         WIDER | {"rl.baseline": baseline, "rl.learning_rate": 0.01, "decode.max_length": 1},
     )
     phase = phase_of("rl", sources, [source[0] for source in sources], VOCABULARY, settings)
-    _, metrics, _ = run_steps(phase, phase.start({}), range(1, 81))
+    _, metrics, _ = run_steps(phase, fresh_state(phase), range(1, 81))
     assert metrics["reward"][:3].mean() < 0.3
     assert metrics["reward"][-10:].mean() > 0.6  # Beyond the reach of a model that copies any other word.
 

@@ -9,6 +9,7 @@ from jaxsumm import load_config
 from jaxsumm.config import PhaseConfig
 from jaxsumm.training import schedules
 from jaxsumm.training.muon import muon_directions
+from jaxsumm.training.optimizers import build_optimizer
 from jaxsumm.training.state import TrainState
 
 
@@ -64,13 +65,12 @@ def test_an_update_is_that_of_optax_adamw_after_clipping():
     config, random = PhaseConfig(weight_decay=0.1, clip_norm=2), np.random.default_rng(0)
     weights = {"a": random.normal(size=3).astype("f"), "b": random.normal(size=3).astype("f")}
     theirs = optax.chain(optax.clip_by_global_norm(2), optax.adamw(0.05, weight_decay=0.1))
-    state, their_state = TrainState.fresh({"generator": weights}, ("generator",)), theirs.init(weights)
+    state, their_state = TrainState.fresh({"generator": weights}, {"generator": weights}), theirs.init(weights)
     for size in 0.1, 10, 0.5:
         gradients = {name: size * random.normal(size=3).astype("f") for name in weights}
-        state, norm = state.updated("generator", gradients, config, 0.05)
+        state = state.updated("generator", gradients, build_optimizer(config, 0.05))
         updates, their_state = theirs.update(gradients, their_state, weights)
         weights = optax.apply_updates(weights, updates)
-        assert float(norm) == pytest.approx(float(np.linalg.norm(list(gradients.values()))))
         for name, expected in weights.items():
             np.testing.assert_allclose(state.weights["generator"][name], expected, atol=1e-6)
 
@@ -91,8 +91,8 @@ def test_muon_updates_a_layer_as_optax_does_and_leaves_the_rest_to_adam():
     directions = optax.partition({"muon": muon, "adam": optax.scale_by_adam()}, labels)
     theirs = optax.chain(directions, optax.add_decayed_weights(0.1), optax.scale(-0.05))
     weights = draw()
-    state, their_state = TrainState.fresh({"generator": weights}, ("generator",)), theirs.init(weights)
-    ours = jax.jit(lambda state, gradients: state.updated("generator", gradients, config, 0.05)[0])
+    state, their_state = TrainState.fresh({"generator": weights}, {"generator": weights}), theirs.init(weights)
+    ours = jax.jit(lambda state, gradients: state.updated("generator", gradients, build_optimizer(config, 0.05)))
     for gradients in draw(), draw(), draw():
         state = ours(state, gradients)
         with jax.numpy_rank_promotion("allow"):

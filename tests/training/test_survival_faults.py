@@ -136,12 +136,12 @@ def test_a_full_disk_leaves_the_last_checkpoint(toy, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("every", "what"), [(5, "the loss is not finite at ml step 7"), (1, "a weight .* step 6")])
 def test_nothing_that_is_not_finite_is_saved_or_logged(toy, tmp_path, monkeypatch, every, what):
-    out, moment = tmp_path / "run", phases.Phase.moment
+    out, scalars = tmp_path / "run", phases.Phase.scalars
 
     def poisoned(phase, step):
-        return moment(phase, step)._replace(learning_rate=np.float32("nan")) if step == 6 else moment(phase, step)
+        return scalars(phase, step)._replace(learning_rate=np.float32("nan")) if step == 6 else scalars(phase, step)
 
-    monkeypatch.setattr(phases.Phase, "moment", poisoned)
+    monkeypatch.setattr(phases.Phase, "scalars", poisoned)
     with pytest.raises(UserError, match=rf"{what}.*ml\.learning_rate"):
         toy.train(out, *ML_ONLY, f"checkpoint.every_steps={every}")
     assert Checkpoints(Run(out)).latest().progress.phases["ml"].step == 5
@@ -171,7 +171,10 @@ def test_a_reward_that_raises_loses_only_its_own_step(toy, tmp_path, monkeypatch
 
 @pytest.mark.parametrize(
     ("owner", "method", "keys"),
-    [(phases.Phase, "step", "micro_batches.* batch_size"), (Summarizer, "headlines", r"Lower decode\.batch_size")],
+    [
+        (phases.LikelihoodPhase, "step", "micro_batches.* batch_size"),
+        (Summarizer, "decode", r"Lower decode\.batch_size"),
+    ],
 )
 def test_running_out_of_memory_names_the_key(toy, tmp_path, monkeypatch, owner, method, keys):
     monkeypatch.setattr(owner, method, lambda *_: jnp.zeros((2**24, 2**24)).block_until_ready())

@@ -186,7 +186,7 @@ def _check(suite: Suite, folder: Folder, split: str) -> dict[str, str | None]:
     rewards = {}
     for name, config in suite.variants.items():
         with blamed_on(f"variant {name}"):
-            rewards[name] = check_trainable(config)
+            rewards[name] = check_trainable(config)["reward"]
         folder.require_same_variant(name, config, None)
     _require_own_stages(suite)
     _say_twins(suite)

@@ -14,7 +14,7 @@ from jaxsumm.training.state import TrainState
 from jaxsumm.training.stopwatch import compile_seconds
 
 
-class Stepper:
+class Dispatcher:
     def __init__(self, phase: Phase, state: TrainState, log: MetricsLog | None) -> None:
         self.state = devices.replicate(state)
         self.latest: dict[str, float] = {}

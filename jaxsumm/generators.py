@@ -1,0 +1,94 @@
+"""The one place that knows which tokenizer, generator and first weights a run's settings stand for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from jaxsumm import plugins
+from jaxsumm.config import Config, ModelConfig
+from jaxsumm.data.word_vectors import read_word_vectors, require_width, with_word_vectors
+from jaxsumm.errors import UserError
+from jaxsumm.interfaces import Generator, Params, Tokenizer
+from jaxsumm.model import generator as network
+from jaxsumm.model.encoders import ENCODERS
+from jaxsumm.model.ensemble import Ensemble
+from jaxsumm.model.pointer_generator import PointerGenerator
+from jaxsumm.objectives.pointer_losses import pointer_losses
+from jaxsumm.terminal import say
+from jaxsumm.text.vocabulary import SPECIAL_COUNT, Vocabulary
+from jaxsumm.text.words import WordTokenizer
+
+_ENCODER = "model.encoder"
+# Real tag sets come from the data. Without data, count as Le does.
+_LE_TAG_COUNTS = {"pos": 40, "dep": 244}
+
+
+def build_tokenizer(config: Config, vocabulary: Vocabulary) -> Tokenizer:
+    return WordTokenizer(config, vocabulary)
+
+
+def build_generator(config: Config, vocabulary: Vocabulary | None = None) -> Generator:
+    """Without a vocabulary, it is as large as the settings allow."""
+    model = config.model
+    size = len(vocabulary) if vocabulary else config.data.vocab_size + SPECIAL_COUNT
+    counts = {stream: len(tags) for stream, tags in vocabulary.tags.items()} if vocabulary else _LE_TAG_COUNTS
+    streams = tuple((stream, counts[stream]) for stream in sorted(model.tags))
+    modules = network.Generator(model, size, streams, jnp.dtype(config.precision), _encoder_type(model))
+    member = PointerGenerator(modules, pointer_losses(config))
+    return member if model.members == 1 else Ensemble(member, model.members)
+
+
+def first_weights(config: Config, vocabulary: Vocabulary) -> Params:
+    """What a new run without `--init` starts from."""
+    params = jax.jit(build_generator(config, vocabulary).init)(np.uint32(config.seed))
+    if not config.data.word_vectors:
+        return params
+    vectors = read_word_vectors(config.data.word_vectors, vocabulary, config.model.embedding_size)
+    say(f"Word vectors for {len(vectors):,} of {len(vocabulary.words):,} words.")
+    return params | {"embedding": with_word_vectors(np.asarray(params["embedding"]), vectors)}
+
+
+def check_buildable(config: Config) -> None:
+    """Refuse, before any work, a generator that could only fail later."""
+    generator = build_generator(config)
+    if config.model.encoder not in ENCODERS:
+        with plugins.blamed(config.model.encoder, _ENCODER, "the encoder raised"):
+            param_shapes(generator)
+    if config.data.word_vectors:
+        require_width(config.data.word_vectors, config.model.embedding_size)
+
+
+def param_shapes(generator: Generator) -> Params:
+    return jax.eval_shape(generator.init, 0)
+
+
+def count_parameters(params: Params) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(params))
+
+
+@dataclass(frozen=True)
+class _Encoder:
+    """Makes an encoder with its own settings, and with `config` and `dtype` if it has fields for them."""
+
+    module: Any
+    args: Mapping[str, Any]
+
+    def __call__(self, config: ModelConfig, dtype: DTypeLike) -> nn.Module:
+        ours, wanted = {"config": config, "dtype": dtype}, {field.name for field in fields(self.module)}
+        return self.module(**{name: ours[name] for name in wanted & ours.keys()} | dict(self.args))
+
+
+def _encoder_type(config: ModelConfig) -> _Encoder:
+    name = config.encoder
+    if name not in ENCODERS and not plugins.is_outside(name, _ENCODER):
+        raise UserError(f"{_ENCODER} must be one of {', '.join(ENCODERS)}, or package.module:Class, not {name!r}")
+    module = ENCODERS.get(name) or plugins.find(name, _ENCODER)
+    if not (isinstance(module, type) and issubclass(module, nn.Module)):
+        raise UserError(f"{_ENCODER}={name} must be a subclass of flax.linen.Module")
+    return _Encoder(module, config.encoder_args)

@@ -1,0 +1,89 @@
+"""How good a sampled output is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+import numpy.typing as npt
+from jaxtyping import Float, Int
+
+from jaxsumm.interfaces.tokenizer import PAD
+
+
+@dataclass(frozen=True)
+class RewardBatch:
+    """What a reward is given: each list, and each array's first axis, has one entry for each output to score."""
+
+    sources: list[str]
+    outputs: list[str]
+    references: list[str]
+    source_tokens: list[list[str]]
+    output_tokens: list[list[str]]
+    reference_tokens: list[list[str]]
+    # The discriminator's verdict on each output, where there is one.
+    discriminator_logits: Float[np.ndarray, " outputs"] | None = field(default=None, repr=False, compare=False)
+
+    @classmethod
+    def from_ids(
+        cls,
+        output_ids: Int[np.ndarray, "outputs time"],
+        reference_ids: Int[np.ndarray, "outputs target"],
+        texts: Callable[[], Sequence[list[Any]]],
+        discriminator_logits: Float[np.ndarray, " outputs"] | None = None,
+    ) -> RewardBatch:
+        """Built-in rewards read only ids, so `texts` is asked for the six lists, in order, when one is first read."""
+        batch = object.__new__(cls)
+        vars(batch).update(_ids=(output_ids, reference_ids), _texts=texts, discriminator_logits=discriminator_logits)
+        return batch
+
+    @property
+    def output_ids(self) -> Int[np.ndarray, "outputs time"]:
+        """Word ids, as `Tokenizer.word_ids` gives them. An output and its reference give one word the same id."""
+        return self._ids[0]
+
+    @property
+    def reference_ids(self) -> Int[np.ndarray, "outputs target"]:
+        return self._ids[1]
+
+    def copy(self) -> RewardBatch:
+        """For a function that may change what it is given."""
+        logits = None if self.discriminator_logits is None else self.discriminator_logits.copy()
+
+        def texts() -> list[list[Any]]:
+            return [[entry[:] for entry in getattr(self, name)] for name in _REWARD_LISTS]
+
+        return self.from_ids(self.output_ids.copy(), self.reference_ids.copy(), texts, logits)
+
+    @cached_property
+    def _ids(self) -> tuple[Int[np.ndarray, "outputs time"], Int[np.ndarray, "outputs time"]]:
+        rows, count = [*self.output_tokens, *self.reference_tokens], len(self.output_tokens)
+        ids, numbers = np.full((len(rows), max(map(len, rows), default=0)), PAD, np.int32), dict[str, int]()
+        for row, words in zip(ids, rows, strict=True):
+            row[: len(words)] = [numbers.setdefault(word, _FIRST_WORD_ID + len(numbers)) for word in words]
+        return ids[:count], ids[count:]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _REWARD_LISTS:
+            raise AttributeError(f"a RewardBatch has no {name!r}; it has {', '.join(_REWARD_LISTS)}")
+        vars(self).update(zip(_REWARD_LISTS, self._texts(), strict=True))
+        return vars(self)[name]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A reward may send its batch to other processes."""
+        lists = [getattr(self, name) for name in _REWARD_LISTS]
+        return RewardBatch, (*lists, self.discriminator_logits), {"_ids": self._ids}
+
+
+_REWARD_LISTS = ("sources", "outputs", "references", "source_tokens", "output_tokens", "reference_tokens")
+_FIRST_WORD_ID = 4  # After the special tokens of `text.vocabulary`.
+
+
+class Reward(Protocol):
+    """How good each output is, on the host. Higher is better."""
+
+    def __call__(self, batch: RewardBatch, /) -> npt.ArrayLike | Mapping[str, npt.ArrayLike]:
+        """A number for each output, or named parts: the reward is then the part "reward", or else their sum."""

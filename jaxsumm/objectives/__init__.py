@@ -1,0 +1,1 @@
+"""What training minimises: the equations of `losses`, composed into named terms."""

@@ -1,0 +1,59 @@
+"""The whole objective of the `rl` phase, from the settings."""
+
+from jaxsumm import losses, plugins
+from jaxsumm.config import RLConfig
+from jaxsumm.errors import UserError
+from jaxsumm.interfaces import Needs, Objective, ObjectiveBatch, Params, Term, Terms
+from jaxsumm.objectives.likelihood import Likelihood
+from jaxsumm.objectives.policy_gradient import RLOO, SCST, LearnedBaseline
+from jaxsumm.objectives.regularizers import EntropyBonus, KLPenalty
+
+_BY_BASELINE: dict[str, Objective] = {"greedy": SCST(), "leave-one-out": RLOO(), "learned": LearnedBaseline()}
+_KEY = "rl.objective"
+_TAKEN_NAMES = frozenset(
+    {"phase", "step", "loss", "learning_rate", "alpha", "gradient_norm", "reward", "greedy_reward", "length"}
+)
+
+
+class PolicyObjective:
+    """Le eq. 7, (1 - α) likelihood + α `rl.objective`, and the regularisers beside it."""
+
+    def __init__(self, config: RLConfig) -> None:
+        self._name = config.objective
+        if config.objective == "policy-gradient":
+            self._main, least = _BY_BASELINE[config.baseline], config.sample_count
+        else:
+            self._main = plugins.load(config.objective, _KEY, config.objective_args)
+            least = getattr(self._main, "needs", Needs(config.sample_count)).samples
+        needs = getattr(self._main, "needs", Needs())
+        if (samples := config.samples or max(least, 1)) < needs.samples:
+            raise UserError(f"{_KEY}={self._name} needs rl.samples of {needs.samples} or more, not {samples}")
+        self._likelihood = Likelihood() if config.mixes_likelihood else None
+        self._regularizers: list[Objective] = [EntropyBonus(config.entropy_weight)]
+        if config.kl_weight:
+            self._regularizers.append(KLPenalty(config.kl_weight))
+        beside = [each.needs for each in (self._likelihood, *self._regularizers) if each]
+        self.needs = Needs(*map(max, zip(needs, *beside, strict=True)))._replace(samples=samples)
+
+    def init(self, feature_size: int) -> Params:
+        return self._main.init(feature_size) if hasattr(self._main, "init") else {}
+
+    def __call__(self, batch: ObjectiveBatch) -> Terms:
+        others = {name: term for each in self._regularizers for name, term in each(batch).items()}
+        if self._likelihood:
+            others |= _scaled(self._likelihood(batch), losses.mixed(1.0, 0.0, batch.alpha))
+        with plugins.blamed(self._name, _KEY):
+            terms = self._main(batch)
+        if not (isinstance(terms, dict) and terms and all(isinstance(term, Term) for term in terms.values())):
+            raise UserError(f"{_KEY}={self._name} must return a dict of names to jaxsumm.Term(values, weights)")
+        if taken := terms.keys() & (others.keys() | _TAKEN_NAMES):
+            raise UserError(f"{_KEY}={self._name}: the log has a {min(taken)!r} already; give that term another name")
+        return _scaled(terms, losses.mixed(0.0, 1.0, batch.alpha)) | others
+
+
+def _scaled(terms: Terms, factor: object) -> Terms:
+    """Terms that are only logged, or that train only the objective's own weights, stay as they are."""
+    return {
+        name: term if term.auxiliary or term.is_only_logged else term._replace(scale=term.scale * factor)  # type: ignore[operator]
+        for name, term in terms.items()
+    }

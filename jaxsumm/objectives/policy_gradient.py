@@ -1,0 +1,52 @@
+"""REINFORCE with each of three baselines."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxsumm import losses
+from jaxsumm.interfaces import Needs, ObjectiveBatch, Params, Term, Terms
+
+
+@dataclass(frozen=True)
+class SCST:
+    """Le eq. 3 and 4, self-critical sequence training: the baseline is the reward of the greedy output."""
+
+    needs = Needs(greedy=True)
+
+    def __call__(self, batch: ObjectiveBatch) -> Terms:
+        return reinforce(batch, batch.greedy_rewards[:, None, None])
+
+
+@dataclass(frozen=True)
+class RLOO:
+    """REINFORCE leave-one-out: the baseline is the mean reward of the example's other samples."""
+
+    needs = Needs(samples=2)
+
+    def __call__(self, batch: ObjectiveBatch) -> Terms:
+        return reinforce(batch, losses.leave_one_out(batch.rewards)[..., None])
+
+
+@dataclass(frozen=True)
+class LearnedBaseline:
+    """Xu eq. 14 to 16: a linear layer predicts the reward at each token."""
+
+    needs = Needs()
+
+    def init(self, feature_size: int) -> Params:
+        return {"kernel": jnp.zeros(feature_size), "bias": jnp.zeros(())}
+
+    def __call__(self, batch: ObjectiveBatch) -> Terms:
+        baseline = losses.learned_baseline(batch.params, batch.samples.features)
+        error = Term(losses.baseline_error(baseline, batch.rewards), batch.samples.weights, auxiliary=True)
+        return {**reinforce(batch, baseline), "baseline_loss": error}
+
+
+def reinforce(batch: ObjectiveBatch, baseline: Float[Array, "batch #samples #time"]) -> Terms:
+    samples, advantages = batch.samples, batch.rewards[..., None] - baseline
+    return {
+        "rl_loss": Term(losses.policy_gradient(samples.log_probs, advantages), samples.weights),
+        "advantage": Term(advantages, samples.weights, scale=0),
+    }

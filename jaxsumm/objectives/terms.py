@@ -1,0 +1,37 @@
+"""From named terms to one loss. A term is a weighted mean over the global batch, of which each shard holds a share."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxsumm.interfaces import Term
+
+Scalar = Float[Array, ""]
+
+
+class TermSums(NamedTuple):
+    """One shard's part of a term."""
+
+    values: Scalar
+    weights: Scalar
+    scale: Scalar
+    logged_scale: Scalar
+
+    @classmethod
+    def of(cls, term: Term) -> "TermSums":
+        values, weights = (array.astype(jnp.float32) for array in jnp.broadcast_arrays(term.values, term.weights))
+        weights = jax.lax.stop_gradient(weights)
+        total = jnp.where(weights != 0, weights * values, 0).sum()
+        if term.is_only_logged:  # Then it costs no backward pass.
+            total = jax.lax.stop_gradient(total)
+        scale = jnp.asarray(term.scale, jnp.float32)
+        return cls(total, weights.sum(), scale, scale * (not term.auxiliary))
+
+
+def share_of_loss(sums: dict[str, TermSums], global_weights: dict[str, Scalar]) -> tuple[Scalar, dict[str, Scalar]]:
+    """What to differentiate, and what to log. Both add up over shards."""
+    means = {name: sums[name].values / jnp.where(weight == 0, 1, weight) for name, weight in global_weights.items()}
+    loss = jnp.asarray(sum(sums[name].scale * mean for name, mean in means.items()))
+    return loss, means | {"loss": jnp.asarray(sum(sums[name].logged_scale * mean for name, mean in means.items()))}
