@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxsumm.data.ragged import Ragged
-from jaxsumm.text.tokens import SENTENCE_OPENERS, tokenize
+from jaxsumm.text.tokens import SENTENCE_OPENERS, split_on_spaces, tokenize
 from jaxsumm.text.vocabulary import word_of
 
 _TEXT_SEPARATOR = b"\xff"  # never part of UTF-8
@@ -86,7 +86,7 @@ def encode_pairs(
         ids: list[int] = []
         lengths, cut = [], 0
         for text in texts:
-            tokens = tokenize(text, tokenized, limit + 1)
+            tokens = split_on_spaces(text, limit + 1) if tokenized else tokenize(text, False, limit + 1)
             if len(tokens) > limit:
                 tokens.pop()
                 cut += 1
@@ -98,7 +98,8 @@ def encode_pairs(
     targets, _ = encode((pair[1] for pair in pairs), max_target_tokens + 1)
     records = [_TEXT_SEPARATOR.join(map(str.encode, pair)) for pair in pairs]
     texts = Ragged.from_lengths(np.frombuffer(b"".join(records), np.uint8), map(len, records))
-    return EncodedPairs(sources, targets, texts), list(forms), cut_sources
+    # In tokenised text every form has its space, which is cheaper to add once a form than once a token.
+    return EncodedPairs(sources, targets, texts), [" " * tokenized + form for form in forms], cut_sources
 
 
 def count_forms(pairs: EncodedPairs, forms: Sequence[str]) -> Int[np.ndarray, "forms 3"]:

@@ -191,6 +191,8 @@ def _without_strays(tokens: Sequence[Token], source: _SourceMarks) -> list[Token
             )
         if after and token.text in _NEVER_AT_AN_END and after.text in _STOPS:
             return not source.follows(token, after)
+        if before and {before.text, token.text} <= _STOPS - _NEVER_AT_AN_END:
+            return not source.follows(before, token)
         is_in_a_quote = after and after.text in "\"'" and token.text == "," and after is not tokens[-1]  # "No," he says
         return is_last and token.text in _NEVER_AT_AN_END and not is_in_a_quote
 

@@ -59,10 +59,14 @@ def kind_of(value: object) -> str:
 
 def tokenize(text: str, tokenized: bool, limit: int) -> list[str]:
     """The first `limit` forms of `text`, once it is cleaned."""
-    pieces = clean(text).split(None, limit)[:limit]
+    pieces = split_on_spaces(text, limit)
     if tokenized:
         return [" " + piece for piece in pieces]
     return list(islice(chain.from_iterable(map(_split_piece, pieces)), limit))
+
+
+def split_on_spaces(text: str, limit: int) -> list[str]:
+    return clean(text).split(None, limit)[:limit]
 
 
 def tokenize_source(text: str, config: DataConfig, vocabulary: Vocabulary) -> Source:

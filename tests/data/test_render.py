@@ -141,6 +141,7 @@ def curled(text):
         ("pipes ( or parts", "Pipes or parts"),
         ('pipes ) ( " " ) rise', "Pipes rise"),
         ('bank ( says " new ) deal "', "Bank (says new) deal"),
+        ("bank buys pipes - . . ?", "Bank buys pipes."),
         (", bank buys , , pipes :", "Bank buys, pipes"),
     ],
 )
