@@ -111,7 +111,7 @@ def load_metric(spec: MetricSpec, args: Mapping[str, Any] | None = None, key: st
 
 def load_metrics(specs: Sequence[MetricSpec]) -> list[LoadedMetric]:
     by_name: dict[str, LoadedMetric] = {}
-    for metric in map(load_metric, specs if is_list(specs) else [specs]):  # type: ignore[list-item]
+    for metric in map(load_metric, [specs] if isinstance(specs, str) or callable(specs) else specs):
         if by_name.setdefault(metric.name, metric).spec != metric.spec:
             raise UserError(f"two metrics are named {metric.name!r}; define each under a name of its own")
     return list(by_name.values())
@@ -185,7 +185,7 @@ def _examples(outputs: Sequence[str], references: References) -> list[tuple[str,
         raise UserError("there are no examples to score")
     examples = []
     for number, (output, targets) in enumerate(zip(outputs, references, strict=True), start=1):
-        texts = list(targets) if is_list(targets) else [targets]
+        texts: list[Any] = list(targets) if is_list(targets) else [targets]
         if not texts:
             raise UserError(f"example {number:,} has no reference")
         for text in output, *texts:

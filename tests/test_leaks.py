@@ -115,7 +115,6 @@ def test_a_run_that_kept_no_digests_finds_them_in_its_store_or_corpus_or_says_un
     data = write(tmp_path / "all.jsonl", [pair | {"source": f"Old {pair['source']}"} for pair in NEW])
     run, sources = as_if_trained(data, digests=False), [f"Old {pair['source']}" for pair in NEW]
     store = Path(Run(run).record.store)
-    (store / "train" / "digests.bin").unlink()
     moved = data.rename(tmp_path / "moved.jsonl")
     assert trained_on(Run(run)).count(sources) == 32
     shutil.rmtree(store)

@@ -78,13 +78,14 @@ def _character(entity: re.Match[str]) -> str:
 def _without_markup(text: str) -> str:
     visible = _UNSEEN.sub(" ", text)
     tags = {slash + name for slash, name, _ in _TAG.findall(visible)}
+    has_s_pair = 0 <= visible.find("<s>") < visible.rfind("</s>")
 
     def replacement(tag: re.Match[str]) -> str:
         slash, name, rest = tag.groups()
         is_unclosed = not (slash or rest or f"/{name}" in tags)
         is_glued = visible[tag.start() - 1 : tag.start()].strip() not in ("", "(")
         is_ticker = is_unclosed and (name == "t" or (name.isupper() and not is_glued))
-        is_control_token = name == "s" and not tags >= {"s", "/s"}  # Another model's: plain text to us.
+        is_control_token = name == "s" and not has_s_pair  # Another model's: plain text to us.
         if name.lower() not in _TAG_NAMES or is_ticker or is_control_token:
             return tag[0]
         return "" if name.lower() in _INLINE_TAGS or (name == "q" and not is_unclosed) else "\n"

@@ -51,3 +51,10 @@ def test_an_earlier_phase_can_be_scored(released):
     last = jaxsumm.load("adversarial", checkpoint="last")
     assert (last.phase, last.step) == ("rl", 5)
     assert "Saved: ml-150, discriminator-10, rl-5" in attempt("summarize", "adversarial", "--checkpoint", "rl-4").err
+
+
+def test_a_run_counts_its_training_sources_from_its_store(released):
+    pairs = json_lines(released / "corpus" / "train.jsonl")[:1] + json_lines(released / "corpus" / "test.jsonl")[:2]
+    (released / "mixed.jsonl").write_text("".join(json.dumps(pair) + "\n" for pair in pairs))
+    (released / "corpus").rename("gone")
+    assert jaxsumm.evaluate("members", data="mixed.jsonl").trained_on == 1
