@@ -28,6 +28,9 @@ Settings = Annotated[
 Data = Annotated[
     str, typer.Option(metavar="PATH", help="A folder of splits, one file, a prepared store, or nltk:reuters.")
 ]
+Metrics = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="Also rougeLsum, chrf or module:function. May be repeated.")
+]
 Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="The text's encoding, if it is not UTF-8.")]
 CheckpointName = Annotated[
     str, typer.Option(metavar="NAME", help="best, last, a phase's best such as ml, or a saved step such as ml-4220.")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import jaxsumm
-from jaxsumm.cli.app import Data, Encoding, Settings, app, with_encoding
+from jaxsumm.cli.app import Data, Encoding, Metrics, Settings, app, with_encoding
 from jaxsumm.errors import UserError
 from jaxsumm.terminal import printable, say
 
@@ -31,6 +31,7 @@ def ablate(
         list[str] | None,
         typer.Option(metavar="NAME=FILE", help="Add a row for an outside system's headlines; NAME= drops it."),
     ] = None,
+    metric: Metrics = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the suite, and list what is left to do.")] = False,
     encoding: Encoding = None,
 ) -> None:
@@ -41,10 +42,12 @@ def ablate(
     from jaxsumm.experiments.report import score_tables
 
     if dry_run:
-        for job, steps in plan(suite, out, settings, split=split, share=part).items():
+        for job, steps in plan(suite, out, settings, split=split, share=part, metrics=metric or ()).items():
             print(printable(f"{job}: {steps}"))
         return
-    study, failed = jaxsumm.ablate(suite, data, out, settings, split=split, share=part, systems=systems)
+    study, failed = jaxsumm.ablate(
+        suite, data, out, settings, split=split, share=part, systems=systems, metrics=metric or ()
+    )
     for table in filter(None, (score_tables.scores(study), score_tables.differences(study))):
         print(table.as_text(), end="\n\n", flush=True)
     for warning in study.warnings:

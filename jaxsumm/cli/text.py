@@ -9,16 +9,22 @@ from typing import Annotated
 import typer
 
 import jaxsumm
-from jaxsumm.cli.app import AsJson, CheckpointName, Encoding, RunFolder, Settings, app, print_result, with_encoding
+from jaxsumm.cli.app import (
+    AsJson,
+    CheckpointName,
+    Encoding,
+    Metrics,
+    RunFolder,
+    Settings,
+    app,
+    print_result,
+    with_encoding,
+)
 from jaxsumm.errors import UserError
 from jaxsumm.terminal import printable
 
 _LINES_AT_ONCE = 2048
 _SETTING = re.compile(r"\s*[\w.]+\s*=.*", re.DOTALL)
-
-Metrics = Annotated[
-    list[str] | None, typer.Option(metavar="NAME", help="Also rougeLsum, chrf or module:function. May be repeated.")
-]
 
 
 @app.command()

@@ -12,6 +12,10 @@ from jaxsumm.scores import ROUGE_NAMES, repetition_ratio, score_each, words
 # For each measure, a value for each example. Their mean is the measure of the whole set.
 Measures = dict[str, Float[np.ndarray, " examples"]]
 
+MEASURES = (
+    *ROUGE_NAMES,
+    *("repetition_rate", "repetition_ratio", "rouge_rp", "length", "copied", "function_word_endings"),
+)
 TAG_CLASSES = ("NN", "VB", "JJ", "RB", "CD", "DT", "TO", "IN", "SYM")
 _SYMBOL_TAGS = frozenset({"SYM", ".", ",", ":", "``", "''", "$", "#", "-LRB-", "-RRB-", "HYPH", "NFP"})
 # A headline can hardly end on these. Particles ("up", "off") and words that are also names ("May", "US") are left out.

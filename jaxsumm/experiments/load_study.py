@@ -5,9 +5,11 @@ from pathlib import Path
 
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.ablation.folder import Folder
-from jaxsumm.experiments.study import Study, System, Texts, first_words_system, usual_headline_length
+from jaxsumm.experiments.ablation.stored_study import stored_study
+from jaxsumm.experiments.study import Study, System, Texts, Trial, first_words_system, usual_headline_length
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.metrics import read_metrics
+from jaxsumm.run.trained_on import trained_on
 
 _MODEL = "model"
 
@@ -16,7 +18,7 @@ def load_study(location: Location, encoder: str | None = None) -> Study:
     """A run is scored anew, so one with an outside encoder needs that `encoder` named again."""
     folder = Folder(location)
     if folder.exists:
-        return folder.study()
+        return stored_study(folder)
     if not Run(location).exists:
         raise UserError(f"{location} is neither a run nor an ablation: it has no run.json and no suite.json")
     return _study_of_run(Run(location), {"model.encoder": encoder} if encoder else {})
@@ -35,13 +37,15 @@ def _study_of_run(run: Run, overrides: dict[str, str]) -> Study:
     curves = Study(title, corpus, "valid", Texts([], [], tokenized=False), [system], None, [config.seed], [])
     try:
         summarizer = load(run.path, overrides)  # First, since it refuses a tagger that may have come with the run.
-        store = own_store(run, config)
+        store, unfinished = own_store(run, config), bool(progress.remaining(config))
+        split = "valid" if unfinished or "test" not in store.splits else "test"
+        texts = Texts.from_store(store, split, config.validation.examples if split == "valid" else None)
+        known = trained_on(run, store)
+        known.require_held_out(texts.sources, f"its {split} split")
     except UserError as error:
         return replace(curves, obstacle=str(error).rstrip("."))
-    unfinished = bool(progress.remaining(config))
-    split = "valid" if unfinished or "test" not in store.splits else "test"
-    texts = Texts.from_store(store, split, config.validation.examples if split == "valid" else None)
-    system.trials[config.seed] = run_trial(run, summarizer, store, split, texts)
+    trials: dict[int | None, Trial] = {config.seed: run_trial(run, summarizer, store, split, texts)}
+    system = replace(system, trials=trials, trained_on=known.count(texts.sources))
     systems = [system, first_words_system(usual_headline_length(store), texts)]
     notes = ["This run is not finished. Its best checkpoint so far is scored on validation."] if unfinished else []
     return replace(curves, split=split, texts=texts, systems=systems, notes=notes)

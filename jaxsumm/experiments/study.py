@@ -63,10 +63,14 @@ class System:
     trials: dict[int | None, Trial] = field(default_factory=dict)
     logs: dict[int, list[dict[str, Any]]] = field(default_factory=dict)  # Each seed's metrics, finished or not.
     failures: dict[int, str] = field(default_factory=dict)
+    trained_on: int | None = None  # How many of the examples it was trained on, if that is known.
 
     @classmethod
     def from_headlines(cls, name: str, headlines: list[str], texts: Texts) -> Self:
         return cls(name, None, {None: Trial(headlines, measure(headlines, texts.sources, texts.references))})
+
+    def has(self, measure: str) -> bool:
+        return bool(self.trials) and all(measure in trial.measures for trial in self.trials.values())
 
     def values(self, measure: str) -> Float[np.ndarray, "seeds examples"]:
         return np.stack([trial.measures[measure] for trial in self.trials.values()])
@@ -92,6 +96,7 @@ class Study:
     reference: str | None  # A single run has none.
     seeds: list[int]
     notes: list[str]
+    metrics: list[str] = field(default_factory=list)  # Those beside ROUGE.
     obstacle: str | None = None  # Why a single run cannot be scored.
 
     def __getitem__(self, name: str) -> System:
@@ -112,7 +117,7 @@ class Study:
 
     @property
     def warnings(self) -> list[str]:
-        """What has failed, is unfinished or is out of date."""
+        """What has failed, is unfinished, has leaked or is out of date."""
         failed = [
             f"{system.name}, seed {seed} failed: {message}"
             for system in self.systems
@@ -123,22 +128,26 @@ class Study:
         unscored = (
             [f"This run cannot be scored, so there are only its curves: {self.obstacle}."] if self.obstacle else []
         )
-        return [*failed, *waiting, *unscored, *self.notes]
+        leaks = [f"{each.name} ({each.trained_on:,})" for each in self.scored if each.trained_on]
+        leaked = [f"Trained on some of the {len(self.texts):,} examples that they are scored on: {', '.join(leaks)}."]
+        return [*failed, *waiting, *unscored, *leaked * bool(leaks), *self.notes]
 
     def difference(self, name: str, measure: str) -> Difference | None:
-        """A system − the reference, paired by example and by seed. None if they have no seed in common."""
-        sides = self[name].trials, self[self.reference].trials if self.reference else {}
+        """A system − the reference, paired by example and by seed. None if they share no seed, or one lacks it."""
+        if not (self.reference and self[name].has(measure) and self[self.reference].has(measure)):
+            return None
         pairs = [
             (seed if other_seed is None else other_seed, trial.measures[measure] - other.measures[measure])
-            for seed, trial in sides[0].items()
-            for other_seed, other in sides[1].items()
+            for seed, trial in self[name].trials.items()
+            for other_seed, other in self[self.reference].trials.items()
             if seed == other_seed or None in (seed, other_seed)
         ]
         if not pairs:
             return None
         seeds, differences = zip(*pairs, strict=True)
-        # Stored measures are rounded, which must not pass for a difference.
-        return Difference(crossed_interval(np.stack(differences).round(5)), len(set(seeds) - {None}))
+        # Our own measures are stored rounded, which must not pass for a difference.
+        values = np.stack(differences) if measure in self.metrics else np.stack(differences).round(5)
+        return Difference(crossed_interval(values), len(set(seeds) - {None}))
 
 
 def first_words_name(count: int) -> str:

@@ -1,14 +1,23 @@
 """Further commands on a finished ablation: that of version 0.1.0, so that little is trained."""
 
+import csv
 import json
 import shutil
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy import stats
 
 import jaxsumm
-from tests.released.test_released import released  # noqa: F401
+from jaxsumm.experiments.ablation.runner import plan
+from jaxsumm.experiments.load_study import load_study
+from jaxsumm.experiments.report import score_tables
+from tests.released.conftest import released  # noqa: F401
+from tests.support import command
 from tests.support.runs import json_lines
+from tests.support.studies import result
 
 pytestmark = pytest.mark.usefixtures("released")
 
@@ -16,6 +25,30 @@ pytestmark = pytest.mark.usefixtures("released")
 @pytest.fixture(autouse=True)
 def keep_compiled_programs(monkeypatch):
     monkeypatch.setattr("jax.clear_caches", lambda: None)
+
+
+@pytest.fixture
+def write_module(monkeypatch):
+    """As a new process would find it."""
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    names = set()
+
+    def forget():
+        for name in names:
+            sys.modules.pop(name, None)
+
+    def write(name, code):
+        Path(f"{name}.py").write_text(code)
+        names.add(name)
+        forget()
+
+    yield write
+    forget()
+
+
+def extend_suite(text):
+    Path("suite.yaml").write_text(Path("suite.yaml").read_text() + text)
 
 
 def ablate(*overrides, out="ablation", **options):
@@ -67,3 +100,114 @@ def test_a_runs_tables_outlive_its_corpus():
     with pytest.raises(jaxsumm.UserError, match=r"earlier report is kept.*corpus"):
         jaxsumm.report(run)
     assert before == {path: path.read_bytes() for path in before}
+
+
+def test_a_metric_is_added_to_stored_outputs_and_reported_without_its_code(write_module):
+    write_module("study_unit", "UNIT = 1000")
+    code = "from study_unit import UNIT\n\n\ndef ratio(outputs, references, sources):\n"
+    write_module("study_lab", code + "    return [len(a) / len(b) / UNIT for a, b in zip(outputs, sources)]\n")
+    shutil.rmtree("ablation/runs")
+    shutil.rmtree("ablation/phases")
+    extend_suite("metrics: [chrf]\n")
+    arguments = "ablate", "suite.yaml", "--data", "corpus", "--out", "ablation", "--metric", "study_lab:ratio"
+    assert "chrF" in command.jaxsumm(*arguments, "--system", f"gold={write_gold('test')}")
+    assert not Path("ablation/phases").exists()
+
+    write_module("study_lab", "raise AssertionError('imported')")
+    study = load_study("ablation")
+    ratios = {
+        each.name: np.array([len(a) / len(b) / 1000 for a, b in zip(trial.headlines, study.texts.sources, strict=True)])
+        for each in study.systems
+        for trial in each.trials.values()
+    }
+    with Path("ablation/tables/scores.csv").open(encoding="utf-8-sig") as file:
+        rows = {row["System"]: row for row in csv.DictReader(file)}
+    assert {name: float(row["ratio"]) for name, row in rows.items()} == pytest.approx(
+        {name: values.mean() for name, values in ratios.items()}
+    )
+    assert rows["gold"]["chrF"] == "100"
+    assert f"{ratios['gold'].mean():.7f}" in score_tables.scores(study).as_text()
+    assert result("ablation", "likelihood")["scores"]["ratio"] == pytest.approx(ratios["likelihood"].mean())
+    interval = study.difference("gold", "ratio").interval
+    expected = stats.ttest_rel(ratios["gold"], ratios["likelihood"]).confidence_interval()
+    assert (interval.low, interval.high) == pytest.approx(tuple(expected))
+    assert score_tables.differences(study).header[-2:] == ["chrF", "ratio"]
+
+
+def test_a_metric_is_scored_again_only_when_it_or_the_headlines_change(write_module):
+    code = "from study_unit import UNIT\nCALLS = []\n\n\ndef length(outputs, references, sources):\n"
+    write_module("study_lab", code + "    CALLS.append(1)\n    return [UNIT] * len(outputs)\n")
+    for unit, is_new in (1, True), (1, False), (2, True):
+        write_module("study_unit", f"UNIT = {unit}")
+        study = ablate(metrics=["study_lab:length"])
+        assert study.metrics == ["study_lab:length"]  # Our own `length` keeps its name.
+        assert {each.values("study_lab:length").mean() for each in study.systems} == {unit}
+        assert bool(sys.modules["study_lab"].CALLS) == is_new
+    study = ablate(systems={"gold": write_gold("test")})
+    assert score_tables.scores(study).rows[-1][-2].text == "–"
+    assert "Not yet scored with study_lab:length: gold. Give ablate that metric again." in study.warnings
+
+
+def test_a_function_is_a_metric_and_a_broken_one_is_named():
+    def constant(value):
+        def level(outputs, references, sources):
+            return [value] * len(outputs)
+
+        return level
+
+    assert [ablate(metrics=[constant(value)])["likelihood"].values("level").mean() for value in (3, 4)] == [3, 4]
+    with pytest.raises(jaxsumm.UserError, match="must return a list or array of numbers"):
+        ablate(metrics=[constant("text")])
+    with pytest.raises(jaxsumm.UserError, match="rougeLsum, chrf or module:function, not 'bleu'"):
+        plan("suite.yaml", "ablation", metrics=["bleu"])
+
+
+def test_a_run_that_was_trained_further_is_refused_until_it_is_moved_away():
+    run = Path("ablation/runs/likelihood/seed-0")
+    logged = load_study("ablation")["likelihood"].logs
+    jaxsumm.train(jaxsumm.load(run).config, "corpus", run, ["ml.steps=61"])
+    for split in "valid", "test":
+        with pytest.raises(jaxsumm.UserError, match=r"ml\.steps is 61 there and 60 here\. If it was trained further"):
+            ablate(split=split)
+    assert load_study("ablation")["likelihood"].logs == logged
+    run.rename("longer")
+    assert ablate(split="valid")["likelihood"].trials[0].training["phases"]["ml"]["steps"] == 60
+
+
+def test_word_vectors_count_by_their_content_and_not_by_their_path(monkeypatch, capsys):
+    Path("suites").mkdir()
+    suite = Path("suite.yaml").read_text().partition("variants:")[0].replace("steps: 60", "steps: 1")
+    Path("suites/own.yaml").write_text(suite + "variants: {a: {rl.steps: 0, data.word_vectors: vectors.txt}}")
+    first, second = jaxsumm.load("ablation/runs/likelihood/seed-0").vocabulary.words[-2:]
+    Path("vectors.txt").write_text(f"{first} 1 2 3 4\n")
+    Path("suites/vectors.txt").write_text(f"{first} 1 2 3 4\n{second} 4 3 2 1\n")
+    assert not jaxsumm.ablate("suites/own.yaml", "corpus", "out").failed
+    assert "Word vectors for 2 of" in capsys.readouterr().err
+    monkeypatch.chdir("suites")
+    assert list(plan("own.yaml", "../out", split="valid").values()) == ["score on validation"]
+    shutil.copy("../vectors.txt", "vectors.txt")
+    with pytest.raises(jaxsumm.UserError, match=r"trained with other word vectors than are in vectors\.txt"):
+        jaxsumm.ablate("own.yaml", "../corpus", "../out", ["seeds=2"])
+
+
+def test_a_new_variant_takes_the_phases_and_the_presets_that_the_others_began_with():
+    extend_suite("  penalty: {rl.steps: 4, rl.reward: rouge-rp}\n")
+    assert list(plan("suite.yaml", "ablation").values()) == [
+        "finished",
+        "finished",
+        "reuse ml, train rl, score on test",
+    ]
+
+
+def test_every_score_says_how_many_of_its_examples_were_trained_on():
+    train, test = (Path(f"corpus/{split}.jsonl").read_text().splitlines(True) for split in ("train", "test"))
+    Path("corpus/test.jsonl").write_text("".join(train[:3] + test[:2]))
+    with pytest.raises(jaxsumm.UserError, match="has 3 of the 5 test sources"):
+        ablate(out="leaky")
+    Path("corpus/test.jsonl").write_text("".join(train[:2] + test[:3]))
+    study = ablate("ml.steps=1", out="leaky", share=(1, 2))
+    assert result("leaky", "likelihood")["trained_on"] == 2
+    for shown in study, load_study("leaky/runs/likelihood/seed-0"):
+        table = score_tables.scores(shown)
+        assert (table.header[-1], table.rows[0][-1].text) == ("Trained on", "2")
+        assert [warning for warning in shown.warnings if "of the 5 examples" in warning and "(2)" in warning]

@@ -69,7 +69,7 @@ def test_a_name_is_drawn_as_it_is_written(reported):
 
 def test_the_points_of_a_large_grid_can_be_told_apart(tmp_path):
     names = [f"rl.baseline=leave-one-out rl.samples={count} rl.learning_rate=0.0001" for count in range(2, 12)]
-    study = write_ablation(tmp_path, SOURCES, REFERENCES, {name: [REFERENCES] for name in names}).study()
+    study = load_study(write_ablation(tmp_path, SOURCES, REFERENCES, {name: [REFERENCES] for name in names}).path)
     assert len({figures.colours(study)[name] for name in names}) == 10
     drawn = figures.differences(study).files["svg"].decode()
     assert [count for count in range(2, 12) if f"rl.samples={count} -->" in drawn] == list(range(3, 12))
@@ -77,7 +77,7 @@ def test_the_points_of_a_large_grid_can_be_told_apart(tmp_path):
 
 def test_variants_that_wrote_the_same_headlines_are_pointed_out(tmp_path):
     headlines = {"a": [REFERENCES] * 2, "b": [REFERENCES, SOURCES], "c": [REFERENCES] * 2, "d": [], "e": []}
-    note = score_tables.scores(write_ablation(tmp_path, SOURCES, REFERENCES, headlines).study()).note
+    note = score_tables.scores(load_study(write_ablation(tmp_path, SOURCES, REFERENCES, headlines).path)).note
     assert note.endswith("seeds. a and c wrote the same headlines: what sets them apart may have had no effect.")
 
 

@@ -201,3 +201,22 @@ def test_paths_in_a_suite_start_from_its_file_and_those_of_the_command_do_not(su
         "base: tiny\nvariants: {a: {data.spacy_model: x}}", "data.word_vectors=a.txt"
     ).variants.values()
     assert (config.data.word_vectors, config.data.spacy_model) == ("a.txt", "x")
+
+
+def test_sums_of_rewards_and_arguments_are_settings_like_any_other(suite_of):
+    suite = suite_of(
+        "base: tiny\nmetrics: chrf, lab:brevity\n"
+        'settings: {rl.reward: {rouge-l: 1, "lab:brief": 0.5}, rl.reward_args: {most: 5}, model.encoder: "lab:Conv"}\n'
+        "variants: {plain: {model.encoder: bilstm, rl.reward: {rouge-1: 1, rouge-2: 2}}, mine: {}}\n"
+        "grid: {model: {encoder_args: {layers: [1, 2]}}}"
+    )
+    assert {
+        name: (each.model.encoder_args, each.rl.reward, each.rl.reward_args) for name, each in suite.variants.items()
+    } == {
+        "plain": ({}, {"rouge-1": 1, "rouge-2": 2}, {}),
+        "mine model.encoder_args.layers=1": ({"layers": 1}, {"rouge-l": 1, "lab:brief": 0.5}, {"most": 5}),
+        "mine model.encoder_args.layers=2": ({"layers": 2}, {"rouge-l": 1, "lab:brief": 0.5}, {"most": 5}),
+    }
+    assert suite.metrics == ("chrf", "lab:brevity")
+    grid = suite_of("base: tiny\ngrid: {rl.reward: [rouge-l, {rouge-l: 1, rouge-2: 0.5}]}")
+    assert list(grid.variants) == ["rl.reward=rouge-l", "rl.reward={rouge-l: 1, rouge-2: 0.5}"]

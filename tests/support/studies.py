@@ -17,9 +17,9 @@ def write_ablation(path, sources, references, headlines, outside=None, settings=
     folder, texts = Folder(path), Texts(sources, [[reference] for reference in references], tokenized=True)
     seeds = list(range(max(map(len, headlines.values()))))
     config = load_config("le2020/baseline", settings)
-    suite = Suite("made-up", dict.fromkeys(headlines, config), seeds, next(iter(headlines)), {}, None)
-    facts = {"corpus": "news", "first_words": 2, "code": "now", "rewards": dict.fromkeys(headlines)}
-    folder.begin(suite, "test", texts, outside or {}, facts)
+    suite = Suite("made-up", dict.fromkeys(headlines, config), seeds, next(iter(headlines)))
+    facts = {"corpus": "news", "first_words": 2, "code": "now"}
+    folder.begin(suite, "test", texts, outside or {}, {}, facts)
     for job in suite.jobs:
         for lines in headlines[job.variant][job.config.seed :][:1]:
             traces = list(map(_trace, sources, lines))

@@ -2,33 +2,39 @@
 
 import gc
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import jax
+import numpy as np
 
+from jaxsumm import plugins
 from jaxsumm.config.loading import Overrides
 from jaxsumm.data.prepare import prepare
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
+from jaxsumm.experiments.ablation.checks import checked, common_texts, require_same_data
 from jaxsumm.experiments.ablation.folder import Folder
+from jaxsumm.experiments.ablation.metrics import Column, MetricValues, metric_columns
 from jaxsumm.experiments.ablation.outside_systems import outside_headlines
 from jaxsumm.experiments.ablation.stages import Stage, copy_run, stages_of
+from jaxsumm.experiments.ablation.stored_study import stored_study
 from jaxsumm.experiments.ablation.suite import Job, Suite, blamed_on, check_names, load_suite
-from jaxsumm.experiments.effective_settings import effective_settings
+from jaxsumm.experiments.analyses import first_words
 from jaxsumm.experiments.study import SPLIT_NAMES, Study, Texts, first_words_name, usual_headline_length
 from jaxsumm.experiments.trials import run_trial
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, Run, software_versions
-from jaxsumm.run.tagger import with_lasting_tagger
+from jaxsumm.run.trained_on import TrainedOn
+from jaxsumm.scores import MetricSpec
 from jaxsumm.storage.publish import has_content, publish
 from jaxsumm.storage.writing import write_whole
 from jaxsumm.summarizer import load
 from jaxsumm.terminal import say
 from jaxsumm.training import devices
-from jaxsumm.training.train import check_trainable, train
+from jaxsumm.training.train import train
 
 
 class Outcome(NamedTuple):
@@ -45,56 +51,74 @@ def ablate(
     split: str = "test",
     share: tuple[int, int] = (1, 1),
     systems: Mapping[str, Location] | None = None,
+    metrics: Sequence[MetricSpec] = (),
 ) -> Outcome:
-    """Run what is left of `suite` in `out`, or of its share I of N. `systems` names outside systems' output files."""
+    """Run what is left of `suite` in `out`, or of its share I of N.
+
+    `systems` names outside systems' output files. `metrics` are names or functions, each of which adds a column.
+    """
     folder = Folder(out)
-    loaded = folder.as_begun(load_suite(suite, overrides))
-    loaded = replace(loaded, variants={name: with_lasting_tagger(config) for name, config in loaded.variants.items()})
-    jobs, rewards = _share_of(loaded, share), _check(loaded, folder, split)
+    loaded = checked(load_suite(suite, overrides), folder, split)
+    jobs, columns = _share_of(loaded, share), metric_columns(loaded, metrics)
     if jax.process_count() > 1:
         raise UserError("ablate runs in one process: start one for each machine or GPU, each with its own --share I/N")
     stores = _prepare(loaded, str(data), folder)
-    texts = _common_texts(stores, split)
-    folder.require_same_examples(split, texts)
-    first_words = loaded.first_words or usual_headline_length(stores[loaded.reference])
+    require_same_data(folder, loaded, stores)
+    texts = common_texts(folder, stores, split)
+    trained_on = _trained_on(stores, texts, split)
+    length = loaded.first_words or usual_headline_length(stores[loaded.reference])
     files = [*loaded.systems.items(), *((name, str(file)) for name, file in (systems or {}).items())]
-    own_rows = [*loaded.variants, first_words_name(first_words)]
+    own_rows = [*loaded.variants, first_words_name(length)]
     check_names([*own_rows, *(name for name, file in files if file)])
     outside = outside_headlines(folder, dict(files), split, len(texts))
     if taken := outside.keys() & own_rows:
         raise UserError(f"{folder.path} has an outside system named {min(taken)}; drop it with --system {min(taken)}=")
     corpus = Path(data).resolve() if Path(data).exists() else str(data)
-    facts = {"corpus": Path(corpus).name, "first_words": first_words, "code": software_versions()["code"]}
-    folder.begin(loaded, split, texts, outside, facts | {"rewards": rewards})
+    facts = {"corpus": Path(corpus).name, "first_words": length, "code": software_versions()["code"]}
+    folder.begin(loaded, split, texts, outside, columns, facts | {"trained_on": trained_on})
+    values = folder.metric_values(split, texts)
+    # These come first, so that a broken metric is met before any training.
+    for headlines in [first_words(source, length) for source in texts.sources], *outside.values():
+        values.score(columns, headlines)
 
-    worker, failed = _Worker(folder, split, texts, str(corpus), stores, rewards), []
+    worker = _Worker(folder, split, texts, str(corpus), stores, trained_on, columns, values)
     left = [job for job in jobs if not folder.is_scored(job, split)]
     say(f"{len(jobs) - len(left)} of {len(jobs)} runs are finished already")
     if left:
         say(f"Training on {devices.describe()}")
         if advice := devices.unused_gpu_advice():
             say(advice)
+    failed = [job for job in jobs if job not in left and not worker.attempt(job)]
     for number, job in enumerate(left, 1):
         say(f"\n[{number}/{len(left)}] {job}")
         if not worker.attempt(job):
             failed.append(job)
-    return Outcome(folder.study(), failed)
+        # Or memory would grow with every run. Compiled programs come back from the cache on disk.
+        jax.clear_caches()
+        gc.collect()
+    return Outcome(stored_study(folder), failed)
 
 
 def plan(
-    suite: str | Path, out: Location, overrides: Overrides = (), *, split: str = "test", share: tuple[int, int] = (1, 1)
+    suite: str | Path,
+    out: Location,
+    overrides: Overrides = (),
+    *,
+    split: str = "test",
+    share: tuple[int, int] = (1, 1),
+    metrics: Sequence[MetricSpec] = (),
 ) -> dict[Job, str]:
-    """What `ablate` would do for each run. It checks the suite, reads no data and writes nothing."""
+    """What `ablate` would do for each run. It checks the suite, reads no corpus and writes nothing."""
     folder, steps = Folder(out), {}
-    loaded = folder.as_begun(load_suite(suite, overrides))
-    _check(loaded, folder, split)
+    loaded = checked(load_suite(suite, overrides), folder, split)
+    metric_columns(loaded, metrics)
     planned: set[str] = set()
     for job in _share_of(loaded, share):
         if folder.is_scored(job, split):
             steps[job] = "finished"
             continue
         actions = []
-        for stage in () if has_content(folder.run(job)) else stages_of(job.config):
+        for stage in () if has_content(folder.run(job)) else stages_of(job.config, job.word_vectors):
             is_there = stage.name in planned or has_content(folder.stage(stage))
             actions.append(f"{'reuse' if is_there else 'resume' if folder.begun(stage) else 'train'} {stage.phase}")
             planned.add(stage.name)
@@ -109,7 +133,9 @@ class _Worker:
     texts: Texts
     corpus: str
     stores: dict[str, Store]
-    rewards: dict[str, str | None]
+    trained_on: dict[str, int | None]
+    columns: dict[str, Column]
+    values: MetricValues
     broken: dict[str, Exception] = field(default_factory=dict)  # A phase that failed would only fail again.
 
     def attempt(self, job: Job) -> bool:
@@ -117,7 +143,11 @@ class _Worker:
         failure = self.folder.failure(job, self.split)
         failure.unlink(missing_ok=True)
         try:
-            self._finish(job)
+            if not self.folder.is_scored(job, self.split):
+                self._finish(job)
+            if self.columns:
+                headlines = self.folder.trial(job, self.split)[0].headlines
+                self.folder.add_scores(job, self.split, self.values.score(self.columns, headlines))
         except Exception as error:
             if not isinstance(error, UserError):
                 say(traceback.format_exc())
@@ -126,25 +156,28 @@ class _Worker:
             write_whole(failure, message)
             traceback.clear_frames(error.__traceback__)  # They hold the failed run's arrays.
             return False
-        finally:
-            # Or memory would grow with every run. Compiled programs come back from the cache on disk.
-            jax.clear_caches()
-            gc.collect()
         return True
 
     def _finish(self, job: Job) -> None:
-        stages, store = stages_of(job.config), self.stores[job.variant]
+        stages, store = stages_of(job.config, job.word_vectors), self.stores[job.variant]
         with publish(self.folder.run(job)) as draft:
             if draft:
                 before = None
                 for stage in stages:
                     before = self._trained(stage, before, job)
                 assert before
-                copy_run(before, draft, config=job.config, data=self.corpus)
-        run = Run(self.folder.run(job))
-        versions = {stage.phase: (self.folder.begun(stage) or run).record.versions for stage in stages}
-        trial = run_trial(run, load(run.path), store, self.split, self.texts)
-        self.folder.save(job, self.split, trial, {"data_fingerprint": store.fingerprint, "versions": versions})
+                versions = before.record.versions | {"word_vectors": job.word_vectors}
+                copy_run(before, draft, config=job.config, data=self.corpus, versions=versions)
+        run, encoder = Run(self.folder.run(job)), job.config.model.encoder
+        if run.record.init or Checkpoints(run).progress().remaining(job.config):
+            raise UserError(f"{run.path} is not the run that ablate made; move it out of the ablation")
+        summarizer = load(run.path, {"model.encoder": encoder} if plugins.is_outside(encoder, "model.encoder") else {})
+        provenance = {
+            "trained_on": self.trained_on[job.variant],
+            "data_fingerprint": store.fingerprint,
+            "versions": {stage.phase: (self.folder.begun(stage) or run).record.versions for stage in stages},
+        }
+        self.folder.save(job, self.split, run_trial(run, summarizer, store, self.split, self.texts), provenance)
 
     def _trained(self, stage: Stage, before: Run | None, job: Job) -> Run:
         if stage.name in self.broken:
@@ -153,9 +186,10 @@ class _Worker:
             with publish(self.folder.stage(stage), resume=True) as draft:
                 if draft:
                     if before and not _has_trained(Run(draft), stage.phase):
-                        reward = self.rewards[job.variant] if stage.phase == "rl" else None
-                        versions = before.record.versions | software_versions() | {"reward": reward}
+                        versions = before.record.versions | software_versions() | plugins.versions(stage.config)
                         copy_run(before, draft, config=stage.config, versions=versions)
+                    elif stage.word_vectors and (begun := Run(draft)).exists:  # They may be named by another path.
+                        begun.update(replace(begun.record, config=stage.config))
                     train(stage.config, self.stores[job.variant], draft)
                 else:
                     say(f"{stage.phase} is trained already")
@@ -178,42 +212,6 @@ def _share_of(suite: Suite, share: tuple[int, int]) -> list[Job]:
     return [job for place, job in enumerate(jobs) if place * count // len(jobs) == index - 1]
 
 
-def _check(suite: Suite, folder: Folder, split: str) -> dict[str, str | None]:
-    """Refuse what can be refused without the data. Gives the version of each variant's reward."""
-    if split not in SPLIT_NAMES:
-        raise UserError(f"--split must be valid or test, not {split!r}")
-    folder.require_ours_or_empty()
-    rewards = {}
-    for name, config in suite.variants.items():
-        with blamed_on(f"variant {name}"):
-            rewards[name] = check_trainable(config)["reward"]
-        folder.require_same_variant(name, config, None)
-    _require_own_stages(suite)
-    _say_twins(suite)
-    return rewards
-
-
-def _say_twins(suite: Suite) -> None:
-    first_with: dict[str, str] = {}
-    for name, config in suite.variants.items():
-        tagger = config.model.tags and config.data.spacy_model
-        if (twin := first_with.setdefault(repr((effective_settings(config), tagger)), name)) != name:
-            say(f"{name} will be identical to {twin}: no setting that has an effect tells them apart.")
-
-
-def _require_own_stages(suite: Suite) -> None:
-    """A stage's name leaves out the tagger, which may move. Two that differ only in it would be trained once."""
-    first_with: dict[str, str] = {}
-    for name, config in suite.variants.items():
-        if config.model.tags:
-            twin = first_with.setdefault(stages_of(config)[0].name, name)
-            if suite.variants[twin].data.spacy_model != config.data.spacy_model:
-                raise UserError(
-                    f"the variants {twin} and {name} would share their training, though their data.spacy_model "
-                    "differs; run an ablation for each tagger, each with its own --out"
-                )
-
-
 def _prepare(suite: Suite, data: str, folder: Folder) -> dict[str, Store]:
     prepared: dict[object, Store] = {}
     stores = {}
@@ -225,35 +223,18 @@ def _prepare(suite: Suite, data: str, folder: Folder) -> dict[str, Store]:
                 data, config, used=folder.used_store(config)
             )
             stores[name].vocabulary(config)
-        folder.require_same_variant(name, config, stores[name].fingerprint)
-    for job in suite.jobs:
-        _require_same_inputs(folder, stages_of(job.config)[0], stores[job.variant])
     return stores
 
 
-def _require_same_inputs(folder: Folder, first: Stage, store: Store) -> None:
-    """A stage's name says nothing of the data. Later stages are copies of the first, and have its inputs."""
-    if run := folder.begun(first):
-        if run.record.data_fingerprint != store.fingerprint:
-            raise folder.other_data()
-        tagger = run.record.versions["tagger"]
-        if tagger and tagger != store.tagger_for(first.config.data.spacy_model):
+def _trained_on(stores: dict[str, Store], texts: Texts, split: str) -> dict[str, int | None]:
+    """How many of the examples each variant's training split has too."""
+    counts = {}
+    for store in {store.path: store for store in stores.values()}.values():
+        known = TrainedOn(np.sort(store.digests("train")), complete=True)
+        counts[store.path] = found = known.count(texts.sources)
+        if found and 2 * found > len(texts):
             raise UserError(
-                f"{folder.path} holds runs tagged by {tagger}; give that data.spacy_model, or another --out"
+                f"the training split has {found:,} of the {len(texts):,} {SPLIT_NAMES[split]} sources too, so the "
+                "scores would mislead; take them out of one of the two"
             )
-
-
-def _common_texts(stores: dict[str, Store], split: str) -> Texts:
-    common: tuple[str, Texts] | None = None
-    for name, store in {store.path: (name, store) for name, store in stores.items()}.values():
-        if split not in store.splits:
-            raise UserError(f"the data has no {split} split; hold one out with data.test_size=N, or use --split valid")
-        texts = Texts.from_store(store, split)
-        common = common or (name, texts)
-        if (texts.sources, texts.references) != (common[1].sources, common[1].references):
-            raise UserError(
-                f"the variants {common[0]} and {name} have different {SPLIT_NAMES[split]} sets, so their scores "
-                "cannot be compared; give them the same data.* settings for reading and splitting"
-            )
-    assert common
-    return common[1]
+    return {name: counts[store.path] for name, store in stores.items()}

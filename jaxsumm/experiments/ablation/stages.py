@@ -14,7 +14,7 @@ from typing import Any
 
 from jaxsumm.config import PHASES, Config
 from jaxsumm.config.command import command_of
-from jaxsumm.config.comparing import FREE_KEYS, differences
+from jaxsumm.config.comparing import FREE_KEYS, Differences, Settings, differences
 from jaxsumm.run.folder import Run
 from jaxsumm.run.migrations import stored_config
 
@@ -27,6 +27,7 @@ class Stage:
     """A run up to the end of one phase. Settings that have had no say by then stand at their defaults."""
 
     config: Config
+    word_vectors: str | None = None  # The digest of their file, which counts in place of its path.
 
     @property
     def phase(self) -> str:
@@ -35,13 +36,20 @@ class Stage:
     @cached_property
     def name(self) -> str:
         changed = differences(_DEFAULTS, self.config, ignoring=FREE_KEYS)
-        settings = json.dumps({key: value for key, (_, value) in changed.items()}, sort_keys=True)
-        digest = hashlib.sha256(settings.encode()).hexdigest()
+        settings = {key: value for key, (_, value) in changed.items()}
+        if self.word_vectors:
+            settings["data.word_vectors"] = self.word_vectors
+        digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
         return f"{self.phase}-seed-{self.config.seed}-{digest[:12]}"
 
 
-def stages_of(config: Config) -> list[Stage]:
-    return [Stage(_up_to(config, phase)) for phase in config.phases]
+def stages_of(config: Config, word_vectors: str | None = None) -> list[Stage]:
+    return [Stage(_up_to(config, phase), word_vectors) for phase in config.phases]
+
+
+def changed_settings(earlier: Settings, now: Settings) -> Differences:
+    """What makes them two runs, but for word vectors: those are compared by content."""
+    return differences(earlier, now, ignoring=(*FREE_KEYS, "data.word_vectors"))
 
 
 def copy_run(origin: Run, folder: Path, **changes: Any) -> None:

@@ -16,13 +16,13 @@ from jaxsumm.config import PHASES, Config, flatten, load_config, read_yaml
 from jaxsumm.config.checks import idle_keys
 from jaxsumm.config.command import Command, command_of
 from jaxsumm.config.loading import PRESETS, Overrides, parse_overrides, preset_names
-from jaxsumm.config.schema import PHASE_LENGTH_KEYS
+from jaxsumm.config.schema import ARGUMENT_KEYS, BUILT_IN, PHASE_LENGTH_KEYS
 from jaxsumm.errors import UserError
 
 MAX_RUNS = 1000
 _LONGEST_NAME = 200
 _SUITES = PRESETS / "suites"
-_KEYS = ("base", "settings", "variants", "grid", "seeds", "reference", "systems", "first_words")
+_KEYS = ("base", "settings", "variants", "grid", "seeds", "reference", "metrics", "systems", "first_words")
 _MODELS = ("data.spacy_model", "model.pretrained")
 _PHASE_LENGTHS = {f"{phase}.{key}": phase for phase in PHASES for key in PHASE_LENGTH_KEYS}
 
@@ -33,6 +33,11 @@ Settings = dict[str, Any]
 class Job:
     variant: str
     config: Config
+    inputs: Mapping[str, str | None] = field(compare=False)
+
+    @property
+    def word_vectors(self) -> str | None:
+        return self.inputs.get("word_vectors")
 
     def __str__(self) -> str:
         return f"{self.variant}, seed {self.config.seed}"
@@ -44,14 +49,21 @@ class Suite:
     variants: dict[str, Config]
     seeds: list[int]
     reference: str
-    systems: dict[str, str]  # Outside systems' files.
-    first_words: int | None
+    systems: dict[str, str] = field(default_factory=dict)  # Outside systems' files.
+    first_words: int | None = None
+    metrics: tuple[str, ...] = ()
     commands: dict[str, Command] = field(default_factory=dict)  # What each variant asks for itself.
+    # For each variant, the versions of the user's code and the digest of the word vectors, once they are checked.
+    inputs: dict[str, dict[str, str | None]] = field(default_factory=dict)
 
     @property
     def jobs(self) -> list[Job]:
         """Seed by seed: the table is whole early, and neighbours have phases in common."""
-        return [Job(name, replace(config, seed=seed)) for seed in self.seeds for name, config in self.variants.items()]
+        return [
+            Job(name, replace(config, seed=seed), self.inputs.get(name, {}))
+            for seed in self.seeds
+            for name, config in self.variants.items()
+        ]
 
 
 def suite_names() -> list[str]:
@@ -79,9 +91,9 @@ def load_suite(source: str | Path, overrides: Overrides = ()) -> Suite:
         first_words = fields.get("first_words")
         if first_words is not None and not (type(first_words) is int and 1 <= first_words <= 1000):
             raise UserError(f"first_words must be a number of words from 1 to 1,000, not {first_words!r}")
-    return Suite(
-        path.stem, variants, seeds, reference, systems, first_words, {name: commands[name] for name in variants}
-    )
+        metrics = _metrics(fields.get("metrics"))
+    commands = {name: commands[name] for name in variants}
+    return Suite(path.stem, variants, seeds, reference, systems, first_words, metrics, commands)
 
 
 def check_names(names: list[str]) -> None:
@@ -117,6 +129,14 @@ def _mapping(fields: Settings, key: str) -> dict[Any, Any]:
     return value
 
 
+def _metrics(given: Any) -> tuple[str, ...]:
+    """A list with or without its brackets."""
+    names = given.split(",") if isinstance(given, str) else [] if given is None else given
+    if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+        raise UserError(f"metrics must be a list of names, such as [chrf, lab:brevity], not {given!r}")
+    return tuple(map(str.strip, names))
+
+
 def _seeds(given: Any) -> list[int]:
     """A count, or a list with or without its brackets."""
     parts = [str(part).strip() for part in (given if isinstance(given, list) else str(given).split(","))]
@@ -137,12 +157,9 @@ def _rows(
 
     Also gives the row that stands for each full combination, by the name that it would have had.
     """
-    named, grid = _named_variants(fields), flatten(_mapping(fields, "grid"))
+    named, grid = _named_variants(fields), _grid(fields)
     if not named and not grid:
         raise UserError("a suite needs `variants` or a `grid`")
-    for key, values in grid.items():
-        if not (isinstance(values, list) and values):
-            raise UserError(f"grid: {key} must have a list of values, such as [1, 3], not {values!r}")
     # If the variants leave a key of the grid without effect, they are its controls, and it is run on the base too.
     for crossed in [named, named | {"": {}}] if named else [{"": {}}]:
         runs = len(crossed) * math.prod(map(len, grid.values())) * seed_count
@@ -162,7 +179,18 @@ def _rows(
             row_of = {label: _label(*row) for label, row in rows.items()}
             own = {row_of[label]: crossed[name] | point for label, (name, point) in rows.items()}
             return configs if own.keys() == configs.keys() else resolve(own), row_of
-    raise UserError(f"grid: {unused[0]} has no effect on any row: it needs {[*idle.values()][-1][unused[0]]}")
+    need = [*idle.values()][-1].get(unused[0], "code of your own to take it")
+    raise UserError(f"grid: {unused[0]} has no effect on any row: it needs {need}")
+
+
+def _grid(fields: Settings) -> dict[str, list[Any]]:
+    grid: Settings = {}
+    for key, values in flatten(_mapping(fields, "grid")).items():
+        grid |= flatten(values, f"{key}.") if key in ARGUMENT_KEYS and isinstance(values, Mapping) else {key: values}
+    for key, values in grid.items():
+        if not (isinstance(values, list) and values):
+            raise UserError(f"grid: {key} must have a list of values, such as [1, 3], not {values!r}")
+    return grid
 
 
 def _named_variants(fields: Settings) -> dict[str, Settings]:
@@ -179,7 +207,18 @@ def _named_variants(fields: Settings) -> dict[str, Settings]:
 def _unset_by(own: Settings, point: Settings) -> Settings:
     """A variant keeps what it sets itself. A phase's `steps` and `epochs` count as one setting."""
     taken = {*own, *(f"{phase}.{key}" for phase in PHASES if _sets_length(own, phase) for key in ("steps", "epochs"))}
-    return {key: value for key, value in point.items() if key not in taken}
+    return {key: value for key, value in _without_spare_arguments(point, own).items() if key not in taken}
+
+
+def _without_spare_arguments(shared: Settings, own: Settings) -> Settings:
+    """Arguments for all are not for a variant that has its own, or that names a built-in part."""
+    spare = []
+    for key, built_in in BUILT_IN.items():
+        value = (shared | own).get(key)
+        names = value if isinstance(value, Mapping) else [value]
+        if f"{key}_args" in own or all(name in built_in for name in names):
+            spare.append(f"{key}_args")
+    return {key: value for key, value in shared.items() if not key.startswith(tuple(spare))}
 
 
 def _sets_length(settings: Settings, phase: str) -> bool:
@@ -237,7 +276,10 @@ def _layered(configs: dict[str, Config], common: Settings, own: dict[str, Settin
     """`rl.steps=100` for all must not turn the row without RL into one with it, nor outweigh its own `rl.epochs`."""
     lengths = {key: value for key, value in common.items() if key in _PHASE_LENGTHS}
     others = {key: value for key, value in common.items() if key not in lengths}
-    configs = {name: _changed(name, config, others | own[name]) for name, config in configs.items()}
+    configs = {
+        name: _changed(name, config, (_without_spare_arguments(others, own[name]) if own[name] else others) | own[name])
+        for name, config in configs.items()
+    }
     fitting: dict[str, Settings] = {name: {} for name in configs}
     for key, value in lengths.items():
         phase = _PHASE_LENGTHS[key]

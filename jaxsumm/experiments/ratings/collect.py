@@ -12,8 +12,9 @@ from jaxtyping import Float
 
 from jaxsumm.data.formats.sheets import read_rows
 from jaxsumm.errors import UserError
-from jaxsumm.experiments.files import local_folder, reading_json, renew_files
 from jaxsumm.experiments.intervals import t_interval
+from jaxsumm.experiments.json_files import reading_json
+from jaxsumm.experiments.output_folder import local_folder, renew_files
 from jaxsumm.experiments.ratings import CRITERIA, KEY, SHEETS
 from jaxsumm.experiments.tables import Cell, Table, number
 from jaxsumm.run.folder import Location

@@ -11,8 +11,9 @@ import numpy as np
 
 from jaxsumm.data.formats.sheets import write_rows
 from jaxsumm.errors import UserError
-from jaxsumm.experiments.files import local_folder, write_json
+from jaxsumm.experiments.json_files import write_json
 from jaxsumm.experiments.load_study import load_study
+from jaxsumm.experiments.output_folder import local_folder
 from jaxsumm.experiments.ratings import CRITERIA, KEY, SHEETS
 from jaxsumm.experiments.study import SPLIT_NAMES, Study, System
 from jaxsumm.run.folder import Location

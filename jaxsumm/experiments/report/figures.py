@@ -19,8 +19,9 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from jaxsumm.config import Config
 from jaxsumm.experiments.analyses import by_length, length_groups
-from jaxsumm.experiments.report.score_tables import HEADINGS, MAIN
+from jaxsumm.experiments.report.score_tables import heading, main_measures
 from jaxsumm.experiments.study import Study, System
+from jaxsumm.scores import ROUGE_NAMES, metric_name
 
 _COLOURS = ("#33475b", "#1f77c4", "#e07b00", "#17966b", "#c8435c", "#8260c4", "#3aaecb", "#9a7b3c", "#d274b5")
 _GREY = "#8a939d"
@@ -70,17 +71,21 @@ def differences(study: Study) -> Drawing | None:
     ]
     if len(study.variants) < 2 or not names:
         return None
-    colour_of = colours(study)
-    with _canvas(len(MAIN), 0.9 + (0.12 + _LINE * _most_lines(names)) * len(names), sharey=True) as (figure, panels):
-        for axes, measure in zip(panels, MAIN, strict=True):
+    colour_of, measures = colours(study), main_measures(study)
+    with _canvas(len(measures), 0.9 + (0.12 + _LINE * _most_lines(names)) * len(names), sharey=True) as (
+        figure,
+        panels,
+    ):
+        for axes, measure in zip(panels, measures, strict=True):
             axes.axvline(0, color=_GREY, linewidth=0.8)
             for place, name in enumerate(names):
                 difference, colour = study.difference(name, measure), colour_of[name]
-                assert difference
+                if not difference:
+                    continue
                 mean, margin = difference.interval
                 fill = colour if difference.holds else "white"
                 axes.errorbar(mean, place, xerr=margin if margin < math.inf else None, fmt="o", color=colour, mfc=fill)
-            axes.set(title=HEADINGS[measure], ylim=(len(names) - 0.4, -0.6))
+            axes.set(title=_label(heading(measure)), ylim=(len(names) - 0.4, -0.6))
             axes.xaxis.set_major_locator(MaxNLocator(5, steps=_ROUND_STEPS))
         panels[0].set_yticks(range(len(names)), map(_label, names))
         note = f"From {study.reference}, with paired 95% intervals. A filled mark is a difference that holds."
@@ -89,6 +94,10 @@ def differences(study: Study) -> Drawing | None:
 
 def learning_curves(study: Study) -> Drawing | None:
     panels = {"ml_loss": "Likelihood loss", "valid_rouge2": "Validation ROUGE-2", "valid_rougeL": "Validation ROUGE-L"}
+    logged = {key for system in study.systems for log in system.logs.values() for row in log for key in row}
+    for name in (metric_name(system.config.validation.metric) for system in study.systems if system.config):
+        if name not in (*ROUGE_NAMES, "reward") and f"valid_{name}" in logged:
+            panels[f"valid_{name}"] = f"Validation {heading(name)}"
     note = (
         "Le's Figure 3, on validation. The loss is the training loss without other terms, such as coverage. "
         "The steps of RL count on from the last step of likelihood training."
@@ -120,10 +129,10 @@ def against_length(study: Study, measure: str, source: str) -> Drawing | None:
             axes.errorbar(x, means, margins, fmt="o-", color=colours(study)[name], ms=3.5, lw=1.3, elinewidth=0.7)
         spans = zip([lengths.min(), *(last + 1 for last in groups[:-1])], groups, strict=True)
         axes.set_xticks(range(len(groups)), [f"{a:.0f}" if a == b else f"{a:.0f}–{b:.0f}" for a, b in spans])
-        axes.set(xlabel="Words in the generated headline", ylabel=HEADINGS[measure], xlim=(-0.5, len(groups) - 0.5))
+        axes.set(xlabel="Words in the generated headline", ylabel=heading(measure), xlim=(-0.5, len(groups) - 0.5))
         _legend(figure, study, systems)
         note = f"{source}, with 95% t intervals over examples. A group of fewer than five is left out."
-        return _saved(figure, f"{measure.replace('_', '-')}-by-length", f"{HEADINGS[measure]} by length", note)
+        return _saved(figure, f"{measure.replace('_', '-')}-by-length", f"{heading(measure)} by length", note)
 
 
 def _curves(
@@ -143,10 +152,10 @@ def _curves(
     if not any(logs.values()):
         return None
     with _canvas(len(panels), 2.7) as (figure, all_axes):
-        for axes, (key, heading) in zip(all_axes, panels.items(), strict=True):
+        for axes, (key, label) in zip(all_axes, panels.items(), strict=True):
             for system, seeds in reversed(logs.items()):  # The first, often the reference, lies on top.
                 _plot_seeds(axes, [_series(rows, key) for rows in seeds], colours(study)[system])
-            axes.set(title=heading, xlabel=unit, **({"ylim": (0, 1.05)} if key == "alpha" else {}))
+            axes.set(title=label, xlabel=unit, **({"ylim": (0, 1.05)} if key == "alpha" else {}))
             axes.xaxis.set_major_locator(MaxNLocator(4, steps=_ROUND_STEPS, integer=True))
             axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
         _legend(figure, study, [system for system in study.variants if logs[system.name]])
@@ -211,7 +220,7 @@ def _likelihood(row: dict[str, Any], config: Config) -> dict[str, float]:
 def _canvas(panels: int, height: float, sharey: bool = False) -> Iterator[tuple[Figure, Sequence[Axes]]]:
     with matplotlib.rc_context(matplotlib.rcParamsDefault | _STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure((_WIDTH, height), layout="constrained")
+        figure = Figure((max(_WIDTH, 2 * panels), height), layout="constrained")
         yield figure, list(figure.subplots(1, panels, sharey=sharey, squeeze=False)[0])
 
 

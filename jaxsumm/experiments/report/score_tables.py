@@ -11,10 +11,12 @@ from jaxsumm.experiments.published import XU, published_for
 from jaxsumm.experiments.study import SPLIT_NAMES, Difference, Study, System
 from jaxsumm.experiments.tables import Cell, Table, number
 
-HEADINGS = {
+_HEADINGS = {
     "rouge1": "ROUGE-1",
     "rouge2": "ROUGE-2",
     "rougeL": "ROUGE-L",
+    "rougeLsum": "ROUGE-Lsum",
+    "chrf": "chrF",
     "repetition_rate": "Repetition rate %",
     "repetition_ratio": "Repetition ratio",
     "rouge_rp": "ROUGE-RP",
@@ -29,38 +31,54 @@ _DIGITS = {"repetition_ratio": 3}
 _NOTHING = Cell("–")
 
 
+def heading(measure: str) -> str:
+    return _HEADINGS.get(measure, measure)
+
+
+def main_measures(study: Study) -> list[str]:
+    return [*MAIN, *study.metrics]
+
+
 def scores(study: Study) -> Table:
-    rows = [[Cell(each.name), _seeds(study, each), *(_measured(each, name) for name in MAIN)] for each in study.systems]
+    measures = main_measures(study)
+    rows = [
+        [Cell(each.name), _seeds(study, each), *(_measured(study, each, name) for name in measures), _trained_on(each)]
+        for each in study.systems
+    ]
     note = (
         f"ROUGE is F1 with stemming, on {len(study.texts):,} {SPLIT_NAMES[study.split]} examples. "
-        f"The repetition rate is the share of repeated words.{_spread_note(study)}{_twins_note(study)}"
+        f"The repetition rate is the share of repeated words. "
+        f"“Trained on” counts the examples whose source the run was trained on."
+        f"{_spread_note(study)}{_twins_note(study)}"
     )
-    return Table("scores", "Scores", note, ["System", "Seeds", *(HEADINGS[name] for name in MAIN)], rows)
+    return Table("scores", "Scores", note, ["System", "Seeds", *map(heading, measures), "Trained on"], rows)
 
 
 def symptoms(study: Study, references: System) -> Table:
-    rows = [[Cell(each.name), *(_measured(each, name) for name in SYMPTOMS)] for each in [*study.scored, references]]
+    rows = [
+        [Cell(each.name), *(_measured(study, each, name) for name in SYMPTOMS)] for each in [*study.scored, references]
+    ]
     rows[-1][-1] = _NOTHING  # A reference's ROUGE against itself says nothing.
     note = (
         "A gamed reward shows as a distance from the references. Length is in words, and a copied word is one that "
         'the source has. A function-word ending is one such as "of the". The repetition ratio is Le\'s (1 is as '
         f"repetitive as the references); ROUGE-RP is Xu's ROUGE-L with a penalty for repeats.{_spread_note(study)}"
     )
-    return Table(
-        "headlines", "What the headlines are like", note, ["System", *map(HEADINGS.__getitem__, SYMPTOMS)], rows
-    )
+    return Table("headlines", "What the headlines are like", note, ["System", *map(heading, SYMPTOMS)], rows)
 
 
-def differences(study: Study, measures: Sequence[str] = MAIN, name: str = "differences") -> Table | None:
+def differences(study: Study, measures: Sequence[str] = (), name: str = "differences") -> Table | None:
+    measures = measures or main_measures(study)
     others = [system.name for system in study.scored if system.name != study.reference]
     found = {other: [study.difference(other, measure) for measure in measures] for other in others}
     if not any(row[0] for row in found.values()):
         return None
-    rows = [[Cell(other), *map(_difference, row, measures)] for other, row in found.items()]
+    digits = [_digits(study, measure) for measure in measures]
+    rows = [[Cell(other), *map(_difference, row, digits)] for other, row in found.items()]
     note = "Paired 95% intervals over examples and seeds. A marked difference holds: its interval leaves out 0."
     if any(row[0] and row[0].seeds == 1 for row in found.values()):
         note += " † One seed: the interval counts only the examples, not the luck of training, so it is never marked."
-    header = ["System", *map(HEADINGS.__getitem__, measures)]
+    header = ["System", *map(heading, measures)]
     return Table(name, f"Difference from {study.reference}", note, header, rows)
 
 
@@ -83,7 +101,7 @@ def published(study: Study) -> Table | None:
     )
     if XU in papers:
         note += " Xu and Fung's ROUGE-L weighs precision and recall otherwise than our F1."
-    header = ["System", "In the paper", "The paper's corpus", *(HEADINGS[name] for name in MAIN)]
+    header = ["System", "In the paper", "The paper's corpus", *(heading(name) for name in MAIN)]
     return Table("published", "Ours beside the published scores", note, header, rows) if rows else None
 
 
@@ -92,9 +110,9 @@ def claims(study: Study) -> Table | None:
         [
             Cell(each.claim.text),
             Cell(f"{each.system} − {each.against}"),
-            Cell(HEADINGS[each.claim.measure]),
+            Cell(heading(each.claim.measure)),
             Cell(number(each.published, signed=True), numbers={"": each.published}) if each.published else _NOTHING,
-            _difference(each.ours, each.claim.measure),
+            _difference(each.ours, _digits(study, each.claim.measure)),
             Cell(each.verdict),
         ]
         for each in findings(study)
@@ -103,7 +121,7 @@ def claims(study: Study) -> Table | None:
         f'On "{study.corpus}", which may differ from the papers\' corpora and sizes. A claim held if the whole 95% '
         "interval agrees with it, and failed if none of it does. “Below the paper's” rules out the published gain."
     )
-    if any(row[2].text == HEADINGS[EARLY_ROUGE_2] for row in rows):
+    if any(row[2].text == heading(EARLY_ROUGE_2) for row in rows):
         note += " Early ROUGE-2 is the mean of the first third of the validations; its interval counts seeds alone."
     header = ["Claim", "Rows", "Measure", "Published", "Ours", "Verdict"]
     return Table("claims", "The papers' claims", note, header, rows) if rows else None
@@ -178,8 +196,24 @@ def mean_and_deviation(values: Sequence[float], digits: int) -> Cell:
     return Cell(number(mean, digits), f"± {number(deviation, digits)}", numbers={"": mean, "sd": deviation})
 
 
-def _measured(system: System, name: str) -> Cell:
-    return mean_and_deviation([trial.measures[name].mean() for trial in system.trials.values()], _DIGITS.get(name, 2))
+def _measured(study: Study, system: System, name: str) -> Cell:
+    means = system.values(name).mean(1).tolist() if system.has(name) else []
+    return mean_and_deviation(means, _digits(study, name))
+
+
+def _digits(study: Study, measure: str) -> int:
+    """A metric may have any scale: it gets the four figures that ROUGE has."""
+    if measure not in study.metrics:
+        return _DIGITS.get(measure, 2)
+    largest = max(abs(system.values(measure).mean()) for system in study.scored if system.has(measure))
+    return min(max(3 - math.floor(math.log10(largest or 1)), 2), 10)
+
+
+def _trained_on(system: System) -> Cell:
+    if not (system.config and system.trials):
+        return _NOTHING
+    count = system.trained_on
+    return Cell("unknown") if count is None else Cell(f"{count:,}", numbers={"": count})
 
 
 def _fact(system: System, read: Callable[[dict], float | None], digits: int) -> Cell:
@@ -199,10 +233,10 @@ def _seeds(study: Study, system: System) -> Cell:
     return Cell(text + f", {failed} failed" * bool(failed), numbers={"": done, "failed": failed})
 
 
-def _difference(difference: Difference | None, measure: str) -> Cell:
+def _difference(difference: Difference | None, digits: int) -> Cell:
     if difference is None:
         return _NOTHING
-    interval, digits = difference.interval, _DIGITS.get(measure, 2)
+    interval = difference.interval
     text, numbers = number(interval.mean, digits, signed=True), {"": interval.mean}
     if math.isinf(interval.margin):
         return Cell(text, numbers=numbers)

@@ -1,38 +1,18 @@
-"""The files of a study. Several processes may write one at once, and a reader never sees half of it."""
+"""The local folder that a study is written to, where no file that the user has edited is lost."""
 
 import hashlib
 import itertools
-import json
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from jaxsumm.errors import UserError
+from jaxsumm.experiments.json_files import reading_json, write_json
 from jaxsumm.storage.lock import lock
 from jaxsumm.storage.writing import write_whole
 from jaxsumm.terminal import say
 
-FORMAT_VERSION = 1
 _WRITTEN = ".written.json"
-
-
-def write_json(path: Path, fields: Mapping[str, Any], indent: int | None = None) -> None:
-    write_whole(path, json.dumps({"format": FORMAT_VERSION, **fields}, indent=indent) + "\n")
-
-
-@contextmanager
-def reading_json(path: Path) -> Iterator[dict[str, Any]]:
-    """Yield the file's fields. If the block finds one missing or of the wrong kind, the file is named as damaged."""
-    try:
-        fields = json.loads(path.read_bytes())
-        version = fields.pop("format")
-        if version != FORMAT_VERSION:
-            raise UserError(f"{path} has format {version}, and this jaxsumm reads {FORMAT_VERSION}: upgrade it")
-        yield fields
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise UserError(f"{path} is damaged: {error!r}") from None
 
 
 def renew_files(folder: Path, files: Mapping[str, bytes]) -> None:

@@ -1,0 +1,29 @@
+"""A study's JSON files, each with the version of its format."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from jaxsumm.errors import UserError
+from jaxsumm.storage.writing import write_whole
+
+FORMAT_VERSION = 1
+
+
+def write_json(path: Path, fields: Mapping[str, Any], indent: int | None = None) -> None:
+    write_whole(path, json.dumps({"format": FORMAT_VERSION, **fields}, indent=indent) + "\n")
+
+
+@contextmanager
+def reading_json(path: Path) -> Iterator[dict[str, Any]]:
+    """Yield the file's fields. If the block finds one missing or of the wrong kind, the file is named as damaged."""
+    try:
+        fields = json.loads(path.read_bytes())
+        version = fields.pop("format")
+        if version != FORMAT_VERSION:
+            raise UserError(f"{path} has format {version}, and this jaxsumm reads {FORMAT_VERSION}: upgrade it")
+        yield fields
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise UserError(f"{path} is damaged: {error!r}") from None
