@@ -43,7 +43,9 @@ def _study_of_run(run: Run, overrides: dict[str, str]) -> Study:
         known = trained_on(run, store)
         known.require_held_out(texts.sources, f"its {split} split")
     except UserError as error:
-        return replace(curves, obstacle=str(error).rstrip("."))
+        # These commands take no settings, so they have an option for the one that they can need.
+        obstacle = str(error).rstrip(".").replace("the setting model.encoder=", "--encoder ")
+        return replace(curves, obstacle=obstacle)
     trials: dict[int | None, Trial] = {config.seed: run_trial(run, summarizer, store, split, texts)}
     system = replace(system, trials=trials, trained_on=known.count(texts.sources))
     systems = [system, first_words_system(usual_headline_length(store), texts)]

@@ -211,3 +211,71 @@ def test_every_score_says_how_many_of_its_examples_were_trained_on():
         table = score_tables.scores(shown)
         assert (table.header[-1], table.rows[0][-1].text) == ("Trained on", "2")
         assert [warning for warning in shown.warnings if "of the 5 examples" in warning and "(2)" in warning]
+
+
+LAB = """
+import flax.linen as nn
+import jax
+
+from jaxsumm.interfaces import Needs, Term
+from study_unit import UNIT
+
+
+class Bag(nn.Module):
+    width: int
+
+    @nn.compact
+    def __call__(self, inputs, mask):
+        states = nn.Dense(self.width)(inputs) * mask[..., None]
+        return states, (states.mean(1), states.mean(1))
+
+
+class Risk:
+    needs = Needs(samples=2)
+
+    def __call__(self, batch):
+        chances = jax.nn.softmax(batch.samples.log_probs.sum(-1))
+        return {"risk": Term(-(chances * batch.rewards).sum(-1), batch.real)}
+
+
+def brief(batch):
+    with open("study_unit.py", "a") as file:
+        file.write("# Edited while training goes on.\\n")
+    return [UNIT / (1 + len(output)) for output in batch.outputs]
+
+
+def near(outputs, references, sources, words):
+    return [-abs(len(output.split()) - words) for output in outputs]
+"""
+LAB_VARIANT = """\
+  lab:
+    model: {encoder: "study_lab:Bag", encoder_args: {width: 8}}
+    ml.steps: 1
+    rl: {steps: 1, objective: "study_lab:Risk", reward: {rouge-l: 1, "study_lab:brief": 0.5}}
+    validation: {metric: "study_lab:near", metric_args: {words: 3}}
+"""
+
+
+def test_outside_code_of_each_kind_reaches_one_table_and_goes_out_of_date_with_what_it_imports(write_module):
+    write_module("study_lab", LAB)
+    write_module("study_unit", "UNIT = 1\n")
+    extend_suite(LAB_VARIANT)
+    study = ablate()
+    assert [len(each.trials) for each in study.variants] == [1, 1, 1]
+    assert not [warning for warning in study.warnings if "lab (" in warning]
+    for system in study.variants:
+        expected = [-abs(len(headline.split()) - 3) for headline in system.trials[0].headlines]
+        assert system.values("near words=3").tolist() == [expected]
+    assert {"risk", "valid_near"} <= {key for row in study["lab"].logs[0] for key in row}
+
+    assert [warning for warning in ablate().warnings if "lab (" in warning] == [
+        f"Made with another version of their {kind} than is now in use: lab (seed 0)."
+        for kind in ("encoder", "objective", "reward", "validation metric")
+    ]
+    run = "ablation/runs/lab/seed-0"
+    assert load_study(run, encoder="study_lab:Bag").scored[0].trials[0].headlines == study["lab"].trials[0].headlines
+    write_module("study_lab", "raise AssertionError('imported')")
+    page = jaxsumm.report("ablation").read_text("utf-8")
+    assert "near words=3" in page
+    assert "Validation near" in Path("ablation/figures/learning-curves.svg").read_text("utf-8")
+    assert "--encoder study_lab:Bag" in load_study(run).obstacle

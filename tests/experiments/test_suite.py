@@ -142,6 +142,7 @@ def test_an_override_may_not_erase_what_the_suite_varies():
         ({"loss.average": "token"}, 0),
         ({"data.vocab_size": 9}, 0),
         ({"validation.metric": "rouge2"}, 0),
+        ({"rl.kl_weight": 0.1}, 2),
         ({"decode.beam_size": 2}, 0),
     ],
 )
@@ -220,3 +221,8 @@ def test_sums_of_rewards_and_arguments_are_settings_like_any_other(suite_of):
     assert suite.metrics == ("chrf", "lab:brevity")
     grid = suite_of("base: tiny\ngrid: {rl.reward: [rouge-l, {rouge-l: 1, rouge-2: 0.5}]}")
     assert list(grid.variants) == ["rl.reward=rouge-l", "rl.reward={rouge-l: 1, rouge-2: 0.5}"]
+
+
+def test_choosing_by_reward_leaves_the_likelihood_phase_shared():
+    first, second = (stages_of(load_config("tiny", {"validation.metric": metric})) for metric in ("rougeL", "reward"))
+    assert [a.name == b.name for a, b in zip(first, second, strict=True)] == [True, False]

@@ -3,7 +3,7 @@
 import gc
 import traceback
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from jaxsumm.experiments.ablation.checks import checked, common_texts, require_s
 from jaxsumm.experiments.ablation.folder import Folder
 from jaxsumm.experiments.ablation.metrics import Column, MetricValues, metric_columns
 from jaxsumm.experiments.ablation.outside_systems import outside_headlines
-from jaxsumm.experiments.ablation.stages import Stage, copy_run, stages_of
+from jaxsumm.experiments.ablation.stages import Stage, amend_record, copy_run, stages_of
 from jaxsumm.experiments.ablation.stored_study import stored_study
 from jaxsumm.experiments.ablation.suite import Job, Suite, blamed_on, check_names, load_suite
 from jaxsumm.experiments.analyses import first_words
@@ -166,8 +166,7 @@ class _Worker:
                 for stage in stages:
                     before = self._trained(stage, before, job)
                 assert before
-                versions = before.record.versions | {"word_vectors": job.word_vectors}
-                copy_run(before, draft, config=job.config, data=self.corpus, versions=versions)
+                copy_run(before, draft, config=job.config, data=self.corpus)
         run, encoder = Run(self.folder.run(job)), job.config.model.encoder
         if run.record.init or Checkpoints(run).progress().remaining(job.config):
             raise UserError(f"{run.path} is not the run that ablate made; move it out of the ablation")
@@ -185,18 +184,27 @@ class _Worker:
         try:
             with publish(self.folder.stage(stage), resume=True) as draft:
                 if draft:
-                    if before and not _has_trained(Run(draft), stage.phase):
-                        versions = before.record.versions | software_versions() | plugins.versions(stage.config)
-                        copy_run(before, draft, config=stage.config, versions=versions)
-                    elif stage.word_vectors and (begun := Run(draft)).exists:  # They may be named by another path.
-                        begun.update(replace(begun.record, config=stage.config))
-                    train(stage.config, self.stores[job.variant], draft)
+                    self._train(stage, before, job, draft)
                 else:
                     say(f"{stage.phase} is trained already")
         except Exception as error:
             self.broken[stage.name] = error
             raise
         return Run(self.folder.stage(stage))
+
+    def _train(self, stage: Stage, before: Run | None, job: Job, draft: Path) -> None:
+        is_new = not _has_trained(Run(draft), stage.phase)
+        if before and is_new:
+            copy_run(before, draft, config=stage.config, versions=before.record.versions | software_versions())
+        elif stage.word_vectors and Run(draft).exists:  # They may be named by another path now.
+            amend_record(draft, config=stage.config)
+        try:
+            train(stage.config, self.stores[job.variant], draft)
+        finally:
+            if is_new and Run(draft).exists:
+                # The code that ran is that of this command's start, whatever its files hold by now.
+                unused = {} if stage.phase == "rl" else {"objective": None, "reward": None}
+                amend_record(draft, versions={**Run(draft).record.versions, **job.inputs, **unused})
 
 
 def _has_trained(run: Run, phase: str) -> bool:

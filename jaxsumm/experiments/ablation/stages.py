@@ -17,6 +17,7 @@ from jaxsumm.config.command import command_of
 from jaxsumm.config.comparing import FREE_KEYS, Differences, Settings, differences
 from jaxsumm.run.folder import Run
 from jaxsumm.run.migrations import stored_config
+from jaxsumm.storage.writing import write_whole
 
 _UNUSED_BY_GREEDY_DECODING = ("beam_size", "samples", "temperature", "length_penalty")
 _DEFAULTS = stored_config({})  # Not today's, so that no new key or default gives a stage another name.
@@ -63,6 +64,10 @@ def copy_run(origin: Run, folder: Path, **changes: Any) -> None:
     Run(folder).create(replace(record, command=command_of(record.config, {})), origin.vocabulary)
 
 
+def amend_record(folder: Path, **changes: Any) -> None:
+    write_whole(folder / "run.json", replace(Run(folder).record, **changes).to_json())
+
+
 def _up_to(config: Config, last: str) -> Config:
     done = config.phases[: config.phases.index(last) + 1]
     sections: dict[str, Any] = {
@@ -73,6 +78,8 @@ def _up_to(config: Config, last: str) -> Config:
         epochs = config.epochs("discriminator") if config.discriminator.steps is None else None
         frozen = config.discriminator.frozen and last == "rl"
         sections["discriminator"] = replace(config.discriminator, epochs=epochs, frozen=frozen)
+    if config.validation.metric == "reward" and "rl" not in done:
+        sections["validation"] = replace(config.validation, metric="rougeL")  # Likelihood has no reward.
     if config.validation.greedy:
         unused = {key: getattr(_DEFAULTS.decode, key) for key in _UNUSED_BY_GREEDY_DECODING}
         sections["decode"] = replace(config.decode, **unused)

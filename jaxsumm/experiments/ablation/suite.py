@@ -169,7 +169,8 @@ def _rows(
         check_names([_label(name, point) for name in crossed for point in points])
         full = {_label(name, point): (name, _unset_by(crossed[name], point)) for name in crossed for point in points}
         configs = resolve({label: crossed[name] | point for label, (name, point) in full.items()})
-        idle = {label: idle_keys(config, grid) for label, config in configs.items()}
+        # A validation metric is idle by its own value, so leaving it out would make another row.
+        idle = {label: idle_keys(config, grid.keys() - {"validation.metric"}) for label, config in configs.items()}
         rows = {
             label: (name, {key: value for key, value in point.items() if key not in idle[label]})
             for label, (name, point) in full.items()
