@@ -176,7 +176,7 @@ def idle_keys(config: Config, keys: Collection[str]) -> dict[str, str]:
         needs["loss.denoising_weight"] = "model.denoising, and an ml phase with ml.word_dropout above 0"
     if not config.adversarial:
         needs["rl.beta"] = "the reward rouge-rp-adv"
-    if config.rl.baseline != "learned":
+    if config.rl.baseline != "learned" and config.rl.objective in BUILT_IN["rl.objective"]:
         needs["rl.baseline_learning_rate"] = "rl.baseline=learned"
     if config.model.members == 1:
         needs["clip_each_member"] = "model.members above 1"
