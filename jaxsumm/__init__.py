@@ -18,17 +18,29 @@ if TYPE_CHECKING:
     from jaxsumm.experiments.ablation.runner import ablate
     from jaxsumm.experiments.report.page import report
     from jaxsumm.info import describe
-    from jaxsumm.interfaces import RewardBatch
+    from jaxsumm.interfaces import (
+        Generator,
+        Metric,
+        Needs,
+        Objective,
+        ObjectiveBatch,
+        Reward,
+        RewardBatch,
+        Term,
+        Tokenizer,
+    )
     from jaxsumm.process import tune_process
     from jaxsumm.run.folder import Location
     from jaxsumm.scores import score
-    from jaxsumm.summarizer import Summarizer, load
+    from jaxsumm.summarizer import Candidate, Summarizer, load
     from jaxsumm.training.train import train
 
 # Imported on first use, so that `jaxsumm --help` and `jaxsumm score` never wait for JAX.
 _HOMES = {
     "Config": "config",
-    "RewardBatch": "interfaces",
+    **dict.fromkeys(("Tokenizer", "Generator", "Objective", "Reward", "Metric"), "interfaces"),
+    **dict.fromkeys(("Needs", "ObjectiveBatch", "Term", "RewardBatch"), "interfaces"),
+    "Candidate": "summarizer",
     "Summarizer": "summarizer",
     "ablate": "experiments.ablation.runner",
     "describe": "info",
@@ -42,9 +54,18 @@ _HOMES = {
 }
 
 __all__ = [
+    "Candidate",
     "Config",
+    "Generator",
+    "Metric",
+    "Needs",
+    "Objective",
+    "ObjectiveBatch",
+    "Reward",
     "RewardBatch",
     "Summarizer",
+    "Term",
+    "Tokenizer",
     "UserError",
     "__version__",
     "ablate",

@@ -1,9 +1,12 @@
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from jaxsumm import UserError, load
+from jaxsumm.data.shapes import shaped_batches
 from jaxsumm.decoding.search import search
 from jaxsumm.rewards.consensus import consensus_scores
 from jaxsumm.text.tokens import extended_ids
@@ -130,3 +133,48 @@ def test_misuse_is_explained(summarizer, trained_run):
         summarizer.discriminate(["Rates rose."], ["Rates rise"])
     with pytest.raises(UserError, match=r"model\.coverage was fixed"):
         load(trained_run, ["model.coverage=true"])
+
+
+def test_candidates_come_best_first_with_the_probabilities_that_scoring_gives(summarizer, texts):
+    for text, found in zip(texts[:4], summarizer.candidates(texts[:4], 3), strict=True):
+        headlines, log_probs = zip(*found, strict=True)
+        assert list(log_probs) == sorted(log_probs, reverse=True)
+        assert summarizer.log_probs([text] * 3, headlines) == pytest.approx(log_probs, abs=1e-3)
+    assert summarizer.candidates([""], 3) == [[("", 0)] * 3]
+    assert summarizer.log_probs(["", ""], ["", "Rates rise"]) == [0, -np.inf]
+
+
+def test_samples_come_as_often_as_their_probability_and_follow_the_seed(summarizer, texts):
+    drawn = summarizer.sample(texts[:1], 640)[0]
+    for candidate in set(drawn):
+        expected = 640 * np.exp(candidate.log_prob)
+        assert abs(drawn.count(candidate) - expected) < 4.5 * np.sqrt(expected) + 2
+    first, again, other = (summarizer.sample([texts[0]] * 2, 40, temperature=2, seed=seed) for seed in (0, 0, 1))
+    assert first == again != other
+    assert first[0] != first[1]
+    assert [len(samples) for samples in first] == [40, 40]
+
+
+@pytest.mark.parametrize("settings", [{}, {"beam_size": 3}, {"samples": 8}], ids=["greedy", "beam", "consensus"])
+@pytest.mark.parametrize(("least", "most"), [(None, 3), (9, 10)])
+def test_a_length_in_words_is_kept(trained_run, texts, settings, least, most):
+    limited = load(trained_run, {"decode": settings | {"min_words": least, "max_words": most}})
+    texts = [*texts, "Norvale's co-owner (Ostrand) won a $5 million, three-year deal."]
+    assert {len(headline.split()) for headline in limited.summarize(texts)} <= set(range(least or 1, most + 1))
+
+
+def test_a_huge_batch_size_costs_nothing_on_a_short_input(summarizer):
+    config = decoding(summarizer, batch_size=65_536).config
+    ((_, batch),) = shaped_batches(config, summarizer.tokenizer, summarizer.read([UNSEEN_NAME]))
+    assert batch.source.shape == (32, 32)
+
+
+def test_the_loop_in_the_api_reference_lowers_its_own_loss(summarizer, texts):
+    page = (Path(__file__).parents[1] / "docs" / "api.md").read_text("utf-8")
+    code = re.search(r"## Your own loop.*?```python\n(.*?)```", page, re.DOTALL)[1]
+    headlines = ["Rates fall", "Bank says no"]
+    names = {"s": summarizer, "texts": texts[:2], "headlines": headlines}
+    exec(code, names)
+    before, after = (np.mean(each.log_probs(texts[:2], headlines)) for each in (summarizer, names["tuned"]))
+    assert float(names["loss"](summarizer.params, names["batch"])) == pytest.approx(-before, rel=1e-4)
+    assert after > before + 1

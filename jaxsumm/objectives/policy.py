@@ -1,5 +1,9 @@
 """The whole objective of the `rl` phase, from the settings."""
 
+from typing import Any
+
+import jax.numpy as jnp
+
 from jaxsumm import losses, plugins
 from jaxsumm.config import RLConfig
 from jaxsumm.errors import UserError
@@ -19,8 +23,8 @@ class PolicyObjective:
     """Le eq. 7, (1 - α) likelihood + α `rl.objective`, and the regularisers beside it."""
 
     def __init__(self, config: RLConfig) -> None:
-        self._name = config.objective
-        if config.objective == "policy-gradient":
+        self._name, self.is_outside = config.objective, plugins.is_outside(config.objective, _KEY)
+        if not self.is_outside:
             self._main, least = _BY_BASELINE[config.baseline], config.sample_count
         else:
             self._main = plugins.load(config.objective, _KEY, config.objective_args)
@@ -48,12 +52,15 @@ class PolicyObjective:
             raise UserError(f"{_KEY}={self._name} must return a dict of names to jaxsumm.Term(values, weights)")
         if taken := terms.keys() & (others.keys() | _TAKEN_NAMES):
             raise UserError(f"{_KEY}={self._name}: the log has a {min(taken)!r} already; give that term another name")
+        for name, term in terms.items():
+            with plugins.blamed(self._name, _KEY, f"the values and weights of {name!r} must broadcast to one shape:"):
+                jnp.broadcast_arrays(term.values, term.weights)
         return _scaled(terms, losses.mixed(0.0, 1.0, batch.alpha)) | others
 
 
-def _scaled(terms: Terms, factor: object) -> Terms:
+def _scaled(terms: Terms, factor: Any) -> Terms:
     """Terms that are only logged, or that train only the objective's own weights, stay as they are."""
     return {
-        name: term if term.auxiliary or term.is_only_logged else term._replace(scale=term.scale * factor)  # type: ignore[operator]
+        name: term if term.auxiliary or term.is_only_logged else term._replace(scale=term.scale * factor)
         for name, term in terms.items()
     }

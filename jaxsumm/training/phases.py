@@ -66,8 +66,8 @@ class Phase:
         """Dispatch one step. It may still be running on return, while the host prepares the next."""
         raise NotImplementedError
 
-    def require_memory(self) -> None:
-        """Refuse settings whose steps could not fit, where that would show only later."""
+    def check(self) -> None:
+        """Refuse, before any phase is trained, what would stop this one."""
 
     def load(self, step: int) -> tuple[Indices, Shape, Shard]:
         """This process's examples, and their shards."""
@@ -172,12 +172,13 @@ class PolicyPhase(Phase):
         judged = sampled.with_reference(width) if "discriminator" in state.moments else None
         return self.update(state, self.scalars(step), self._rewarded(shards, tokens, rewards, judged, width), capacity)
 
-    def require_memory(self) -> None:
-        """One long sample makes the whole update as wide as `decode.max_length`."""
+    def check(self) -> None:
+        """Try a user's objective, and the memory of the widest update, which one long sample brings about."""
         config, needs, shape = self.config, self.objective.needs, max(self.batches.shapes)
         width, capacity = self._update_shape(shape, config.decode.max_length + 1, 0)
         positions = self.batches.shard_rows * (needs.samples + needs.reference) * width
-        if not memory.might_not_fit(positions * self.generator.feature_size * self.generator.members):
+        is_large = memory.might_not_fit(positions * self.generator.feature_size * self.generator.members)
+        if not (is_large or self.objective.is_outside):
             return
         shards = self.load(1)[2]
         shards = shards._replace(batch=jax.tree.map(lambda ids: with_width(ids, shape.source), shards.batch))
@@ -188,7 +189,9 @@ class PolicyPhase(Phase):
             f"Lower rl.samples ({needs.samples}) or decode.max_length ({config.decode.max_length:,}), "
             f"or raise micro_batches ({config.micro_batches})"
         )
-        memory.require_room(self.update.lower(state, self.scalars(1), shards, capacity), "an rl step", remedy)
+        lowered = self.update.lower(state, self.scalars(1), shards, capacity)
+        if is_large:
+            memory.require_room(lowered, "an rl step", remedy)
 
     def _update(self, state: TrainState, scalars: StepScalars, shards: Shard, capacity: int) -> Any:
         update = GeneratorUpdate(self.config, self.name, self.generator, self.objective)

@@ -134,7 +134,7 @@ def _run_phases(
         examples, held_out = store.examples("train", vocabulary), store.examples("valid", vocabulary)
         phases = [PHASE_TYPES[name](config, examples) for name in progress.remaining(config)]
         for phase in phases:
-            phase.require_memory()
+            phase.check()
     while phases:
         phase = phases.pop(0)  # So that a finished phase's programs are freed.
         name, steps_per_epoch = phase.name, phase.batches.steps_per_epoch

@@ -1,68 +1,157 @@
-"""The examples of docs/extending.md, taken from the page."""
+"""The package in examples/lab, installed, under the commands of docs/extending.md."""
 
+import json
 import re
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
+import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxsumm import load
+import jaxsumm
+from jaxsumm.config import ModelConfig
+from jaxsumm.generators import param_shapes
 from jaxsumm.model import encoders
-from tests.support.command import as_arguments, jaxsumm
-from tests.support.models import LE, random_like
+from jaxsumm.model.lstm import LSTMState
+from jaxsumm.randomness import Noise
+from jaxsumm.text.vocabulary import Vocabulary
+from tests.support import command
+from tests.support.models import batch_of, random_like
+from tests.support.phases import phase_of, random_weights
 from tests.support.runs import logged
 
-PAGE = (Path(__file__).parents[2] / "docs" / "extending.md").read_text("utf-8")
-FILES = dict(re.findall(r"```python\n# (\S+)\n(.*?)```", PAGE, re.DOTALL))
-REWARD_COMMAND, ENCODER_COMMAND = (shlex.split(line)[1:] for line in re.findall(r"```sh\n(.*)\n```", PAGE))
+ROOT = Path(__file__).parents[2]
+PAGE = (ROOT / "docs" / "extending.md").read_text("utf-8")
+COMMANDS = [shlex.split(line)[1:] for line in re.findall(r"^jaxsumm .*", PAGE, re.MULTILINE)]
 QUICK = {
     "length_buckets": 1,
+    "batch_size": 16,
     "model": {"embedding_size": 8, "encoder_size": 4, "decoder_size": 8},
-    "decode": {"samples": 0, "max_length": 9},
+    "decode": {"samples": 0, "max_length": 4},
+    "ml.steps": 2,
+    "rl.steps": 2,
 }
 
 
-@pytest.fixture(autouse=True)
-def checkout(tmp_path, corpus, monkeypatch):
-    """A folder with the page's files, and a package that has the page's encoder."""
-    for name in "my_rewards.py", "jaxsumm/model/encoders/convolutional.py":
-        (tmp_path / Path(name).name).write_text(FILES[name], "utf-8")
-    (tmp_path / "corpus").symlink_to(corpus)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(encoders, "__path__", [*encoders.__path__, str(tmp_path)])
-    edited = dict(vars(encoders))
-    exec(FILES["jaxsumm/model/encoders/__init__.py"], edited)
-    monkeypatch.setitem(encoders.ENCODERS, "convolutional", edited["ENCODERS"]["convolutional"])
-    yield
-    sys.modules.pop("my_rewards", None)
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory, corpus):
+    folder = tmp_path_factory.mktemp("lab")
+    options = "--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--target", folder / "site"
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, ROOT / "examples" / "lab"], check=True)
+    (folder / "corpus").symlink_to(corpus)
+    (folder / "examples").symlink_to(ROOT / "examples")
+    (folder / "sentences.txt").write_text("Rates rose.\n")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.syspath_prepend(folder / "site")
+        yield folder
+    for name in [name for name in sys.modules if name.partition(".")[0] == "lab"]:
+        del sys.modules[name]
 
 
-def test_the_reward_trains_and_its_run_summarizes_without_it(tmp_path):
-    jaxsumm(*REWARD_COMMAND, *as_arguments(QUICK), "ml.steps=0", "rl.steps=1", "rl.alpha=1")
-    assert 0 < logged(tmp_path / "runs" / "brief", "rl", "reward")[1] < 1
-    (tmp_path / "my_rewards.py").unlink()
-    del sys.modules["my_rewards"]
-    assert load("runs/brief").summarize(["Rates rose."])[0]
+def test_the_page_shows_the_packages_own_short_files():
+    shown = re.findall(r"```\w+\n# (\S+)\n(.*?)```", PAGE, re.DOTALL)
+    assert len(shown) == 5
+    for name, code in shown:
+        assert code == (ROOT / name).read_text()
+        assert len(code.splitlines()) < 40
 
 
-def test_the_encoder_trains_and_summarizes(tmp_path):
-    jaxsumm(*ENCODER_COMMAND, *as_arguments(QUICK), "ml.steps=20", "ml.learning_rate=0.03", "rl.steps=0")
-    losses, summarizer = logged(tmp_path / "runs" / "convolutional", "ml", "loss"), load("runs/convolutional")
-    assert losses[20] < 0.9 * losses[1]
-    assert "Conv_1" in summarizer.params["encoder"]
-    assert summarizer.summarize(["Rates rose."])[0]
+def test_the_pages_commands_run_and_all_three_reach_one_table(lab):
+    extra = {"train": command.as_arguments(QUICK), "ablate": [*command.as_arguments(QUICK), "seeds=1"]}
+    printed = {words[0]: command.jaxsumm(*words, *extra.get(words[0], ())) for words in COMMANDS}
+    assert printed["summarize"].strip()
+    assert "Conv_2" in jaxsumm.load("runs/conv").params["encoder"]
+    assert 0 < logged(lab / "runs" / "ranking", "rl", "ranked_right")[2] < 1
+
+    row = {
+        name: logged(lab / "runs" / "brief", "rl", name)[2] for name in ("reward", "reward/rouge-rp", "reward/brief")
+    }
+    assert row["reward"] == pytest.approx(row["reward/rouge-rp"] + 0.5 * row["reward/brief"], abs=1e-6)
+    progress = jaxsumm.describe("runs/brief")["progress"]["rl"]
+    assert progress["best_score"] >= logged(lab / "runs" / "brief", "rl", "valid_reward")[2]
+
+    assert re.search(r"from.source", printed["evaluate"])
+    table = printed["ablate"].split("\n\n")[0] + printed["ablate"].split("\n\n")[1]
+    assert re.search(r"from.source(?s:.*)ours(?s:.*)convolutional(?s:.*)ranking", table)
 
 
-def test_the_encoder_ignores_padding_as_the_page_asks():
-    encoder = encoders.ENCODERS["convolutional"](LE, np.float32)
-    inputs, mask = np.random.default_rng(0).normal(size=(2, 7, 3)).astype("f"), np.arange(7) < [[4], [0]]
-    weights = random_like(jax.eval_shape(encoder.init, jax.random.key(0), inputs, mask))
-    (states, summary), (tight_states, tight_summary) = jax.device_get(
-        [jax.jit(encoder.apply)(weights, inputs[:, :width], mask[:, :width]) for width in (7, 4)]
-    )
-    np.testing.assert_allclose(states[:, :4], tight_states, atol=1e-4, equal_nan=False)
-    np.testing.assert_allclose(summary, tight_summary, atol=1e-4, equal_nan=False)
+def test_an_encoder_that_is_no_entry_point_loads_only_when_it_is_named_again(lab, monkeypatch):
+    settings = QUICK | {"rl.steps": 0, "model.encoder": "lab.encoder:Convolutional", "model.encoder_args.layers": 3}
+    jaxsumm.train("small", "corpus", "runs/unlisted", settings)
+    monkeypatch.setattr("importlib.metadata.entry_points", lambda **_: ())
+    with pytest.raises(jaxsumm.UserError, match="imports nothing that it names"):
+        jaxsumm.load("runs/unlisted")
+    assert json.loads(command.jaxsumm("info", "runs/unlisted", "--json"))["parameters"] > 0
+    assert jaxsumm.load("runs/unlisted", {"model.encoder": "lab.encoder:Convolutional"}).summarize(["Rates rose."])[0]
+
+
+def test_dropout_in_an_encoder_follows_each_rows_seed_and_is_off_without_noise(lab):
+    settings = {"model.encoder": "lab.encoder:Convolutional", "model.encoder_args": {"width": 8}}
+    model = phase_of("ml", ["a"], ["a"], Vocabulary.from_words("ab"), settings).generator
+    params = random_like(param_shapes(model))
+
+    def keys(sources, width, seeds=None):
+        noise = seeds and Noise(jnp.array(seeds, jnp.uint32))
+        return np.asarray(jax.jit(model.encode)(params, batch_of(sources, width), noise).memory.keys)[:, :3]
+
+    twice, noisy = keys([[4, 5, 4]] * 2, 3), keys([[4, 5, 4]] * 2, 3, [1, 2])
+    np.testing.assert_array_equal(twice[0], twice[1])
+    assert not np.allclose(noisy[0], noisy[1])
+    np.testing.assert_allclose(keys([[4, 5, 4]], 7, [2])[0], noisy[1], atol=1e-4)
+
+
+def test_an_encoder_can_still_be_listed_inside_the_package(monkeypatch):
+    class Plain(nn.Module):
+        config: ModelConfig
+        dtype: jax.typing.DTypeLike
+
+        @nn.compact
+        def __call__(self, inputs, mask):
+            states = nn.Dense(self.config.encoder_size, dtype=self.dtype)(inputs)
+            return states, LSTMState(hidden=states[:, 0], cell=states[:, 0])
+
+    monkeypatch.setitem(encoders.ENCODERS, "plain", Plain)
+    assert jaxsumm.describe("tiny", ["model.encoder=plain"])["parameters"] < jaxsumm.describe("tiny")["parameters"]
+
+
+def heaviest(batch):
+    """Its weights depend on the model's own scores."""
+    surprise = -batch.samples.log_probs.sum(-1)
+    return {"heavy": jaxsumm.Term(surprise, (surprise > 5) & batch.real[:, None])}
+
+
+def test_an_objectives_mean_does_not_depend_on_how_the_batch_is_split():
+    found = []
+    for micro_batches in 1, 2:
+        settings = {"batch_size": 3, "micro_batches": micro_batches, "rl.objective": heaviest, "decode.max_length": 3}
+        phase = phase_of(
+            "rl",
+            ["a b", "b", "b a oslo"],
+            ["a", "b", "oslo"],
+            Vocabulary.from_words("ab"),
+            settings | {"rl.samples": 4},
+        )
+        found.append(jax.device_get(phase.step(phase.start(random_weights(phase)), 1)[1]))
+    assert found[0]["heavy"] > 5
+    assert found[1] == pytest.approx(found[0], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("objective", "message"),
+    [
+        (lambda batch: batch.samples.log_probs.sum(), "must return a dict of names"),
+        (lambda batch: {"loss": jaxsumm.Term(batch.rewards, 1)}, "give that term another name"),
+        (lambda batch: {"mine": jaxsumm.Term(batch.rewards, batch.samples.mask)}, r"'mine'.*shape"),
+        (lambda batch: {"mine": jaxsumm.Term(batch.reference.log_probs, 1)}, r"AttributeError.*test_extending.py"),
+    ],
+)
+def test_a_broken_objective_is_refused_before_any_training(corpus, tmp_path, objective, message):
+    with pytest.raises(jaxsumm.UserError, match=f"rl.objective=.*{message}"):
+        jaxsumm.train("tiny", corpus, tmp_path / "run", {"rl.objective": objective})
+    assert not list(tmp_path.glob("run/checkpoints/*"))

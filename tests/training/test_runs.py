@@ -152,3 +152,20 @@ def test_what_could_only_fail_later_is_refused_before_any_work(corpus, tmp_path,
         train("tiny", corpus, tmp_path / "run", settings)
     assert not compiled
     assert not (tmp_path / "run").exists()
+
+
+def test_samples_that_could_not_fit_are_refused_by_key_before_any_phase(corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxsumm.training.memory._device_bytes", lambda: 8e9)
+    with pytest.raises(UserError, match=r"a device has 8\.0\. Lower rl.samples \(256\) or decode.max_length \(1,000\)"):
+        train("tiny", corpus, tmp_path / "run", ["rl.samples=256", "decode.max_length=1000"])
+    assert not list(tmp_path.glob("run/checkpoints/*"))
+
+
+def test_kl_starts_at_zero_and_a_run_with_it_resumes_bit_for_bit(trained_run, corpus, tmp_path):
+    settings = SETTINGS | {"ml.steps": 0, "rl.kl_weight": 0.1, "rl.learning_rate": 0.01, "log.every": 1}
+    for out, lengths in {"whole": [4], "resumed": [2, 4]}.items():
+        for steps in lengths:
+            train("tiny", corpus, tmp_path / out, settings | {"rl.steps": steps}, init=trained_run)
+    kl = logged(tmp_path / "whole", "rl", "kl")
+    assert (abs(kl[1]) < 1e-6, kl[4] > 0.01) == (True, True)
+    assert logged(tmp_path / "resumed", "rl", "kl") == kl
