@@ -52,7 +52,7 @@ class ObjectiveBatch(NamedTuple):
 class Term(NamedTuple):
     """Σ weights × values / Σ weights, over the batches of all devices. It is logged, and `scale` times it is minimised.
 
-    The two arrays broadcast against each other, and no gradient flows through the weights.
+    The two arrays have the same axes, of which some may have size 1. No gradient flows through the weights.
     """
 
     values: Float[Array, "..."]

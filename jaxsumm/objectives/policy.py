@@ -53,9 +53,19 @@ class PolicyObjective:
         if taken := terms.keys() & (others.keys() | _TAKEN_NAMES):
             raise UserError(f"{_KEY}={self._name}: the log has a {min(taken)!r} already; give that term another name")
         for name, term in terms.items():
-            with plugins.blamed(self._name, _KEY, f"the values and weights of {name!r} must broadcast to one shape:"):
-                jnp.broadcast_arrays(term.values, term.weights)
+            shapes = jnp.shape(term.values), jnp.shape(term.weights)
+            if not _fit(*shapes):
+                raise UserError(
+                    f"{_KEY}={self._name}: {name!r} has values of shape {shapes[0]}, but weights of {shapes[1]}"
+                )
         return _scaled(terms, losses.mixed(0.0, 1.0, batch.alpha)) | others
+
+
+def _fit(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
+    """NumPy would also line up arrays with unequal numbers of axes, and so weigh one example by another."""
+    if not (first and second):
+        return True
+    return len(first) == len(second) and all(a == b or 1 in (a, b) for a, b in zip(first, second, strict=True))
 
 
 def _scaled(terms: Terms, factor: Any) -> Terms:

@@ -137,7 +137,7 @@ def test_an_objectives_mean_does_not_depend_on_how_the_batch_is_split():
             Vocabulary.from_words("ab"),
             settings | {"rl.samples": 4},
         )
-        found.append(jax.device_get(phase.step(phase.start(random_weights(phase)), 1)[1]))
+        found.append(jax.tree.map(float, phase.step(phase.start(random_weights(phase)), 1)[1]))
     assert found[0]["heavy"] > 5
     assert found[1] == pytest.approx(found[0], rel=1e-4)
 
