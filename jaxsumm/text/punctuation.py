@@ -51,6 +51,10 @@ class Token(NamedTuple):
 
 def punctuate(tokens: Sequence[Token], source: Sequence[str]) -> list[str]:
     """The forms to print. Neighbours in `source` are spaced as they are there, and the rest by the rules of English."""
+    if all(token.text.isalnum() and token.word not in _WHOLE_VERBS for token in tokens):  # Most have nothing to mend.
+        places = [None, *(token.place for token in tokens)]
+        glued = (left is not None and right == left + 1 and source[right][0] != " " for left, right in pairwise(places))
+        return [" " * (not is_glued) + token.text for is_glued, token in zip(glued, tokens, strict=True)]
     reading = _SourceMarks(source)
     tokens = [part for token in tokens for part in _parts(token)]
     while True:  # What one rule drops may leave work for another.

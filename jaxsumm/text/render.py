@@ -38,7 +38,7 @@ def render_words(words: Iterable[str], source: Source, vocabulary: Vocabulary = 
     # A form that starts with no space is glued, but only a list that has spaces at all can say so.
     are_forms = any(word.startswith(" ") for word in words)
     reading = _Reading(source, vocabulary)
-    keys = [reading.key(word if are_forms else " " + word) for word in words]
+    keys = [vocabulary.read_as(word if are_forms else " " + word) for word in words]
     places = reading.align(keys)
     spellings = [reading.spell(*each) for each in zip(words, keys, places, strict=True)]
     if not source.tokenized:
@@ -61,21 +61,17 @@ class _Reading:
 
     def __init__(self, source: Source, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
-        self.forms = [straighten(form) or " " for form in source.forms]  # Stores of 0.1.0 were not cleaned.
-        self.keys = [self.key(form) for form in self.forms]
+        text = "".join(source.forms)  # Stores of 0.1.0 were not cleaned.
+        self.forms = source.forms if straighten(text) == text else [straighten(form) or " " for form in source.forms]
+        self.keys = list(map(vocabulary.read_as, self.forms))
         self.spellings = [form.lstrip(" ") for form in self.forms]
         self.places: defaultdict[str, list[int]] = defaultdict(list)
         for place, key in enumerate(self.keys):
             self.places[key].append(place)
-        self.cased = has_capitals("".join(source.forms))
+        self.cased = has_capitals(text)
         # In capitals or Title Case, a capital does not mark a name.
         long_words = [spelling for spelling in self.spellings if len(spelling) > 3 and spelling.isalpha()]
         self.all_capitalized = len(long_words) > 2 and all(word[0].isupper() for word in long_words)
-
-    def key(self, form: str) -> str:
-        """Equal for forms that the model reads as one word."""
-        known = self.vocabulary.id_of(word := word_of(form))
-        return word if known == UNK else straighten(self.vocabulary.word(known))
 
     def align(self, keys: Sequence[str]) -> list[int | None]:
         """For each word, the place in the source that shares the most neighbours with it, if there is one."""
@@ -91,7 +87,8 @@ class _Reading:
                 neighbours = shared(index, place, -1) + shared(index, place, 1)
                 return neighbours, not self._starts_sentence(place), self.spellings[place] == self._usual(key)
 
-            return max(self.places[key], key=merit, default=None)
+            places = self.places[key]
+            return places[0] if len(places) == 1 else max(places, key=merit, default=None)
 
         return [best_place(index, key) for index, key in enumerate(keys)]
 

@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import SpecialIds
@@ -74,6 +74,19 @@ class Vocabulary:
     def spelling(self, word_id: int) -> str:
         word = self.word(word_id)
         return self.spellings.get(word, word)
+
+    @cached_property
+    def read_as(self) -> Callable[[str], str]:
+        """From a form to a word that is equal for all the forms that the model reads as one."""
+
+        def read(form: str) -> str:
+            known = self.id_of(word := word_of(form))
+            return word if known == UNK else straighten(self.word(known))
+
+        return lru_cache(maxsize=1 << 17)(read)
+
+    def __getstate__(self) -> dict[str, object]:
+        return asdict(self)  # Without the caches.
 
     def tag_ids(self, stream: str, tags: Sequence[str]) -> list[int]:
         ids = {tag: index for index, tag in enumerate(self.tags[stream])}
