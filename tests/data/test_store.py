@@ -1,16 +1,12 @@
 import json
 import random
-import shutil
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from etils import epath
 
 from jaxsumm.config import Config, DataConfig
 from jaxsumm.data import building
-from jaxsumm.data import prepare as preparing
 from jaxsumm.data.prepare import prepare, prepare_test_set
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
@@ -154,18 +150,6 @@ def test_workers_and_small_chunks_give_the_same_examples(write_corpus, tmp_path,
     ours, theirs = (store.examples("train", vocabulary) for store in (alone, together))
     np.testing.assert_equal(ours.batch(np.arange(300), 10, 5), theirs.batch(np.arange(300), 10, 5))
     assert [(theirs.source_text(i), *theirs.references(i)) for i in range(300)] == train
-
-
-def test_a_store_in_a_bucket_is_copied_to_the_cache(write_corpus, tmp_path, monkeypatch):
-    origin = prepare(write_corpus(), config(), tmp_path / "bucket").path
-    for tagger in ("finished-1.0", ".unfinished-1.0.draft"):
-        (origin / "tags" / tagger).mkdir(parents=True)
-        (origin / "tags" / tagger / "tags.json").write_text("{}")
-    monkeypatch.setattr(preparing, "epath", SimpleNamespace(Path=lambda _: epath.Path(origin)))
-    copy = prepare("mock://bucket", config()).path
-    assert copy.is_relative_to(tmp_path / "cache")
-    shutil.rmtree(origin / "tags" / ".unfinished-1.0.draft")
-    assert contents(copy) == contents(origin)
 
 
 def test_another_format_version_is_refused(write_corpus):

@@ -18,6 +18,7 @@ from jaxsumm.storage.paths import listing
 from jaxsumm.storage.writing import copy_folder, require_not_read, write_whole
 from tests.run.saving import save, step_of
 from tests.run.toy import ML_ONLY, assert_identical, checkpoint_names, shared_toy
+from tests.storage.test_cached_stores import contents
 
 OUT = "s3://mock/runs/mine"
 
@@ -175,3 +176,14 @@ def test_an_input_in_a_bucket_is_not_written_over():
     require_not_read("s3://mock/corpus/test/new.txt", ["s3://mock/corpus"], "--outputs")
     with pytest.raises(UserError, match="would write over"):
         require_not_read("s3://mock/corpus/test/ref.txt", ["s3://mock/corpus/"], "--outputs")
+
+
+def test_a_store_in_a_bucket_is_copied_to_the_cache_with_its_finished_tags(corpus, tmp_path, monkeypatch):
+    monkeypatch.setenv("JAXSUMM_CACHE", str(tmp_path / "cache"))
+    origin = prepare(corpus, "tiny", tmp_path / "store").path
+    write_whole(origin / "tags" / "finished-1.0" / "tags.json", "{}")
+    copy_folder(origin, "s3://mock/store")
+    write_whole("s3://mock/store/tags/.unfinished-1.0.draft/tags.json", "{}")
+    copy = prepare("s3://mock/store", "tiny").path
+    assert copy.is_relative_to(tmp_path / "cache")
+    assert contents(copy) == contents(origin)

@@ -70,7 +70,7 @@ def test_a_pickle_in_place_of_any_file_is_only_damage(run, name):
         ("model", {"encoder": "planted:Handler"}, r"model\.encoder"),
         (None, {"data": ["planted"]}, "damaged"),
         (None, {"store": None}, "damaged"),
-        (None, {"format": 2}, "format 2"),
+        (None, {"format": 3}, "format 3"),
     ],
 )
 def test_its_record_holds_only_values(run, section, changes, message):

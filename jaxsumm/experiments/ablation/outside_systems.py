@@ -6,6 +6,7 @@ from jaxsumm.data.formats.lines import read_lines
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.ablation.folder import Folder
 from jaxsumm.experiments.study import SPLIT_NAMES
+from jaxsumm.storage.writing import require_not_read
 
 
 def outside_headlines(folder: Folder, files: Mapping[str, str], split: str, count: int) -> dict[str, list[str]]:
@@ -14,6 +15,8 @@ def outside_headlines(folder: Folder, files: Mapping[str, str], split: str, coun
     other_split = next(name for name in SPLIT_NAMES if name != split)
     for name, file in files.items():
         if file:
+            listed_sources = folder.path / "outputs" / split / "sources.txt"
+            require_not_read(listed_sources, [file.replace("{split}", split)], "listing the sources")
             rows[name] = _read(file.replace("{split}", split), split, count)
             for other, lines in folder.outside_headlines(other_split).items():
                 if lines == rows[name] and "{split}" not in file:
