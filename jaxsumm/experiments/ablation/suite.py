@@ -161,7 +161,8 @@ def _rows(
     if not named and not grid:
         raise UserError("a suite needs `variants` or a `grid`")
     # If the variants leave a key of the grid without effect, they are its controls, and it is run on the base too.
-    for crossed in [named, named | {"": {}}] if named else [{"": {}}]:
+    base: dict[str, Settings] = {"": {}}
+    for crossed in [named, named | base] if named else [base]:
         runs = len(crossed) * math.prod(map(len, grid.values())) * seed_count
         if runs > MAX_RUNS:
             raise UserError(f"that is {runs:,} runs, and the limit for a suite is {MAX_RUNS:,}")
