@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from jaxsumm.evaluation import evaluate
     from jaxsumm.experiments.ablation.runner import ablate
     from jaxsumm.experiments.report.page import report
+    from jaxsumm.exporting import export
     from jaxsumm.info import describe
     from jaxsumm.interfaces import (
         Generator,
@@ -45,6 +46,7 @@ _HOMES = {
     "ablate": "experiments.ablation.runner",
     "describe": "info",
     "evaluate": "evaluation",
+    "export": "exporting",
     "load": "summarizer",
     "load_config": "config",
     "report": "experiments.report.page",
@@ -71,6 +73,7 @@ __all__ = [
     "ablate",
     "describe",
     "evaluate",
+    "export",
     "load",
     "load_config",
     "prepare",

@@ -1,7 +1,7 @@
 """The one place that knows which tokenizer, generator and first weights a run's settings stand for."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import flax.linen as nn
@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 
 from jaxsumm import plugins
 from jaxsumm.config import Config, ModelConfig
+from jaxsumm.data.batches import Examples
 from jaxsumm.data.word_vectors import read_word_vectors, require_width, with_word_vectors
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import Generator, Params, Tokenizer
@@ -20,22 +21,50 @@ from jaxsumm.model.encoders import ENCODERS
 from jaxsumm.model.ensemble import Ensemble
 from jaxsumm.model.pointer_generator import PointerGenerator
 from jaxsumm.objectives.pointer_losses import pointer_losses
+from jaxsumm.pretrained.origin import Origin
+from jaxsumm.pretrained.t5 import T5
 from jaxsumm.terminal import say
+from jaxsumm.text.pieces import PieceTokenizer
 from jaxsumm.text.vocabulary import SPECIAL_COUNT, Vocabulary
 from jaxsumm.text.words import WordTokenizer
 
 _ENCODER = "model.encoder"
+_MEASURED = 2000  # Headlines, for their length in pieces.
 # Real tag sets come from the data. Without data, count as Le does.
 _LE_TAG_COUNTS = {"pos": 40, "dep": 244}
 
 
+def origin_of(config: Config, vocabulary: Vocabulary | None = None) -> Origin | None:
+    """The pretrained model, if the settings name one. Only without a run's vocabulary is it looked for outside."""
+    if not config.model.pretrained:
+        return None
+    return Origin.from_record(vocabulary.pretrained) if vocabulary else Origin.fetch(config.model.pretrained)
+
+
+def run_vocabulary(config: Config, examples: Examples) -> Vocabulary:
+    """That of `examples`. For a pretrained model it also holds all but the weights, and counts lengths in pieces."""
+    vocabulary = examples.vocabulary
+    if not config.model.pretrained:
+        return vocabulary
+    vocabulary = replace(
+        vocabulary, pretrained=vocabulary.pretrained or Origin.fetch(config.model.pretrained).to_record()
+    )
+    tokenizer, sample = build_tokenizer(config, vocabulary), range(0, len(examples), len(examples) // _MEASURED + 1)
+    lengths = [len(tokenizer.target_ids(examples.references(index)[0], examples.source(index))) - 1 for index in sample]
+    return replace(vocabulary, long_headline=int(np.percentile(lengths, 99, method="higher")))
+
+
 def build_tokenizer(config: Config, vocabulary: Vocabulary) -> Tokenizer:
+    if origin := origin_of(config, vocabulary):
+        return PieceTokenizer(config.data, vocabulary, origin.pieces, origin.architecture.vocabulary_size)
     return WordTokenizer(config, vocabulary)
 
 
 def build_generator(config: Config, vocabulary: Vocabulary | None = None) -> Generator:
     """Without a vocabulary, it is as large as the settings allow."""
     model = config.model
+    if origin := origin_of(config, vocabulary):
+        return T5(origin.architecture, origin.special, config.precision, model.frozen_tables)
     size = len(vocabulary) if vocabulary else config.data.vocab_size + SPECIAL_COUNT
     counts = {stream: len(tags) for stream, tags in vocabulary.tags.items()} if vocabulary else _LE_TAG_COUNTS
     streams = tuple((stream, counts[stream]) for stream in sorted(model.tags))
@@ -46,6 +75,8 @@ def build_generator(config: Config, vocabulary: Vocabulary | None = None) -> Gen
 
 def first_weights(config: Config, vocabulary: Vocabulary) -> Params:
     """What a new run without `--init` starts from."""
+    if origin := origin_of(config, vocabulary):
+        return origin.weights()
     params = jax.jit(build_generator(config, vocabulary).init)(np.uint32(config.seed))
     if not config.data.word_vectors:
         return params
@@ -54,9 +85,9 @@ def first_weights(config: Config, vocabulary: Vocabulary) -> Params:
     return params | {"embedding": with_word_vectors(np.asarray(params["embedding"]), vectors)}
 
 
-def check_buildable(config: Config) -> None:
+def check_buildable(config: Config, vocabulary: Vocabulary | None = None) -> None:
     """Refuse, before any work, a generator that could only fail later."""
-    generator = build_generator(config)
+    generator = build_generator(config, vocabulary if config.model.pretrained else None)
     if config.model.encoder not in ENCODERS:
         with plugins.blamed(config.model.encoder, _ENCODER, "the encoder raised"):
             param_shapes(generator)

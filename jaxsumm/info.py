@@ -6,7 +6,7 @@ from typing import Any
 from jaxsumm.config import Config, load_config, to_dict
 from jaxsumm.config.loading import Overrides
 from jaxsumm.errors import UserError
-from jaxsumm.generators import build_generator, count_parameters, param_shapes
+from jaxsumm.generators import build_generator, count_parameters, origin_of, param_shapes
 from jaxsumm.model.encoders import ENCODERS
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, Run
@@ -22,11 +22,17 @@ def describe(config_or_run: Config | Location, overrides: Overrides = ()) -> dic
     return {
         "parameters": _count_for(run),
         "vocabulary": len(run.vocabulary),
+        **_origin(run),
         "data": run.record.data,
         "progress": asdict(Checkpoints(run).progress())["phases"],
         "versions": run.record.versions,
         "config": to_dict(run.config.fitted_to(run.vocabulary.long_headline)),
     }
+
+
+def _origin(run: Run) -> dict[str, Any]:
+    origin = origin_of(run.config, run.vocabulary)
+    return {"pretrained": {key: getattr(origin, key) for key in ("name", "revision", "checksum")}} if origin else {}
 
 
 def _count_for(run: Run) -> int | None:

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxsumm.config import Config
+from jaxsumm.generators import origin_of
 
 
 def matrix_rate(precision: str, device_count: int = 1) -> float:
@@ -25,6 +26,11 @@ def example_flops(config: Config, work: str, source: float, target: float, hypot
     """For one example of `source` tokens and `target` decoder steps. A backward pass costs twice the forward one."""
     members = config.model.members
     encoding, decoding = members * _encoder_flops(config) * source, members * _decoder_flops(config, source) * target
+    if origin := origin_of(config):
+        reading, layers, projection = origin.architecture.flops(source)
+        encoding, decoding = reading * source, (layers + projection) * target
+        if work == "ml" and config.model.frozen_tables:
+            return 3 * (encoding + decoding) - projection * target
     judging = _discriminator_flops(config)
     if work == "ml":
         return 3 * (encoding + decoding + members * _denoising_flops(config) * source)

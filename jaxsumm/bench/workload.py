@@ -1,6 +1,7 @@
 """Generated pairs with the lengths of the papers' corpora, and a generator whose outputs have such lengths too."""
 
 from dataclasses import dataclass
+from itertools import cycle, islice
 from typing import Any, cast
 
 import jax
@@ -10,7 +11,9 @@ from jaxtyping import Array, Int
 
 from jaxsumm.config import Config
 from jaxsumm.data.batches import Examples
+from jaxsumm.generators import origin_of, run_vocabulary
 from jaxsumm.interfaces import Generator, Params
+from jaxsumm.text.pieces import whole_words
 from jaxsumm.text.vocabulary import Vocabulary
 
 _HEADLINE_MEAN, _HEADLINE_DEVIATION = 8.3, 2.6
@@ -42,7 +45,7 @@ def generate_texts(config: Config, lengths: Lengths, count: int) -> tuple[list[s
     random = np.random.default_rng(0)
     source_lengths = _normal_lengths(random, lengths.source_mean, lengths.source_deviation, count)
     target_lengths = _normal_lengths(random, lengths.target_mean, _HEADLINE_DEVIATION, count)
-    words = np.array([f"w{rank}" for rank in range(int(1.3 * config.data.vocab_size) + 1)], object)
+    words = np.array(_words(config, int(1.3 * config.data.vocab_size) + 1), object)
 
     def zipf(width: int) -> Int[np.ndarray, "count width"]:
         return (len(words) ** random.random((count, width))).astype(np.int32) - 1
@@ -60,14 +63,16 @@ def generate_texts(config: Config, lengths: Lengths, count: int) -> tuple[list[s
 def generate_examples(config: Config, lengths: Lengths, count: int) -> Examples:
     sources, targets = generate_texts(config, lengths, count)
     tag_names = [f"t{index}" for index in range(_TAG_COUNT)]
-    words = (f"w{rank}" for rank in range(config.data.vocab_size))
+    words = _words(config, config.data.vocab_size)
     vocabulary = Vocabulary.from_words(words, dict.fromkeys(config.model.tags, tag_names))
     tags = {
         stream: [" ".join(tag_names[int(word[1:]) % _TAG_COUNT] for word in source.split()) for source in sources]
         for stream in config.model.tags
     }
     limits = config.data.max_source_tokens, config.data.max_target_tokens
-    return Examples.from_texts(sources, targets, vocabulary, tags, *limits)
+    examples = Examples.from_texts(sources, targets, vocabulary, tags, *limits)
+    examples.vocabulary = run_vocabulary(config, examples)
+    return examples
 
 
 def output_lengths(rows: int, hypotheses: int) -> Int[np.ndarray, "rows hypotheses"]:
@@ -103,6 +108,13 @@ class _Paced:
         ends = written >= output_lengths(rows, 1 if self.beams else hypotheses)
         ending = probs.reshape(ends.size, -1).at[jnp.arange(ends.size), self.special.end].add(1e9 * ends.ravel())
         return (state, written + 1), ending.reshape(probs.shape)
+
+
+def _words(config: Config, count: int) -> list[str]:
+    """For T5, each is one piece, so that lengths are the same in its tokens."""
+    if origin := origin_of(config):
+        return list(islice(cycle(whole_words(origin.pieces)), count))
+    return [f"w{rank}" for rank in range(count)]
 
 
 def _normal_lengths(

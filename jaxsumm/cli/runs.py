@@ -7,7 +7,18 @@ from typing import Annotated
 import typer
 
 import jaxsumm
-from jaxsumm.cli.app import AsJson, ConfigName, Data, Encoding, Settings, app, print_result, with_encoding
+from jaxsumm.cli.app import (
+    AsJson,
+    CheckpointName,
+    ConfigName,
+    Data,
+    Encoding,
+    RunFolder,
+    Settings,
+    app,
+    print_result,
+    with_encoding,
+)
 from jaxsumm.terminal import printable
 
 
@@ -53,6 +64,16 @@ def train(
     """Train a summariser. The same command resumes it."""
     jaxsumm.tune_process()
     jaxsumm.train(config, data, out, with_encoding(settings, encoding), init)
+
+
+@app.command()
+def export(
+    run: RunFolder,
+    out: Annotated[str, typer.Option(metavar="DIR", help="A new folder.")],
+    checkpoint: CheckpointName = "best",
+) -> None:
+    """Write a T5 for transformers and CTranslate2, or a pointer-generator as a slim run to pass on."""
+    print(printable(str(jaxsumm.export(run, out, checkpoint))))
 
 
 @app.command()

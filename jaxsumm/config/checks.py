@@ -62,6 +62,7 @@ _RULES: dict[str, Rule] = {
     "data.max_target_tokens": _between(1, 1_000),
     "data.vocab_size": _between(1, 10_000_000),
     "data.min_count": _POSITIVE,
+    "model.pretrained": (str.strip, "a folder, or a name on the Hugging Face hub"),
     "model.embedding_size": _SIZE,
     "model.encoder_size": _SIZE,
     "model.decoder_size": _SIZE,
@@ -108,6 +109,12 @@ _RULES: dict[str, Rule] = {
     "checkpoint.every_steps": _POSITIVE,
     "checkpoint.every_seconds": _POSITIVE,
 }
+_POINTER_KEYS = (
+    *(f"model.{key}" for key in vars(Config().model) if key not in ("pretrained", "frozen_tables")),
+    *(f"loss.{name}_weight" for name in ("coverage", "keyword", "denoising")),
+    "ml.word_dropout",
+    "data.word_vectors",
+)
 _ORDERED_LENGTHS = (
     ("min_length", "max_length"),
     ("min_words", "max_words"),
@@ -122,6 +129,7 @@ def check(config: Config) -> None:
         value = operator.attrgetter(key)(config)
         if value is not None and not holds(value):
             raise UserError(f"{key} must be {expected}, not {list(value) if isinstance(value, tuple) else value!r}")
+    _check_kind_of_generator(config)
     rl = config.rl
     _check_reward_weights(rl.reward_weights)
     for key in BUILT_IN:
@@ -137,6 +145,17 @@ def check(config: Config) -> None:
     if config.adversarial and not config.runs("discriminator"):
         raise UserError(
             f"rl.reward={ADVERSARIAL_REWARD} needs a pretrained discriminator: discriminator.steps must be above 0"
+        )
+
+
+def _check_kind_of_generator(config: Config) -> None:
+    if config.model.pretrained is None:
+        if config.model.frozen_tables:
+            raise UserError("model.frozen_tables keeps the word tables of a pretrained T5: it needs model.pretrained")
+    elif changed := [key for key in _POINTER_KEYS if (get := operator.attrgetter(key))(config) != get(Config())]:
+        raise UserError(
+            f"only the pointer-generator has {', '.join(changed)}, and model.pretrained chooses a T5. "
+            "Start from the preset t5/small, and leave that out"
         )
 
 
@@ -174,6 +193,8 @@ def idle_keys(config: Config, keys: Collection[str]) -> dict[str, str]:
         needs["loss.keyword_weight"] = "model.keywords, and an ml phase"
     if not (config.model.denoising and config.ml.word_dropout and config.runs("ml")):
         needs["loss.denoising_weight"] = "model.denoising, and an ml phase with ml.word_dropout above 0"
+    if config.model.pretrained:
+        needs |= dict.fromkeys(_POINTER_KEYS, "the pointer-generator, and not model.pretrained")
     if not config.adversarial:
         needs["rl.beta"] = "the reward rouge-rp-adv"
     if config.rl.baseline != "learned" and config.rl.objective in BUILT_IN["rl.objective"]:

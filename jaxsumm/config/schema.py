@@ -57,6 +57,8 @@ class DataConfig:
 
 @dataclass(frozen=True)
 class ModelConfig:
+    pretrained: str | None = None
+    frozen_tables: bool = False
     embedding_size: int = 128
     encoder: str = "bilstm"
     encoder_args: Mapping[str, Any] = field(default_factory=FrozenDict)

@@ -37,12 +37,14 @@ def beam_search(
     def score(log_probs: Array, token_count: ArrayLike) -> Array:
         return log_probs / jnp.float32(token_count) ** config.length_penalty
 
+    def promising(search: _Search) -> Bool[Array, "batch beam"]:
+        return score(search.alive.log_probs, length) > search.finished_scores[:, -1:]
+
     def can_improve(search: _Search) -> Array:
-        best_possible = score(search.alive.log_probs.max(1), length)
-        return (search.position < length) & (best_possible > search.finished_scores[:, -1]).any()
+        return (search.position < length) & promising(search).any()
 
     def advance(search: _Search) -> _Search:
-        state, probs = step(search.state, search.previous)
+        state, probs = step(search.state, jnp.where(promising(search), search.previous, special.end))
         word_log_probs, words = _continuations(probs, search, constraints)
         log_probs, kept = jax.lax.top_k((search.alive.log_probs[..., None] + word_log_probs).reshape(batch, -1), beam)
         words = _select(words.reshape(batch, -1), kept)

@@ -95,7 +95,7 @@ def _rollout(
     step: StepFunction, state: State, real: Bool[Array, " batch"], special: SpecialIds, length: int, choose: Chooser
 ) -> Hypotheses:
     def advance(now: _Rollout, position: Array) -> _Rollout:
-        state, probs = step(now.state, now.previous)
+        state, probs = step(now.state, jnp.where(now.ended, special.end, now.previous))
         words, word_probs = choose(probs, now.so_far.tokens, position)
         so_far = Hypotheses(
             now.so_far.tokens.at[..., position].set(jnp.where(now.ended, PAD, words)),

@@ -71,7 +71,10 @@ class Generator(Protocol):
     def step(
         self, params: Params, memory: Any, state: Any, previous: Int[Array, "batch hyp"]
     ) -> tuple[Any, Float[Array, "batch hyp ids"]]:
-        """The next state, and the probability of every next token."""
+        """The next state, and the probability of every next token.
+
+        Searches give the end token as `previous` for a hypothesis of no more use. Any finite values do there.
+        """
 
     def score(
         self,

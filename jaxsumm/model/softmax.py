@@ -1,5 +1,6 @@
 """The softmax over the vocabulary (Xu eq. 6), which is half of a training step's arithmetic."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -18,10 +19,13 @@ def vocabulary_logits(layer: OutputLayer, outputs: Float[Array, "tokens output"]
 
 
 def word_log_probs(
-    layer: OutputLayer, outputs: Float[Array, "tokens output"], words: Int[Array, " tokens"]
+    layer: OutputLayer,
+    outputs: Float[Array, "tokens output"],
+    words: Int[Array, " tokens"],
+    project: Callable[..., Array] = vocabulary_logits,
 ) -> Float[Array, " tokens"]:
     """log P_vocab of one word for each output vector."""
-    logits = vocabulary_logits(layer, outputs)
+    logits = project(layer, outputs)
     return jnp.take_along_axis(logits, words[:, None], axis=1)[:, 0] - jax.nn.logsumexp(logits, axis=1)
 
 
@@ -31,10 +35,11 @@ def packed_log_probs(
     words: Int[Array, "batch hyp time"],
     mask: Bool[Array, "batch hyp time"],
     capacity: int | None = None,
+    project: Callable[..., Array] = vocabulary_logits,
 ) -> Float[Array, "batch hyp time"]:
     """`word_log_probs`, with padding left out of the projection. `mask` has at most `capacity` positions."""
     real_first = jnp.argsort(~mask.ravel(), stable=True)[:capacity]
-    packed = word_log_probs(layer, outputs.reshape(mask.size, -1)[real_first], words.ravel()[real_first])
+    packed = word_log_probs(layer, outputs.reshape(mask.size, -1)[real_first], words.ravel()[real_first], project)
     return jnp.zeros(mask.size).at[real_first].set(packed, unique_indices=True).reshape(mask.shape)
 
 

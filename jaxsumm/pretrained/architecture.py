@@ -39,6 +39,14 @@ class Architecture:
     def gated(self) -> bool:
         return self.feed_forward == "gated-gelu"
 
+    def flops(self, source: float) -> tuple[float, float, float]:
+        """Of reading one of `source` tokens, of a decoder's layers at one position, and of its projection."""
+        attended = self.heads * self.head_width
+        own = 2 * self.width * (4 * attended + (2 + self.gated) * self.inner_width)
+        pair, attending = 4 * self.width * attended, 4 * source * attended
+        encoding = self.encoder_layers * (own + attending) + self.decoder_layers * pair
+        return encoding, self.decoder_layers * (own + pair + attending), 2 * self.width * self.vocabulary_size
+
     @classmethod
     def from_transformers(cls, config: Mapping[str, Any], tied: bool) -> "Architecture":
         """Transformers 5 writes `tie_word_embeddings: true` for every T5, so only the weights can tell `tied`."""

@@ -12,6 +12,7 @@ from jaxsumm.interfaces import PAD, Params
 
 _KERNEL_ROWS = 16  # A product is fastest on whole vector registers.
 _MOST_SIZES = 16
+_NARROWEST = 128  # Narrower rows save less time than they take to compile.
 
 
 class LiveRows(NamedTuple):
@@ -26,6 +27,8 @@ class LiveRows(NamedTuple):
 
     def apply(self, function: Callable[[Array], Array], inputs: Float[Array, "rows n"]) -> Float[Array, "rows m"]:
         """`function` of each live row, compiled for a few numbers of rows. The others get finite values."""
+        if inputs.shape[1] < _NARROWEST:
+            return function(inputs)
         stride = _KERNEL_ROWS * -(-len(inputs) // (_KERNEL_ROWS * _MOST_SIZES))
 
         def of_first(count: int, inputs: Array) -> Array:

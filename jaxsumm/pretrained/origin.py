@@ -2,9 +2,9 @@
 
 import base64
 import hashlib
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from jaxsumm.pretrained import names
 from jaxsumm.pretrained.architecture import Architecture
 from jaxsumm.pretrained.files import ModelFiles, require_extra
 from jaxsumm.pretrained.t5 import T5
+from jaxsumm.text.pieces import special_ids
 
 PIECES_FILE = "spiece.model"
 # Tied tensors are saved once, under any of their names.
@@ -62,28 +63,36 @@ class Origin:
                 raise files.error("its weights have changed since the run began")
             params = names.from_transformers(self.architecture, _Tensors(paths).read)
         found = flatten_dict(params, sep="/")
-        expected = jax.eval_shape(T5(self.architecture, SpecialIds(0, 1, ())).init, 0)
+        expected = jax.eval_shape(T5(self.architecture, self.special).init, 0)
         for path, leaf in flatten_dict(expected, sep="/").items():
             if found[path].shape != leaf.shape:
                 raise files.error(f"{path} has the shape {found[path].shape}, but config.json implies {leaf.shape}")
         return params
 
-    def to_json(self) -> str:
-        """All but `pieces`."""
-        return json.dumps({key: value for key, value in asdict(self).items() if key != "pieces"}, indent=2) + "\n"
+    @property
+    def special(self) -> SpecialIds:
+        return special_ids(self.piece_count, self.architecture.vocabulary_size)
+
+    @cached_property
+    def piece_count(self) -> int:
+        return _check_pieces(self.pieces)
+
+    def to_record(self) -> dict[str, Any]:
+        return asdict(self) | {"pieces": base64.b64encode(self.pieces).decode()}
 
     @classmethod
-    def from_json(cls, text: str, pieces: bytes) -> "Origin":
+    def from_record(cls, record: Any) -> "Origin":
         require_extra()
         try:
-            saved = json.loads(text)
-            sizes = Architecture(**saved.pop("architecture"))
-            _check_pieces(pieces)
+            sizes = Architecture(**record["architecture"])
             # There and back, each size is checked and gets its type.
             architecture = Architecture.from_transformers(sizes.to_transformers(), bool(sizes.tied))
-            return cls(**saved, architecture=architecture, pieces=pieces)
-        except (ValueError, TypeError, KeyError, AttributeError, RuntimeError, OverflowError) as error:
-            raise UserError(f"The run's record of its pretrained model is damaged: {error}") from None
+            origin = cls(**record | {"architecture": architecture, "pieces": base64.b64decode(record["pieces"])})
+            if origin.piece_count > architecture.vocabulary_size:
+                raise ValueError("it has more pieces than the model")
+        except (ValueError, TypeError, KeyError, RuntimeError, OverflowError) as error:
+            raise UserError(f"the run's vocabulary.json has no sound record of its pretrained model: {error}") from None
+        return origin
 
 
 class _Tensors:

@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxsumm.interfaces import PAD, Batch, Generator, Params, Scored, SpecialIds
 from jaxsumm.model.products import product, transposed
+from jaxsumm.model.softmax import OutputLayer, mean_logit_gap, packed_log_probs
 from jaxsumm.pretrained.architecture import Architecture
 from jaxsumm.pretrained.layers import HIDDEN, KeysAndValues, Layer, position_bias
 from jaxsumm.pretrained.live_rows import LiveRows, skipping_padding
@@ -124,14 +125,11 @@ class T5(Generator):
             return hidden, looked
 
         features, looked = self._side(params, "decoder", previous.swapaxes(1, 2), noise or NO_NOISE, run)
-        features, table = features.swapaxes(1, 2), self._table(params, -1)
+        features = features.swapaxes(1, 2)
         attention = looked.mean((0, 2)).reshape(batch, length, hypotheses, -1).swapaxes(1, 2)
-        outputs = self._scaled(features)
-        real_first = jnp.argsort(~mask.ravel(), stable=True)[:capacity]
-        logits = product(outputs.reshape(mask.size, -1)[real_first], table, self.dtype, 1)
-        packed = jnp.take_along_axis(logits, tokens.ravel()[real_first, None], 1)[:, 0] - jax.nn.logsumexp(logits, 1)
-        log_probs = jnp.zeros(mask.size).at[real_first].set(packed, unique_indices=True).reshape(mask.shape)
-        mean = log_probs + outputs @ table.mean(0) - (outputs * table[tokens]).sum(-1)
+        outputs, layer = self._scaled(features), OutputLayer(self._table(params, -1), None)
+        log_probs = packed_log_probs(layer, outputs, tokens, mask, capacity, self._logits)
+        mean = log_probs + mean_logit_gap(layer, outputs, tokens)
         return Scored(log_probs, mean, features, {}, {"attention": attention})
 
     def _encode(
@@ -167,6 +165,9 @@ class T5(Generator):
         if len(outputs) <= _FEW_ROWS and self.dtype == "float32":
             return jax.nn.softmax(product(table, transposed(outputs), self.dtype), axis=0).T
         return jax.nn.softmax(product(outputs, table, self.dtype, 1))
+
+    def _logits(self, layer: OutputLayer, outputs: Float[Array, "rows width"]) -> Float[Array, "rows ids"]:
+        return product(outputs, layer.table, self.dtype, 1)
 
     def _decoder_layer(self, params: Params, number: int) -> Params:
         def ready(stacked: Array) -> Array:

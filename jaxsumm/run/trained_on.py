@@ -67,6 +67,11 @@ def record_trained_on(run: Run, store: Store, init: Location | None, is_new: boo
     write_whole(run.path / _FILE, content.getvalue())
 
 
+def copy_trained_on(run: Run, copy: Run) -> None:
+    if (run.path / _FILE).exists():
+        write_whole(copy.path / _FILE, (run.path / _FILE).read_bytes())
+
+
 def _find_store(run: Run) -> Store | None:
     record = run.record
     if is_whole_store(Path(record.store)) and Store(Path(record.store)).fingerprint == record.data_fingerprint:

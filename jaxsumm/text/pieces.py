@@ -29,6 +29,15 @@ def special_ids(pieces: int, rows: int) -> SpecialIds:
     return SpecialIds(PAD, END, (PAD, UNKNOWN, *range(pieces, rows)))
 
 
+def whole_words(pieces: bytes) -> list[str]:
+    """The words in lower case that a SentencePiece model spells with one piece."""
+    from sentencepiece import SentencePieceProcessor
+
+    model = SentencePieceProcessor(model_proto=pieces)
+    every = model.id_to_piece([*range(len(model))])
+    return [piece[1:] for piece in every if piece[0] == _SPACE and piece[1:].isalpha() and piece.islower()]
+
+
 class PieceTokenizer(Tokenizer):
     def __init__(self, config: DataConfig, vocabulary: Vocabulary, pieces: bytes, rows: int) -> None:
         """`pieces` is a SentencePiece model, and `rows` the size of the generator's word table."""

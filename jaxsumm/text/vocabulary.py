@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property, lru_cache
+from typing import Any
 
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import SpecialIds
@@ -44,6 +45,7 @@ class Vocabulary:
     tags: dict[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
     tagger: str | None = None
     long_headline: int | None = None  # Of 100 training headlines, 99 have no more tokens than this.
+    pretrained: dict[str, Any] | None = field(default=None, repr=False)  # A T5's origin, sizes and pieces.
 
     @classmethod
     def from_words(
@@ -108,7 +110,8 @@ class Vocabulary:
         return "##" in words and not _DIGIT.search(words)
 
     def to_json(self) -> str:
-        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})
+        saved = {key: value for key, value in asdict(self).items() if value or key != "pretrained"}
+        return json.dumps({"format_version": FORMAT_VERSION, **saved})
 
     @classmethod
     def from_json(cls, text: str) -> "Vocabulary":
@@ -119,7 +122,7 @@ class Vocabulary:
                     f"The vocabulary has format {saved['format_version']}, but this jaxsumm reads {FORMAT_VERSION}."
                 )
             tags = {stream: tuple(names) for stream, names in saved["tags"].items()}
-            facts = saved["tagger"], int(saved.get("long_headline") or 0) or None
+            facts = saved["tagger"], int(saved.get("long_headline") or 0) or None, saved.get("pretrained")
             return cls(tuple(saved["words"]), saved["spellings"], saved["tokenized"], tags, *facts)
         except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
             raise UserError(f"The vocabulary is damaged: {error!r}") from error

@@ -30,6 +30,10 @@ def begun_record(out: Location) -> Record | None:
     return Record.from_json(text) if text else None
 
 
+def begun_vocabulary(out: Location) -> Vocabulary:
+    return Vocabulary.from_json(cluster.from_leader(lambda: Run(out).vocabulary.to_json()))
+
+
 class RunWriter(ExitStack):
     """Holds the lock and the log until its block ends."""
 
@@ -82,6 +86,8 @@ class RunWriter(ExitStack):
         if self._has_begun:
             run.require_same_inputs(record)
         progress, parts = self._checkpoints.recover() or (Progress(), {})
+        if parts and "optimizers" not in parts:
+            raise UserError(f"{run.path} was exported without its optimiser; train a new run from it with --init")
         if progress.phases:
             self._fit_last_phase(config, progress)
             if changed := run.changed_software(record):

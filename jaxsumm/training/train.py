@@ -12,7 +12,7 @@ from jaxsumm.config.loading import Overrides, parse_overrides
 from jaxsumm.data.prepare import prepare
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
-from jaxsumm.generators import check_buildable, first_weights
+from jaxsumm.generators import check_buildable, first_weights, run_vocabulary
 from jaxsumm.objectives.policy import PolicyObjective
 from jaxsumm.run.checkpoint_files import Parts, checksum
 from jaxsumm.run.folder import Location, Record, Run, software_versions
@@ -27,7 +27,7 @@ from jaxsumm.training import cluster, devices, memory
 from jaxsumm.training.interrupts import StopRequest
 from jaxsumm.training.loop import PhaseLoop
 from jaxsumm.training.phases import PHASE_TYPES
-from jaxsumm.training.run_writer import RunWriter, begun_record
+from jaxsumm.training.run_writer import RunWriter, begun_record, begun_vocabulary
 from jaxsumm.training.state import TrainState, Weights
 from jaxsumm.training.validation import Validation
 from jaxsumm.training.warm_start import require_same_architecture, warm_start
@@ -48,16 +48,18 @@ def train(
     tell = (lambda _: None) if isinstance(data, Store) else say
     with cluster.membership(), StopRequest() as stop, RunWriter() as writer:
         begun = begun_record(out)
+        known = begun_vocabulary(out) if begun and begun.config.model.pretrained else None  # So no hub is needed.
         with stop.at_once():
             changes = parse_overrides(overrides)
             config, command = resolve_command(config, changes, begun)
             config, run = with_lasting_tagger(config), Run(out)
             say_idle_keys(config, changes)
-            own_versions = check_trainable(config, has_init=init is not None)
             trusted = {"data.spacy_model": config.data.spacy_model, "model.encoder": config.model.encoder}
             parent = None if init is None else load(init, trusted)
             if parent:
                 require_same_architecture(config, parent)
+                known = parent.vocabulary
+            own_versions = check_trainable(config, parent is not None, known)
         start = warm_start(parent) if parent else {}
         versions = software_versions() | own_versions
         init_checksum = checksum(start) if parent else None
@@ -75,7 +77,7 @@ def train(
                 if isinstance(data, Store)
                 else prepare(str(data), config, used=begun.used_store if begun else None)
             )
-            vocabulary = store.vocabulary(config, parent.vocabulary if parent else None)
+            vocabulary = run_vocabulary(config, store.examples("train", store.vocabulary(config, known)))
         prepared_by = {"tagger": vocabulary.tagger, "reading": str(store.reading_version)}
         cluster.require_agreement({"the fingerprint of --data": store.fingerprint, **prepared_by})
         versions |= prepared_by
@@ -104,7 +106,7 @@ def train(
     return Summarizer(config, vocabulary, parts["generator"], parts.get("discriminator"), phase, step)
 
 
-def check_trainable(config: Config, has_init: bool = False) -> dict[str, str | None]:
+def check_trainable(config: Config, has_init: bool = False, known: Vocabulary | None = None) -> dict[str, str | None]:
     """Refuse, before any work, what could only fail later. Gives the versions of the user's own code."""
     if not config.phases:
         raise UserError("there is nothing to train: ml.steps, discriminator.steps and rl.steps are all 0")
@@ -113,7 +115,7 @@ def check_trainable(config: Config, has_init: bool = False) -> dict[str, str | N
         raise UserError(f"{key} needs a trained generator to sample from: set ml.epochs or ml.steps, or give --init")
     if config.data.word_vectors and has_init:
         raise UserError("--init brings its own embedding: leave it out, or set data.word_vectors=null")
-    check_buildable(config)
+    check_buildable(config, known)
     if config.runs("rl"):
         PolicyObjective(config.rl)
     return plugins.versions(config)

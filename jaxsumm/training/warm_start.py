@@ -14,7 +14,7 @@ def require_same_architecture(config: Config, parent: Summarizer) -> None:
     for settings in ours, theirs:
         settings["tags"].sort()
     unread = () if theirs["tags"] else ("model.tag_size", "model.tag_embedding_size")
-    if found := differences({"model": theirs}, {"model": ours}, ignoring=unread):
+    if found := differences({"model": theirs}, {"model": ours}, ignoring=(*unread, "model.frozen_tables")):
         needed = as_overrides({key: value for key, (value, _) in found.items()})
         raise UserError(f"--init holds another kind of generator; to start from it, set {needed}")
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from jaxsumm.interfaces import Batch, SpecialIds
-from jaxsumm.pretrained import names
+from jaxsumm.pretrained import live_rows, names
 from jaxsumm.pretrained.origin import Origin
 from jaxsumm.pretrained.t5 import T5
 from jaxsumm.randomness import Noise
@@ -109,7 +109,8 @@ def test_greedy_outputs_are_those_of_transformers_with_padding_and_without(both)
     assert greedy(model, params, source, 10).tolist() == their_greedy(reference, source, 10)
 
 
-def test_cached_steps_agree_with_teacher_forcing_while_hypotheses_end(tiny):
+def test_cached_steps_agree_with_teacher_forcing_while_hypotheses_end(tiny, monkeypatch):
+    monkeypatch.setattr(live_rows, "_NARROWEST", 0)
     model, params = tiny
     random = np.random.default_rng(1)
     tokens = padded([[*random.integers(3, PIECES, n % 12), END] for n in range(3 * 8)], 12).reshape(3, 8, 12)
@@ -126,8 +127,10 @@ def test_cached_steps_agree_with_teacher_forcing_while_hypotheses_end(tiny):
         start = model.start(params, memory, 8, 12), jnp.zeros((3, 8), int)
         return jnp.log(jax.lax.scan(advance, start, tokens.transpose(2, 0, 1))[1]).transpose(1, 2, 0)
 
+    cached = stepped(params)
+    monkeypatch.undo()
     scored = score(model, params, batch)
-    np.testing.assert_allclose(stepped(params)[mask], scored.log_probs[mask], atol=1e-4)
+    np.testing.assert_allclose(cached[mask], scored.log_probs[mask], atol=1e-4)
     attention = np.asarray(scored.extras["attention"])
     np.testing.assert_allclose((attention * batch.source_mask[:, None, None]).sum(-1), 1, atol=1e-5)
 

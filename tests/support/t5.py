@@ -58,7 +58,7 @@ def write_t5(folder, pieces, version="1.1", seed=0):
                 shapes |= {f"{start}.{module}.{name}": shape for name, shape in modules[module].items()}
     random = np.random.default_rng(seed)
     tensors = {
-        f"{name}.weight": random.normal(len(shape) == 1, 0.3, shape).astype(np.float32)
+        f"{name}.weight": random.normal(len(shape) == 1, 1 if ROWS in shape else 0.2, shape).astype(np.float32)
         for name, shape in shapes.items()
     }
     config = {

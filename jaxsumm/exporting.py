@@ -1,0 +1,71 @@
+"""A run for someone else: a T5 as transformers reads one, and a pointer-generator as a run with only its weights."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from jaxsumm.config import Config, flatten, from_dict, to_dict
+from jaxsumm.errors import UserError
+from jaxsumm.generators import origin_of
+from jaxsumm.pretrained.saving import save_for_transformers
+from jaxsumm.run.checkpoints import Checkpoints, SelectedCheckpoint
+from jaxsumm.run.folder import Location, Run
+from jaxsumm.run.progress import PhaseProgress, Progress
+from jaxsumm.run.trained_on import copy_trained_on
+from jaxsumm.storage.paths import in_bucket, locate
+from jaxsumm.storage.publish import drafting, has_content
+from jaxsumm.storage.writing import writing
+
+
+def export(run: Location, out: Location, checkpoint: str = "best") -> Path:
+    """Write one of a run's checkpoints to the new folder `out`. `checkpoint` is best, last, PHASE or PHASE-STEP."""
+    original, place = Run(run), locate(out)
+    config = original.config
+    if in_bucket(place):
+        raise UserError(f"--out must be a folder on this machine, which you can then copy to {out}")
+    folder = Path(place).resolve()
+    with writing(folder):
+        if has_content(folder):
+            raise UserError(f"{out} exists, and an export replaces nothing; choose a new or empty folder for --out")
+    selected = Checkpoints(original).select(checkpoint)
+    if selected is None:
+        raise UserError(f"{original.path} has no checkpoint yet")
+    with writing(folder), drafting(folder) as draft:
+        if origin := origin_of(config, original.vocabulary):
+            fitted = config.fitted_to(original.vocabulary.long_headline)
+            save_for_transformers(draft, origin, selected.parts["generator"], fitted, original.vocabulary.tokenized)
+        else:
+            _save_slim_run(Run(draft), original, selected)
+    return folder
+
+
+def _save_slim_run(slim: Run, original: Run, selected: SelectedCheckpoint) -> None:
+    record, vocabulary = original.record, original.vocabulary
+    config = _without_paths(record.config, vocabulary.tagger)
+    slim.create(replace(record, config=config, data=Path(record.data).name, store="", command=None), vocabulary)
+    copy_trained_on(original, slim)
+    steps_per_epoch = Checkpoints(original).progress().phases[selected.phase].steps_per_epoch
+    progress = PhaseProgress(steps_per_epoch, selected.step, finished=True, best_step=selected.step)
+    Checkpoints(slim).save(Progress({selected.phase: progress}), selected.parts)
+    for note in Path(slim.path).rglob(
+        "commit_success.txt"
+    ):  # Orbax needs the file, but not the path that it puts there.
+        note.write_text("")
+
+
+def _without_paths(config: Config, tagger: str | None) -> Config:
+    """Files keep only their names. A spaCy pipeline gets that of its package, which is how a colleague installs it."""
+
+    def bare(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: bare(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(bare, value))
+        return Path(value).name if isinstance(value, str) and (Path(value).is_absolute() or value[:1] == "~") else value
+
+    settings = bare(to_dict(config))
+    settings["model"]["encoder_args"] = to_dict(config)["model"]["encoder_args"]  # The generator is built from them.
+    if tagger:
+        settings["data"]["spacy_model"] = tagger.partition("-")[0]
+    return from_dict(flatten(settings))

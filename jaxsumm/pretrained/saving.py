@@ -1,0 +1,79 @@
+"""A fine-tuned T5 as a folder that transformers loads, and that CTranslate2 converts."""
+
+import json
+from pathlib import Path
+
+from jaxsumm.config import Config
+from jaxsumm.interfaces import Params
+from jaxsumm.pretrained import names
+from jaxsumm.pretrained.origin import PIECES_FILE, Origin
+from jaxsumm.text.stand_ins import SYMBOLS
+
+_SENTINELS = 100
+_CARD = """\
+---
+library_name: transformers
+pipeline_tag: summarization
+---
+# A T5 that writes headlines
+
+Fine-tuned with jaxsumm from `{name}`, whose licence applies.
+Revision: {revision}. SHA-256 of those weights: `{checksum}`.
+
+```python
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForSeq2SeqLM.from_pretrained(folder)
+inputs = tokenizer(texts, padding=True, truncation=True, return_tensors="pt")
+headlines = tokenizer.batch_decode(model.generate(**inputs), skip_special_tokens=True)
+```
+
+That decodes greedily; pass `num_beams=4, length_penalty=0` for a beam search.
+For CTranslate2: `ct2-transformers-converter --model FOLDER --output_dir NEW`.
+
+## What it reads
+
+- **Prefix:** none.
+- **Casing:** a text as it stands; but put one in lower case if over three quarters of its letters are capitals.
+- **Form:** {form}, with straight quotes and no HTML. It reads the first {limit} pieces.
+- **Letters that T5 lacks:** give the nearest ASCII, as `anyascii` does (Munoz for Muñoz), and put the source's
+  spelling back in the headline. For `{symbols}` it reads and writes `{stand_ins}`.
+
+## What it writes
+
+A headline in sentence case, or in lower case for a source without capitals. jaxsumm then gives each word the
+source's or the corpus's spelling, and closes or drops stray brackets, so a few of its lines differ in those ways.
+"""
+
+
+def save_for_transformers(folder: Path, origin: Origin, params: Params, config: Config, tokenized: bool) -> None:
+    from safetensors.numpy import save
+
+    architecture, special, decode = origin.architecture, origin.special, config.decode
+    ids = {"pad_token_id": 0, "decoder_start_token_id": special.start, "eos_token_id": special.end}
+    limits = {"max_new_tokens": decode.max_length, "min_new_tokens": decode.min_length}
+    bans = {"suppress_tokens": special.unprintable, "no_repeat_ngram_size": decode.block_ngrams}
+    files = {
+        "config.json": architecture.to_transformers() | ids,
+        "generation_config.json": ids | limits | bans,
+        "tokenizer_config.json": {
+            "tokenizer_class": "T5Tokenizer",
+            "model_max_length": config.data.max_source_tokens,
+            "extra_ids": min(_SENTINELS, architecture.vocabulary_size - origin.piece_count),
+            "clean_up_tokenization_spaces": False,
+        },
+    }
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content, indent=2) + "\n")
+    (folder / PIECES_FILE).write_bytes(origin.pieces)
+    (folder / "model.safetensors").write_bytes(save(names.to_transformers(architecture, params), {"format": "pt"}))
+    card = _CARD.format(
+        name=origin.name if origin.revision else Path(origin.name).name,
+        revision=origin.revision or "unknown",
+        checksum=origin.checksum,
+        form="tokenised as its corpus was" if tokenized else "plain text",
+        limit=config.data.max_source_tokens,
+        symbols="` " + " ".join(SYMBOLS) + " `",
+        stand_ins=" ".join(SYMBOLS.values()),
+    )
+    (folder / "README.md").write_text(card, "utf-8")
