@@ -1,6 +1,6 @@
 # Xu and Fung 2019, "Pointer-Gen-Coverage".
 batch_size: 16
-data: {max_source_tokens: 400, vocab_size: 50000, ldc_source: article}
+data: {max_source_tokens: 400, vocab_size: 50000, ldc_source: article, ldc_agencies: [nyt], mask_digits: true}
 model:
   embedding_size: 100
   encoder_size: 512

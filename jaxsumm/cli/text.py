@@ -44,7 +44,8 @@ def summarize(
     from jaxsumm.config.checks import say_idle_keys
     from jaxsumm.config.loading import parse_overrides
     from jaxsumm.data.formats.lines import read_line_chunks
-    from jaxsumm.data.formats.tables import add_columns, is_table
+    from jaxsumm.data.formats.new_columns import add_columns
+    from jaxsumm.data.formats.tables import is_table
     from jaxsumm.storage.writing import require_not_read
 
     file, settings = _file_and_settings([*filter(None, [file]), *(settings or [])])

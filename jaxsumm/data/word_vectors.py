@@ -1,6 +1,5 @@
 """Word vectors in the text format of GloVe, word2vec and fastText: on each line a word, then its numbers."""
 
-import codecs
 import os
 from collections.abc import Iterator
 from itertools import takewhile
@@ -9,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS, open_bytes, record_too_large
+from jaxsumm.data.formats.lines import read_lines
 from jaxsumm.errors import UserError
 from jaxsumm.terminal import say
 from jaxsumm.text.vocabulary import UNK, Vocabulary, word_of
@@ -58,25 +57,21 @@ def _entries(path: str, width: int) -> Iterator[tuple[str, str, list[bytes]]]:
         if len(fields) <= width or not width_is_known:
             raise _not_a_vector(place, width)
         if len(fields) == width + 1:  # More fields make a phrase, which no token can match.
-            yield place, fields[0].decode(errors="replace"), fields[1:]  # word2vec may cut a word in mid-character.
+            yield place, fields[0].decode(), fields[1:]
 
 
 def _rows(path: str) -> Iterator[tuple[str, list[bytes]]]:
     """Each line's fields, without word2vec's header. Bytes split at ASCII spaces alone; a word may hold others."""
-    file = os.path.expanduser(path)  # noqa: PTH111  (pathlib's raises for an unknown user)
-    if path == "-" or Path(file).is_fifo() or file.lower().endswith(".zip"):
-        raise UserError(f"data.word_vectors needs a text file, not a pipe or a zip archive: unpack or save {path}")
+    if path == "-" or Path(os.path.expanduser(path)).is_fifo():  # noqa: PTH111  (pathlib's raises for an unknown user)
+        raise UserError(f"data.word_vectors is read more than once, so it needs a file, not a pipe: save {path}")
     promised, count = None, 0
-    with open_bytes(file) as stream:
-        for number, line in enumerate(iter(lambda: stream.readline(MAX_RECORD_CHARACTERS), b""), 1):
-            place, fields = f"{path}, line {number}", line.removeprefix(codecs.BOM_UTF8).split()
-            if len(line) == MAX_RECORD_CHARACTERS:
-                raise record_too_large(place)
-            if not count and len(fields) == 2 and all(field.isdigit() and len(field) < 20 for field in fields):
-                promised = int(fields[0])
-            elif fields:
-                count += 1
-                yield place, fields
+    for number, line in enumerate(read_lines(path, errors="replace"), 1):  # word2vec may cut a word in mid-character.
+        fields = line.encode().split()
+        if not count and len(fields) == 2 and all(field.isdigit() and len(field) < 20 for field in fields):
+            promised = int(fields[0])
+        elif fields:
+            count += 1
+            yield f"{path}, line {number}", fields
     if promised and count < promised:  # People cut these files on purpose, with `head`.
         say(f"{path} has {count:,} of the {promised:,} vectors that its first line promises.")
 
@@ -97,5 +92,5 @@ def _is_number(field: bytes) -> bool:
 def _not_a_vector(place: str, width: int) -> UserError:
     return UserError(
         f"data.word_vectors: {place} is not a word and {width} numbers with spaces or tabs between them. "
-        "The file must be UTF-8 text with LF or CRLF line ends, not word2vec's binary format"
+        "The file must be UTF-8 text, not word2vec's binary format"
     )

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 from jaxsumm import load, load_config, train
-from jaxsumm.data import word_vectors
+from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS
 from jaxsumm.data.word_vectors import read_word_vectors, require_width, with_word_vectors
 from jaxsumm.errors import UserError
 from jaxsumm.text.vocabulary import HYPHEN, Vocabulary
+from tests.support.files import zipped
 from tests.support.runs import SETTINGS
 
 VOCABULARY = Vocabulary(("oslo", "café", ".", "rain", "-", HYPHEN))
@@ -37,14 +38,16 @@ def read(tmp_path, content, name="vectors.txt", width=3):
         GLOVE.encode().replace(b"bergen", b"caf\xc3"),
         "new york 7 7 7\n" + GLOVE.replace("bergen", "rain 66").replace("\n.", "\n  8 8 8\n."),
         " 0 1 2\n" + GLOVE,
+        GLOVE.replace("\n", "\r").encode("utf-16"),
     ],
-    ids=["glove", "word2vec", "windows", "tabs", "capitals", "phrase", "other space", "cut character", "odd", "pandas"],
+    ids=["glove", "word2vec", "windows", "tabs", "capitals", "phrase", "nbsp", "cut", "odd", "pandas", "utf-16 cr"],
 )
 def test_every_way_of_saving_a_file_gives_the_same_vectors(content, tmp_path):
     assert read(tmp_path, content) == EXPECTED
 
 
-def test_a_file_may_be_gzipped(tmp_path):
+def test_a_file_may_be_compressed_or_in_an_archive(tmp_path):
+    assert read(tmp_path, zipped({"glove.txt": GLOVE}), "glove.zip") == EXPECTED
     assert read(tmp_path, gzip.compress(GLOVE.encode()), "vectors.txt.gz") == EXPECTED
 
 
@@ -60,7 +63,6 @@ def test_a_file_may_be_gzipped(tmp_path):
         (GLOVE + "rain 1 nan 3", "line 6 is not a word and 3 numbers"),
         (GLOVE + "rain 1 0,5 3", "line 6 is not a word and 3 numbers"),
         (b"1 3\noslo " + struct.pack("3f", 1, 2, 3), "binary"),
-        (GLOVE.encode("utf-16"), "UTF-8"),
         ("bergen 1 2 3\n", "none of the corpus's words"),
     ],
 )
@@ -74,20 +76,19 @@ def test_a_file_cut_short_of_its_header_is_read_and_named(tmp_path, capsys):
     assert "has 5 of the 400 vectors" in capsys.readouterr().err
 
 
-def test_a_home_folder_is_found_and_pipes_and_archives_are_refused(tmp_path, monkeypatch):
+def test_a_home_folder_is_found_and_pipes_are_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "mine.txt").write_text(GLOVE, "utf-8")
     assert set(read_word_vectors("~/mine.txt", VOCABULARY, 3)) == set(EXPECTED)
     os.mkfifo(tmp_path / "pipe")
-    for path in "-", "~/pipe", "glove.6B.zip":
-        with pytest.raises(UserError, match="not a pipe or a zip archive"):
+    for path in "-", "~/pipe":
+        with pytest.raises(UserError, match="not a pipe"):
             require_width(path, 3)
 
 
-def test_an_endless_line_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(word_vectors, "MAX_RECORD_CHARACTERS", 50)
+def test_an_endless_line_is_refused(tmp_path):
     with pytest.raises(UserError, match="line 6: the record is longer"):
-        read(tmp_path, GLOVE + "x" * 60)
+        read(tmp_path, GLOVE + "x" * (MAX_RECORD_CHARACTERS + 1))
 
 
 def test_vectors_take_the_scale_of_the_table_and_other_rows_stay():

@@ -12,6 +12,7 @@ from jaxsumm.errors import UserError
 from jaxsumm.experiments.ratings.collect import agreement, import_ratings
 from jaxsumm.experiments.ratings.export import export_ratings
 from tests.support.command import attempt, jaxsumm
+from tests.support.files import workbook
 from tests.support.studies import write_ablation
 
 SOURCES = [f'=1+{n}, "café" story' for n in range(12)]
@@ -147,10 +148,12 @@ def test_a_blank_sheet_is_passed_over_only_beside_its_filled_copy(folder):
 
 def test_a_rater_is_not_dropped_for_saving_a_workbook(folder):
     expected, sheet = import_ratings(folder), folder / "sheets" / "rater-2.csv"
-    sheet.with_suffix(".XLSX").write_bytes(b"PK")
+    sheet.with_suffix(".XLSX").write_bytes(workbook(ratings=read(sheet)))
     assert import_ratings(folder) == expected
     sheet.unlink()
-    with pytest.raises(UserError, match=r"rater-2\.XLSX is a workbook"):
+    assert import_ratings(folder) == expected
+    sheet.with_suffix(".XLSX").rename(sheet.with_suffix(".ods"))
+    with pytest.raises(UserError, match=r"rater-2\.ods is a workbook"):
         import_ratings(folder)
 
 

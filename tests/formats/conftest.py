@@ -1,20 +1,30 @@
+import bz2
 import gzip
+import lzma
 
+import pyarrow as pa
 import pytest
 
 from jaxsumm.config.schema import DataConfig
 from jaxsumm.data.corpus import open_corpus, open_test_set
 
+COMPRESSORS = {
+    ".gz": gzip.compress,
+    ".bz2": bz2.compress,
+    ".xz": lzma.compress,
+    ".zst": lambda data: pa.compress(data, "zstd", asbytes=True),
+}
+
 
 @pytest.fixture
 def write(tmp_path):
-    """Write text or bytes under the test's folder, gzipped if the name says so, and give the path."""
+    """Write text or bytes under the test's folder, compressed if the name says so, and give the path."""
 
     def write(name, content):
         path = tmp_path / name
         path.parent.mkdir(parents=True, exist_ok=True)
         data = content.encode() if isinstance(content, str) else content
-        path.write_bytes(gzip.compress(data) if name.lower().endswith(".gz") else data)
+        path.write_bytes(COMPRESSORS.get(path.suffix.lower(), bytes)(data))
         return str(path)
 
     return write

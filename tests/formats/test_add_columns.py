@@ -1,13 +1,18 @@
 import io
+import json
 import os
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from jaxsumm.config.schema import DataConfig
-from jaxsumm.data.formats.tables import add_columns, is_table, spreadsheet_text
+from jaxsumm.data.formats.new_columns import add_columns
+from jaxsumm.data.formats.sheets import spreadsheet_text
+from jaxsumm.data.formats.tables import is_table
 from jaxsumm.errors import UserError
+from tests.support.files import arrow, workbook, zipped
 
 
 def shout(sources):
@@ -59,14 +64,49 @@ def test_no_cell_of_a_sheet_is_a_formula(write):
     assert extended(write("a.csv", "text,=b\n=a1,-5\n")) == "text,'=b,headline\n'=a1,-5,'=A1\n"
 
 
-@pytest.mark.parametrize("cell", ["=1+1", "+a", "-2+3", "@SUM(A1)", " =a", "\t1", "\r=a", "-lrb- a", "＝a"])
+@pytest.mark.parametrize(
+    "cell", ["=1+1", "+a", "-2+3", "@SUM(A1)", " =a", "\t1", "\r=a", "-lrb- a", "＝a", "+1 - 2", "@a|b!c"]
+)
 def test_a_formula_becomes_text(cell):
     assert spreadsheet_text(cell) == "'" + cell
 
 
-@pytest.mark.parametrize("cell", ["-5", "+1.5", "-1,200.50", "-.5", "-1e-3", "-3%", "-", "", "a=b"])
+@pytest.mark.parametrize(
+    "cell", ["-5", "+1.5", "-1,200.50", "-.5", "-1e-3", "-3%", "-", "", "a=b", "+1 (555) 010-0100", "@desk"]
+)
 def test_numbers_and_text_stay_as_they_are(cell):
     assert spreadsheet_text(cell) == cell
+
+
+def test_other_cells_come_back_as_they_were(write):
+    path = write("a.csv", 'text,phone,handle,note\n a,+1 555 0100,@desk,  indented \nb, "c, d",,\n')
+    assert extended(path).splitlines()[1:] == [" a,+1 555 0100,@desk,  indented ,A", 'b,"c, d",,,B']
+
+
+def test_an_agency_is_not_summarised_for_having_a_target_beside_it(write):
+    with pytest.raises(UserError, match=r"'source' and 'text'.*data\.source_column"):
+        extended(write("a.csv", "source,text,target\nWire,The mill is shut.,\n"))
+
+
+def test_a_json_document_comes_back_as_an_array_even_from_an_archive(write):
+    path = write("a.zip", zipped({"a.json": '{"id": [1], "text": ["a"]}'}))
+    assert is_table(path)
+    assert json.loads(extended(path)) == [{"id": 1, "text": "a", "headline": "A"}]
+
+
+def test_a_workbook_keeps_its_cells_and_gets_no_new_formula(write):
+    path = write("a.xlsx", workbook(news=[["Export"], ["id", "text"], [7, "a"], [], ["=1+1", "b"]]))
+    output = io.BytesIO()
+    add_columns(path, DataConfig(), ["headline"], lambda texts: [[f"={text}"] for text in texts], output)
+    sheet = openpyxl.load_workbook(output)["news"]
+    assert list(sheet.values)[1:] == [("id", "text", "headline"), (7, "a", "=a"), (None,) * 3, ("=1+1", "b", "=b")]
+    assert (sheet["A5"].data_type, sheet["C5"].data_type) == ("f", "s")
+
+
+def test_arrow_comes_back_as_arrow(write):
+    output = io.BytesIO()
+    add_columns(write("a.arrow", arrow({"text": ["a"]})), DataConfig(), ["headline"], shout, output)
+    assert pa.ipc.open_stream(output.getvalue()).read_all().to_pylist() == [{"text": "a", "headline": "A"}]
 
 
 def test_json_lines_keep_their_own_text(write):

@@ -2,6 +2,7 @@ import gzip
 import os
 import random
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -10,10 +11,11 @@ from jaxsumm.data.formats import lines
 from jaxsumm.data.formats.lines import read_line_chunks, read_lines
 from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS
 from jaxsumm.errors import UserError
+from tests.support.files import tarred, zipped
 
 
-@pytest.mark.parametrize("name", ["a.txt", "a.txt.gz"])
-def test_only_lf_and_crlf_end_a_line(write, name):
+@pytest.mark.parametrize("name", ["a.txt", "a.txt.gz", "a.bz2", "a.txt.XZ", "a.txt.zst"])
+def test_only_lf_and_crlf_end_a_line_of_a_file_that_has_them(write, name):
     path = write(name, "\ufeffone\u2028still\x0cone\rtoo\r\n\ntwo \nlast")
     assert list(read_lines(path)) == ["one\u2028still\x0cone\rtoo", "", "two ", "last"]
 
@@ -26,6 +28,40 @@ def test_lines_do_not_depend_on_where_blocks_end(write, monkeypatch, encoding):
         expected = ["".join(draw.choices("aé€😀 ", k=draw.randrange(6))) for _ in range(20)]
         text = "".join(line + draw.choice(["\n", "\r\n"]) for line in expected)
         assert list(read_lines(write("a.txt", text.encode(encoding)), encoding.removesuffix("-sig"))) == expected
+
+
+@pytest.mark.parametrize("end", ["", "\r", "\n", "\r\n"])
+def test_cr_ends_the_lines_of_a_file_that_has_no_others(write, end):
+    assert list(read_lines(write("a.txt", "one\r\rtwo" + end))) == ["one", "", "two"]
+
+
+def test_a_file_with_cr_line_ends_may_be_longer_than_a_line_may(write):
+    assert sum(1 for _ in read_lines(write("a.txt", ("x" * 9_999 + "\r") * 1_100))) == 1_100
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
+def test_a_byte_order_mark_gives_the_encoding_and_is_no_text_where_files_were_joined(write, encoding):
+    path = write("a.txt", "café\n".encode(encoding) + "two\n".encode(encoding))
+    assert list(read_lines(path)) == list(read_lines(path, "cp1252")) == ["café", "two"]
+
+
+def test_an_archive_stands_for_its_only_file(write):
+    assert list(read_lines(write("a.zip", zipped({"in/a.txt": "a", "__MACOSX/._a.txt": ""})))) == ["a"]
+    path = write("b.zip", zipped({"a.txt": "a", "b.txt": "b"}))
+    assert list(read_lines(f"{path}/b.txt")) == ["b"]
+    with pytest.raises(UserError, match=r"holds 2 files. Name one, such as .*b\.zip/a\.txt"):
+        list(read_lines(path))
+    with pytest.raises(UserError, match=r"c\.txt: the archive has no such file"):
+        list(read_lines(f"{path}/c.txt"))
+
+
+@pytest.mark.parametrize("name", ["a.bz2", "a.xz", "a.zst", "a.zip", "a.tar.gz"])
+def test_no_cut_file_passes_for_a_short_one(write, name):
+    pack = {"a.zip": zipped, "a.tar.gz": tarred}.get(name, lambda files: files["a.txt"])
+    path = Path(write(name, pack({"a.txt": "".join(f"{number}\n" for number in range(999))})))
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(UserError, match=name):
+        list(read_lines(str(path)))
 
 
 def test_chunks_hold_every_line_once(write):

@@ -1,9 +1,11 @@
 import zipfile
+from collections import Counter
 from pathlib import Path
 
 import nltk
 import pytest
 
+from jaxsumm.config import load_config
 from jaxsumm.config.schema import DataConfig
 from jaxsumm.data.corpus import open_corpus, open_test_set
 from jaxsumm.data.formats.prose import first_sentence
@@ -55,8 +57,8 @@ def test_annotated_gigaword_gives_the_leaves_of_its_parses(write, read):
     text = text.replace("</DOC>", "<sentences>\n<parse>(ROOT (NN noise))</parse>\n</sentences>\n</DOC>")
     path = write("sample.xml.gz", f'<FILE id="a">\n{text}</FILE>\n')
     sentence = sentence.replace("\\", "")
-    assert read(path) == [(sentence, HEADLINE)]
-    assert read(path, ldc_source="article") == [(sentence + " Crowds came . The end .", HEADLINE)]
+    assert read(path, ldc_filter=False) == [(sentence, HEADLINE)]
+    assert read(path, ldc_filter=False, ldc_source="article") == [(sentence + " Crowds came . The end .", HEADLINE)]
 
 
 def test_brackets_in_plain_text_are_not_a_parse(write, read):
@@ -69,17 +71,60 @@ def test_brackets_in_plain_text_are_not_a_parse(write, read):
 @pytest.mark.parametrize("form", [str, parse])
 def test_rushs_filter_keeps_exactly_its_ranges(write, form):
     def words(count, shared="bank"):
-        return " ".join([shared] + ["a"] * (count - 1))
+        return " ".join([shared] + ["a"] * (count - 2) + ["."])
 
-    kept = [(words(11), words(4)), (words(99, "BANK"), words(49))]
+    kept = [(words(11), words(4)), (words(99, "BANK"), words(49)), (words(11, "1999"), words(4, "2001"))]
+    kept += [(words(11), "By bank a i")]
     dropped = [(words(10), words(4)), (words(100), words(4)), (words(11), words(3)), (words(11), words(50))]
     dropped += [(words(11, "oil"), words(4, "oil")), (words(11), words(4, "rates"))]
+    dropped += [(words(12)[:-2], words(4))]
+    dropped += [(words(11), f"bank {word} a a") for word in ("Japan", "UPDATED", "ADV12", "?", "by", ":", "-", "I")]
     text = "".join(document(form(headline), [form(sentence)]) for sentence, headline in kept + dropped)
     path = write("afp_eng_200001", text + document(headline=""))
     corpus = open_test_set(path, DataConfig())
-    assert [(pair.source, *pair.references) for _, pair in corpus.pairs()] == kept
-    assert corpus.skipped == {"outside Rush's filter (data.ldc_filter)": 6, "no headline or no text": 1}
-    assert len(list(open_test_set(path, DataConfig(ldc_filter=False)).pairs())) == 8
+    assert [len(pair.source.split()) for _, pair in corpus.pairs()] == [11, 99, 11, 11]
+    assert corpus.skipped == {"outside Rush's filter (data.ldc_filter)": 15, "no headline or no text": 1}
+    assert len(list(open_test_set(path, DataConfig(ldc_filter=False)).pairs())) == 19
+
+
+LEAD = "The harbour bridge at Pier 12 , a span of steel , opened on Friday ."
+FOLDED_LEAD = "the harbour bridge at pier ## , a span of steel , opened on friday ."
+
+
+def test_annotated_gigaword_is_cut_joined_and_folded_as_by_rushs_scripts(write, read):
+    paragraph = "\n".join(map(parse, [LEAD[:18], LEAD[18:] + " Crowds came ."]))  # The parser split it wrongly.
+    path = write("nyt_eng_199904.xml.gz", document(parse("`` Harbour Bridge '' Opens , 1999 . Why ?"), [paragraph]))
+    assert read(path) == [(FOLDED_LEAD, "harbour bridge opens ####")]
+    assert read(path, ldc_source="article") == [(FOLDED_LEAD + " crowds came .", "harbour bridge opens ####")]
+
+
+def test_a_headline_without_a_paragraph_takes_the_next_documents_as_in_rushs_scripts(write, read):
+    text = document(parse("Steel prices rise again"), []) + document(parse(HEADLINE), [parse(LEAD)]) * 2
+    titles = ["steel prices rise again", "harbour bridge opens in ####"]
+    assert read(write("a.xml", text)) == [(FOLDED_LEAD, title) for title in titles]
+
+
+def test_the_papers_presets_build_the_papers_corpora(write, tmp_path):
+    def story(headline):
+        return document(parse(headline), [parse(LEAD), parse("It cost more .")], "AFP")
+
+    def built(preset):
+        corpus = open_corpus(str(tmp_path), load_config(preset).data)
+        return Counter((split, pair.source, *pair.references) for split, pair in corpus.pairs())
+
+    write("afp/afp_eng_199405.xml.gz", story("Harbour bridge opens today") * 4 + story("Harbour bridge opens Friday"))
+    write("afp/afp_eng_199406.xml.gz", story("Harbour bridge opens soon") + story("Will the bridge open ?"))
+    write("afp/afp_eng_199511.xml.gz", story("-LRB- Bridge -RRB- opens ?"))
+    assert built("le2020/baseline") == {
+        ("train", FOLDED_LEAD, "harbour bridge opens <unk>"): 5,  # Each side has a dictionary of its own.
+        ("valid", FOLDED_LEAD, "harbour bridge opens <unk>"): 1,
+        ("test", FOLDED_LEAD, "<unk> bridge opens"): 1,
+    }
+    ends = ["It fell .", "It stood .", "It swayed ."]
+    write("nyt/nyt_eng_199512.xml.gz", "".join(document(parse(HEADLINE), [parse(LEAD), parse(end)]) for end in ends))
+    splits, sources, headlines = map(set, zip(*built("xu2019/coverage"), strict=True))
+    assert (splits, headlines) == ({"train", "valid", "test"}, {"harbour bridge opens in ####"})
+    assert sources == {f"{FOLDED_LEAD} {end.lower()}" for end in ends}
 
 
 def test_agencies_are_chosen_from_the_release_as_it_unpacks(write, read, tmp_path):
@@ -170,7 +215,7 @@ def test_a_failed_download_says_what_to_do_and_leaves_no_half_file(downloads, mo
         raise ValueError("no route")
 
     monkeypatch.setattr(nltk, "download", fail)
-    with pytest.raises(UserError, match=r"Cannot download .* no route.*--data"):
+    with pytest.raises(UserError, match=r"Cannot download .* no route.*--data.*NLTK_ALLOW_PROXIED_URLOPEN=1"):
         read("nltk:reuters")
     assert not list(tmp_path.rglob("*.zip"))
     with pytest.raises(UserError, match="nltk:brown: the only NLTK corpus"):

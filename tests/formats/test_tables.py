@@ -4,13 +4,16 @@ import io
 import json
 import random
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from jaxsumm.data.formats import json_files
 from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS
 from jaxsumm.data.formats.sheets import read_rows
 from jaxsumm.errors import UserError
+from tests.support.files import arrow, workbook, zipped
 
 PAIRS = [('Ann said, "yes"; then\nleft Zürich.', "NULL"), ("A year ended.", "2020")]
 QUOTED = '"Ann said, ""yes""; then\nleft Zürich."'
@@ -37,6 +40,8 @@ SHEETS = {
     "empty rows": f"\ntext,title\n\n{QUOTED},NULL\n,\n  \nA year ended.,2020\n,,,\n",
     "spaces and capitals": f' TEXT , " Title"\n {QUOTED}, NULL \nA year ended. , 2020\n',
     "other columns": f",headline,id,body,\n0,NULL,7,{QUOTED},\n1,2020,8,A year ended.\n",
+    "utf-16": CLEAN.encode("utf-16"),
+    "joined with marks": f"\ufefftext,title\n{QUOTED},NULL\n\ufeffText,Title\nA year ended.,2020\n",
     "joined files": f"text,title\n{QUOTED},NULL\ntext,title\nA year ended.,2020\n",
 }
 
@@ -63,6 +68,65 @@ def test_whatever_a_csv_writer_wrote_comes_back(write, read, separator):
 def test_quotation_marks_are_text_in_a_tsv_that_a_script_joined(write, read):
     pairs = [('"We won," she said.', "Win"), ('"An open quotation', 'Six 9"'), ("Plain.", '"Never"')]
     assert read(write("a.tsv", "".join("\t".join(row) + "\n" for row in [("text", "title"), *pairs]))) == pairs
+
+
+def test_a_short_row_does_not_turn_stray_quotation_marks_into_one_cell(write, read):
+    path = write("a.tsv", 'text\ttitle\n"We won\tWin\nA pipe of 12"\tPipe\nNo title\n')
+    assert read(path) == [('"We won', "Win"), ('A pipe of 12"', "Pipe"), ("No title", "")]
+
+
+@pytest.mark.parametrize("orient", ["records", "columns", "index", "split", "table"])
+@pytest.mark.parametrize("indent", [0, 2])
+def test_a_json_document_reads_in_each_shape_that_pandas_writes(write, read, orient, indent):
+    text = pd.DataFrame(PAIRS, columns=["text", "title"]).to_json(orient=orient, indent=indent)
+    assert read(write("a.json", text)) == PAIRS
+
+
+def test_json_documents_as_scripts_write_them(write, read, read_splits, tmp_path):
+    records = [{"text": text, "title": title} for text, title in PAIRS]
+    columns = {name: [record[name] for record in records] for name in records[0]}
+    write("folder/settings.json", '{"seed": 1}')
+    write("folder/news.json", json.dumps(columns))
+    assert read(tmp_path / "folder") == read(write("a.jsonl", json.dumps(records))) == PAIRS
+    assert read(write("one.json", json.dumps(records[0], indent=1))) == PAIRS[:1]
+    splits = read_splits(write("a.json", json.dumps({"train": records[:1], "dev": records[1:]})))
+    assert splits == {"train": PAIRS[:1], "valid": PAIRS[1:]}
+
+
+def test_a_json_document_has_a_limit(write, read, monkeypatch):
+    monkeypatch.setattr(json_files, "MAX_DOCUMENT_CHARACTERS", 20)
+    with pytest.raises(UserError, match=r"limit of 20 characters\. Save it as JSON Lines"):
+        read(write("a.json", json.dumps([{"text": "a", "title": "b"}])))
+
+
+def test_workbooks_and_arrow_files(write, read):
+    rows = [["Desk export"], [], [None, " Text", "TITLE"], [1, *PAIRS[0]], [], [2, "A year ended.", 2020]]
+    columns = dict(zip(["text", "title"], zip(*PAIRS, strict=True), strict=True))
+    files = {
+        "a.xlsx": workbook(notes=[["About"]], news=rows),
+        "a.zip": zipped({"news.xlsx": workbook(news=rows)}),
+        "a.arrow": arrow(columns),
+        "a.feather": arrow(columns, pa.ipc.new_file),
+    }
+    assert [read(write(name, content)) for name, content in files.items()] == [PAIRS] * len(files)
+
+
+@pytest.mark.parametrize("save", ["to_json", "to_csv", "to_parquet"])
+def test_a_list_is_one_text_in_a_column_of_tokens_and_several_elsewhere(read, tmp_path, save):
+    def saved(titles):
+        path = tmp_path / f"a.{save.removeprefix('to_')}"
+        getattr(pd.DataFrame({"text": [["It", "is", "n't"], ["b"]], "title": titles}), save)(path)
+        return read(path)
+
+    assert saved([["Mill", "is", "shut"], ["Mill", "opens"]]) == [("It is n't", "Mill is shut"), ("b", "Mill opens")]
+    assert saved([["", "Mill is shut", "Shut"], ["Open"]]) == [("It is n't", "Mill is shut", "Shut"), ("b", "Open")]
+    assert saved([["工厂今天关闭"] * 3, ["工厂"]])[0] == ("It is n't", *["工厂今天关闭"] * 3)
+
+
+def test_numbered_columns_and_lists_of_token_lists_are_several_references(write, read):
+    assert read(write("a.csv", "text,Summary 1,summary_2\na,b,c\nd,,e\n")) == [("a", "b", "c"), ("d", "e")]
+    assert read(write("a.csv", "text,ref0,ref1,title\na,b,c,d\n")) == [("a", "d")]
+    assert read(write("a.jsonl", '{"text": "a", "references": [["b", "c"], ["d"]]}')) == [("a", "b c", "d")]
 
 
 def test_rows_are_numbered_as_a_spreadsheet_shows_them(write):
@@ -112,6 +176,10 @@ def test_an_agency_column_named_source_is_not_taken_for_the_text(write, read):
         read(path)
     assert read(path, source_column="body") == [("a", "b")]
     assert read(write("b.csv", "title,source,target\nc,a,b\n")) == [("a", "b")]
+    with pytest.raises(UserError, match="'source' and 'text'"):
+        read(write("c.csv", "source,text,target\nWire,The mill is shut.,b\n"))
+    lead = "The mill on the river was shut on Monday, its owner said."
+    assert read(write("d.tsv", f"source\ttext\ttarget\n{lead}\t{lead} More.\tb\n")) == [(lead, "b")]
 
 
 GOOD = '{"text": "a", "title": "b"}\n'
@@ -128,7 +196,14 @@ def test_json_may_nest_to_the_limit(write, read):
 BAD_TABLES = {
     "malformed.jsonl": (GOOD + "\n" + GOOD[:-3] + "\n", "line 3: malformed JSON"),
     "joined.jsonl": (GOOD.strip() + GOOD, "line 1: malformed JSON"),
-    "array.json": (json.dumps([{"text": "a", "title": "b"}]), "line 1: not a JSON object"),
+    "texts.json": ('["a", "b"]', "record 1: not a JSON object"),
+    "cut.json": ('[\n{"text": "a",\n', "line [23]: malformed JSON"),
+    "ragged.json": ('{"text": ["a", "b"], "title": ["c"]}', "columns must be of equal length"),
+    "ids.jsonl": ('{"text": "a", "title": [17, 5, 2]}', "line 1: .* not token ids"),
+    "reordered.csv": ("text,title\na,b\ntitle,text\nc,d\n", "row 3 repeats the header with its columns in another"),
+    "two.xlsx": (workbook(a=[("text", "title")], b=[("body", "title")]), "several sheets that could be meant"),
+    "other.xlsx": (zipped({"a.txt": ""}), "cannot be read as a workbook"),
+    "text.arrow": ("text,title\n", "cannot be read as Arrow"),
     "deep.jsonl": (GOOD + nested(101), "line 2: .* limit of 100 levels"),
     "endless.jsonl": ('{"a":' * 100_000, "line 1: .* limit of 100 levels"),
     "object.jsonl": ('{"text": {"en": "a"}, "title": "b"}', "line 1: .* must each be text"),
@@ -140,7 +215,7 @@ BAD_TABLES = {
     "comma.csv": ("text,title\na,b\nwell, then,c\n", "row 3: 3 cells under a header of 2"),
     "quote.csv": ('text,title\n"a,b\nc,d\n', "row 2: a quoted cell does not end"),
     "text.parquet": ("text,title\n", "cannot be read as Parquet"),
-    "utf16.csv": (CLEAN.encode("utf-16"), "--encoding"),
+    "cp1252.csv": (CLEAN.encode("cp1252"), "--encoding"),
 }
 
 

@@ -1,17 +1,25 @@
-"""Which column of a table is the source and which the target, and the text of their cells."""
+"""A table of any format: which column is the source and which the target, and the text of their cells."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
+from typing import Any
 
 from jaxsumm.config.schema import DataConfig
 from jaxsumm.errors import UserError
 
+SAMPLED_ROWS = 200
+
 _SOURCE_NAMES = ("source", "src", "document", "article", "text", "body", "content", "story", "abstract", "input")
 _TARGET_NAMES = ("target", "tgt", "summary", "summaries", "headline", "headlines", "title", "titles", "highlights")
 _REFERENCE_NAMES = ("reference", "references")
+_NUMBERED = re.compile(r"(\D+)\d\d?")
+_LONGEST_LABEL = 40
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+# Several words show by a space or, in Thai, Chinese and Japanese, by their length.
+_PHRASE = re.compile(r"\S\s+\S|[\u0e00-\u0eff]{16}|[\u3040-\u9fff]{5}")
 
 
 @lru_cache(maxsize=1024)
@@ -26,65 +34,98 @@ class Column:
 
     names: tuple[str, ...]
     key: str | None = None
+    may_repeat: bool = False  # as `summary1`, `summary2`
 
     def matches(self, header: Sequence[str]) -> list[int]:
         names = set(map(fold_name, self.names))
-        return [index for index, name in enumerate(header) if fold_name(name) in names]
+        found = [index for index, name in enumerate(header) if fold_name(name) in names]
+        if found or not self.may_repeat:
+            return found
+        names |= {"ref"} if "reference" in names else set()
+        return [index for index, name in enumerate(header) if _unnumbered(name) in names]
 
 
-def pair_columns(config: DataConfig) -> tuple[Column, Column]:
-    def column(chosen: str | None, usual: tuple[str, ...], other: str | None, key: str) -> Column:
-        free = tuple(name for name in usual if name != fold_name(other or ""))
-        return Column((chosen,) if chosen else free, key)
+@dataclass(frozen=True)
+class Table:
+    name: str
+    header: list[str]
+    cells: Callable[[Sequence[int]], Iterator[tuple[int, Sequence[Any]]]]  # each row's number, and its cells at these
+    unit: str = "row"
 
-    source, target = config.source_column, config.target_column
-    return (
-        column(source, _SOURCE_NAMES, target, "data.source_column"),
-        column(target, _TARGET_NAMES + _REFERENCE_NAMES, source, "data.target_column"),
-    )
+    def place(self, number: int) -> str:
+        return f"{self.name}, {self.unit} {number}"
 
-
-def find_columns(path: str, header: Sequence[str], columns: Sequence[Column]) -> list[int]:
-    """Where each column is. Two candidates are refused: in a newsroom's export, `source` may be the agency."""
-    folded = list(map(fold_name, header))
-    canonical = ("source", "target") if "source" in folded and "target" in folded else ()
-    found = []
-    for column in columns:
-        matches = column.matches(header)
+    def find(self, column: Column) -> list[int]:
+        """Where a column is. Two candidates are refused: in a newsroom's export, `source` may be the agency."""
+        header, matches = self.header, column.matches(self.header)
+        names = [header[index] for index in matches]
+        stems = set(map(_unnumbered, names))
+        if column.may_repeat and len(stems) == 1 and None not in stems and len(set(names)) == len(names):
+            return matches
         if len(matches) > 1:
             exact = [index for index in matches if (header[index],) == column.names]
-            matches = exact or [index for index in matches if folded[index] in canonical] or matches
+            matches = exact or self._canonical(matches) or matches
         remedy = f" Name the right one with {column.key}=NAME." if column.key else ""
         if not matches:
             raise UserError(
-                f"{path} has no column named {_listed(column.names, ' or ')}. "
-                f"Its columns are: {_listed(filter(None, header), ', ') or 'none'}.{remedy}"
+                f"{self.name} has no column named {listed_names(column.names, ' or ')}. "
+                f"Its columns are: {listed_names(filter(None, header), ', ') or 'none'}.{remedy}"
             )
         if len(matches) > 1:
-            rivals = _listed((header[index] for index in matches), " and ")
-            raise UserError(f"{path} has several columns that could be meant: {rivals}.{remedy}")
-        found.append(matches[0])
-    return found
+            rivals = listed_names((header[index] for index in matches), " and ")
+            raise UserError(f"{self.name} has several columns that could be meant: {rivals}.{remedy}")
+        return matches
+
+    def _canonical(self, matches: list[int]) -> list[int]:
+        """`source` and `target` together beat other names, unless `source` holds labels beside a longer text."""
+        folded = list(map(fold_name, self.header))
+        if "source" not in folded or "target" not in folded:
+            return []
+        if folded.index("source") in matches:
+            rows = [cells for _, cells in islice(self.cells(matches), SAMPLED_ROWS)]
+            sizes = {index: sum(len(str(row[at] or "")) for row in rows) for at, index in enumerate(matches)}
+            if sizes[folded.index("source")] < min(_LONGEST_LABEL * len(rows), max(sizes.values())):
+                return []
+        return [index for index in matches if folded[index] in ("source", "target")]
 
 
-def _listed(names: Iterable[str], joint: str) -> str:
+def pair_columns(config: DataConfig) -> tuple[Column, Column]:
+    def names(chosen: str | None, usual: tuple[str, ...], other: str | None) -> tuple[str, ...]:
+        return (chosen,) if chosen else tuple(name for name in usual if name != fold_name(other or ""))
+
+    source, target = config.source_column, config.target_column
+    return (
+        Column(names(source, _SOURCE_NAMES, target), "data.source_column"),
+        Column(names(target, _TARGET_NAMES + _REFERENCE_NAMES, source), "data.target_column", may_repeat=True),
+    )
+
+
+def listed_names(names: Iterable[str], joint: str) -> str:
     shown = [repr(name[:40]) for name in names]
     return joint.join(shown[:20]) + (", ..." if len(shown) > 20 else "")
 
 
-def unused_names(names: Sequence[str], header: Iterable[str]) -> list[str]:
-    """Names for new columns. One that the table has already gets `new_` in front."""
-    taken = set(map(fold_name, header))
-    while any(fold_name(name) in taken for name in names):
-        names = [f"new_{name}" for name in names]
-    return list(names)
-
-
 def cell_texts(value: object) -> tuple[str, ...]:
-    """The texts in a cell of JSON or Parquet: one, or those of a list. Raises TypeError for anything nested."""
+    """The texts in a cell: one, or those of a list, in which a list is a text's tokens. Raises TypeError for others."""
     if isinstance(value, list):
-        return tuple(map(_text, value)) or ("",)
+        return tuple(" ".join(map(_text, each)) if isinstance(each, list) else _text(each) for each in value) or ("",)
     return (_text(value),)
+
+
+def holds_tokens(cells: Iterable[object]) -> bool:
+    """Whether a column's lists are each one text in tokens, and not several texts. Raises TypeError for token ids."""
+    lists = [cell_texts(cell) for cell in cells if isinstance(cell, list)]
+    items = [text for texts in lists for text in texts]
+    if all(len(texts) < 3 for texts in lists) or 10 * sum(bool(_PHRASE.search(text)) for text in items) > len(items):
+        return False
+    if all(text.lstrip("-").isdecimal() for text in items if text):
+        raise TypeError
+    return True
+
+
+def _unnumbered(name: str) -> str | None:
+    match = _NUMBERED.fullmatch(fold_name(name))
+    return match[1] if match else None
 
 
 def _text(value: object) -> str:
@@ -93,10 +134,6 @@ def _text(value: object) -> str:
         return (value if value.isascii() else _HALF_CHARACTER.sub("\ufffd", value)).strip()
     if value is None or value != value:  # NaN is how pandas writes an empty cell.
         return ""
-    if isinstance(value, list | dict | tuple):
+    if isinstance(value, list | dict | tuple | set):
         raise TypeError
     return value.decode().strip() if isinstance(value, bytes) else str(value)
-
-
-def not_text(place: str) -> UserError:
-    return UserError(f"{place}: the source and the target must each be text or a list of texts.")

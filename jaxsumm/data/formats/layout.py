@@ -1,193 +1,154 @@
 """Finding the parts of a corpus in the file or folder that a user names."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from functools import partial
 from pathlib import PurePath
-
-from etils import epath
 
 from jaxsumm.config.schema import DataConfig
 from jaxsumm.data.formats import ldc, names, reuters
-from jaxsumm.data.formats.lines import read_aligned_pairs
-from jaxsumm.data.formats.opening import digest_files, plain_name, reading
+from jaxsumm.data.formats.aligned import aligned_parts, set_of
+from jaxsumm.data.formats.folders import kind_of, listing, walk
+from jaxsumm.data.formats.leftovers import account_for_others
+from jaxsumm.data.formats.opening import archived_files, exists, is_archive, is_folder, only_file, plain_name, reading
 from jaxsumm.data.formats.parts import SPLITS, Part
-from jaxsumm.data.formats.tables import is_table, named_splits, read_table_pairs, table_kind
+from jaxsumm.data.formats.tables import file_parts, has_pair_columns, is_table, table_kind
 from jaxsumm.errors import UserError
-from jaxsumm.terminal import say
+from jaxsumm.storage.paths import locate
 
-_DUC_RECALL_BYTES = 75
 _MAX_DEPTH = 3
-_NOT_DATA = ("docs", "dtd")
 _EXPECTED = (
-    "Expected tables (.jsonl, .csv, .tsv, .parquet), line-aligned text (such as train.source with train.target), "
-    "or LDC Gigaword files, gzipped or not."
+    "Expected tables (.jsonl, .json, .csv, .tsv, .xlsx, .parquet, .arrow), line-aligned text (such as train.source "
+    "with train.target), or LDC Gigaword files; plain, compressed (.gz, .bz2, .xz, .zst), or in a .zip or .tar."
 )
+
+_Grouped = dict[str | None, list[str]]
 
 
 def find_parts(location: str, config: DataConfig) -> list[Part]:
     """Either every part has a split, or none has."""
     if location.lower().startswith("nltk:"):
         return reuters.parts(reuters.locate(location))
-    path = epath.Path(location)
     with reading(location):
-        if not location or not path.exists():
+        place = locate(location).expanduser()
+        if not location or not exists(path := str(place)):
             raise UserError(f"{location or repr(location)}: no such file or folder.")
-        if reuters.is_reuters(path):
-            return reuters.parts(path)
-        return _search(path, config) if path.is_dir() else _file_parts(path, config)
+        if reuters.is_reuters(place):
+            return reuters.parts(place)
+        is_one_file = len(archived_files(path)) == 1 if is_archive(path) else not is_folder(path)
+        return _file_parts(only_file(path), config) if is_one_file else _search(path, config)
 
 
-def _file_parts(path: epath.Path, config: DataConfig) -> list[Part]:
-    file = str(path)
-    if is_table(file):
-        return _unsplit_tables([file], config)
-    if ldc.is_ldc(file):
-        return _ldc_parts([file], None, config)
-    role = names.role_of_file(file)
-    if role is None:
+def _file_parts(file: str, config: DataConfig) -> list[Part]:
+    if is_table(file) or ldc.is_ldc(file):
+        return file_parts(file, None, config) if is_table(file) else ldc.ldc_parts([file], None, config)
+    if not names.role_of_file(file):
         raise UserError(f"{file}: its name does not say what it holds. {_EXPECTED}")
-    siblings = [
-        other
-        for other in _listing(path.parent)[0]
-        if names.role_of_file(other) not in (None, role) and names.split_of_file(other) == names.split_of_file(file)
-    ]
-    return _aligned_parts([file, *siblings], None, config)
+    return aligned_parts(set_of(file, listing(names.parent(file))[0]), None, config)
 
 
-def _search(root: epath.Path, config: DataConfig) -> list[Part]:
+def _search(root: str, config: DataConfig) -> list[Part]:
     """The corpus nearest to `root`: archives unpack into folders of their own, and Hugging Face uses `data/`."""
-    level = [root]
+    level, archives = [root], []
     for _ in range(_MAX_DEPTH + 1):
         found, below = {}, []
         for folder in level:
-            files, subfolders = _listing(folder)
-            if grouped := _files_by_split(files, subfolders):
-                found[str(folder)] = grouped
+            files, subfolders = listing(folder)
+            if plain_text := _unilm_originals(files, subfolders):
+                return _search(plain_text, config)
+            if grouped := _files_by_split(files, subfolders, config):
+                found[folder] = grouped
             below += subfolders
-        unsplit = [file for grouped in found.values() for file in grouped.get(None, [])]
-        if len(found) > 1 and all(None in grouped for grouped in found.values()) and all(map(ldc.is_ldc, unsplit)):
-            return _ldc_parts(unsplit, None, config)  # one folder an agency
-        if len(found) > 1:
-            raise UserError(f"{root} holds several corpora. Name one of them: {_listed(found)}.")
-        for grouped in found.values():
-            return [part for split, files in grouped.items() for part in _split_parts(files, split, config)]
-        level = below
-    raise UserError(f"{root} holds no corpus. {_EXPECTED}")
+        if found:
+            return _corpus(root, found, config)
+        archives += filter(is_archive, below)  # One may be the download that was unpacked beside it.
+        level = [folder for folder in below if folder not in archives]
+    if len(archives) > 1:
+        raise UserError(f"{root} holds several archives. Name one of them: {names.listed(archives)}.")
+    if not archives:
+        raise UserError(f"{root} holds no corpus. {_EXPECTED}")
+    return _search(archives[0], config)
 
 
-def _listing(folder: epath.Path) -> tuple[list[str], list[epath.Path]]:
-    """Files and subfolders, less hidden ones, spreadsheets' lock files, and archives that lie beside their content."""
-    entries = [entry for entry in folder.iterdir() if not entry.name.startswith((".", "_", "~$"))]
-    entries.sort(key=lambda entry: (names.shard_pattern(entry.name), names.shard_numbers(entry.name), entry.name))
-    subfolders = [entry for entry in entries if entry.is_dir()]
-    left_out = {str(entry) for entry in subfolders} | {f"{entry}.gz" for entry in entries}
-    files = [str(entry) for entry in entries if str(entry) not in left_out]
-    return files, [entry for entry in subfolders if entry.name.lower() not in _NOT_DATA]
+def _corpus(root: str, found: dict[str, _Grouped], config: DataConfig) -> list[Part]:
+    files = [file for grouped in found.values() for own in grouped.values() for file in own]
+    if len(found) > 1:
+        if all(None in grouped for grouped in found.values()) and all(map(ldc.is_ldc, files)):
+            return ldc.ldc_parts(files, None, config)  # one folder an agency
+        raise UserError(f"{root} holds several corpora. Name one of them: {names.listed(found)}.")
+    ((folder, grouped),) = found.items()
+    for split, own in grouped.items():
+        _require_no_rivals(own, split)
+    parts = [part for split, own in grouped.items() for part in _split_parts(own, split, config)]
+    if len({part.split is None for part in parts}) > 1:
+        lacking = names.listed(part.name for part in parts if part.split is None)
+        raise UserError(f"Other shards have a split column, but not {lacking}.")
+    account_for_others(folder, set(files), parts, config)
+    return parts
 
 
-def _files_by_split(files: list[str], subfolders: list[epath.Path]) -> dict[str | None, list[str]]:
-    """A file's own name gives its split; failing that, its folder's. Beside splits, other files are not data."""
-    labelled = [(names.split_of_file(file), file) for file in files]
+def _unilm_originals(files: list[str], subfolders: list[str]) -> str | None:
+    """UniLM's Gigaword has WordPiece files on top, and their plain text in `org_data/`."""
     for folder in subfolders:
-        if split := names.split_of_folder(folder.name):
-            labelled += [(names.split_of_file(file) or split, file) for file in _listing(folder)[0]]
+        if PurePath(folder).name == "org_data" and any(plain_name(file).suffix == ".src" for file in files):
+            return folder if any(map(names.role_of_file, listing(folder)[0])) else None
+    return None
+
+
+def _files_by_split(files: list[str], subfolders: list[str], config: DataConfig) -> _Grouped:
+    """A file's own name gives its split; failing that, its folder's."""
+    labelled = [(names.split_of_file(file), file) for file in _data_files(files)]
+    unpacked = {names.stem(path) for path in files + subfolders if not is_archive(path)}
+    for folder in subfolders:
+        if (split := names.split_of_folder(folder)) and not (is_archive(folder) and names.stem(folder) in unpacked):
+            inside = _data_files(list(walk(folder)))
+            labelled += [(_split_in_folder(file, folder, split, inside), file) for file in inside]
     grouped = defaultdict(list)
     for split, file in labelled:
-        is_metadata = plain_name(file).suffix == ".json" and not split and not names.shard_numbers(file)
-        if not is_metadata and _kind(file):
-            grouped[split].append(file)
+        grouped[split].append(file)
     if any(split in grouped for split in SPLITS):
-        if None in grouped:
-            say(f"Not read, since the name says neither train, valid nor test: {_listed(grouped[None])}.")
         return {split: grouped[split] for split in SPLITS if split in grouped}
-    return dict(grouped)
+    # JSON files and workbooks hold settings and notes as often as pairs.
+    unsure = [file for file in grouped[None] if plain_name(file).suffix == ".json" or table_kind(file) == "workbook"]
+    notes = {file for file in unsure if not (names.shard_numbers(file) or has_pair_columns(file, config))}
+    unsplit = [file for file in grouped[None] if file not in notes]
+    return {None: unsplit} if unsplit else {}
 
 
-def _kind(file: str) -> str | None:
-    return table_kind(file) or ("lines" if names.role_of_file(file) else "ldc" if ldc.is_ldc(file) else None)
+def _data_files(files: list[str]) -> list[str]:
+    """Less the workbooks and Arrow files that lie beside their export, whose pairs are compared later."""
+    kinds = {file: kind for file in files if (kind := kind_of(file))}
+    originals = {file for file, kind in kinds.items() if kind in ("workbook", "arrow")}
+    exported = {(names.parent(file), names.stem(file)) for file in kinds if file not in originals}
+    return [file for file in kinds if file not in originals or (names.parent(file), names.stem(file)) not in exported]
+
+
+def _split_in_folder(file: str, folder: str, split: str, inside: list[str]) -> str:
+    """Rush keeps `valid.title.txt` in `train/`. But `test-cricket.jsonl` there may only be about cricket."""
+    own = names.split_of_file(file) or split
+    below = set(map(names.split_of_folder, PurePath(file).relative_to(folder).parts[:-1])) - {None, split}
+    if own == split and not below:
+        return split
+    topics = [names.topic(other) for other in inside if names.split_of_file(other) == split]
+    if below or names.topic(file) not in [[], *topics]:
+        raise UserError(
+            f"{file} lies in a folder of the {split} split, but its path also says {below.pop() if below else own}. "
+            "Rename it, or move it out of that folder."
+        )
+    return own
+
+
+def _require_no_rivals(files: list[str], split: str | None) -> None:
+    """Whatever tables a folder named for a split holds are that split. Elsewhere, only numbered ones are shards."""
+    kinds = {"table" if is_table(file) else kind_of(file) for file in files}
+    if kinds == {"table"}:
+        in_split_folder = split and not any(map(names.split_of_file, files))
+        has_twins = len({(names.parent(file), plain_name(file).stem) for file in files}) < len(files)
+        if has_twins or names.are_sizes(files) or not (in_split_folder or names.are_shards(files)):
+            raise names.rivals_error(files, split)
+    elif len(kinds) > 1:
+        raise names.rivals_error(files, split)
 
 
 def _split_parts(files: list[str], split: str | None, config: DataConfig) -> list[Part]:
-    kinds = set(map(_kind, files))
-    if len(kinds) > 1:
-        raise _ambiguous(files, split)
-    if kinds == {"lines"}:
-        return _aligned_parts(files, split, config)
-    if kinds == {"ldc"}:
-        return _ldc_parts(files, split, config)
-    # Whatever a folder named for a split holds is that split. Elsewhere, only numbered files are shards.
-    in_split_folder = split and not any(map(names.split_of_file, files))
-    if not in_split_folder and len(set(map(names.shard_pattern, files))) > 1:
-        raise _ambiguous(files, split)
-    return [_table_part(file, split, None, config) for file in files] if split else _unsplit_tables(files, config)
-
-
-def _unsplit_tables(files: list[str], config: DataConfig) -> list[Part]:
-    named = {file: sorted(named_splits(file, config)) for file in files}
-    if not any(named.values()):
-        return [_table_part(file, None, None, config) for file in files]
-    if not all(named.values()):
-        raise UserError(f"Other shards have a split column, but not {_listed(f for f in files if not named[f])}.")
-    return [_table_part(file, split, split, config) for file in files for split in named[file]]
-
-
-def _table_part(file: str, split: str | None, rows_of: str | None, config: DataConfig) -> Part:
-    kind = f"{table_kind(file)} by column" if rows_of else f"{table_kind(file)}"
-    return Part(file, kind, split, lambda _: read_table_pairs(file, config, rows_of), partial(digest_files, [file]))
-
-
-def _ldc_parts(files: list[str], split: str | None, config: DataConfig) -> list[Part]:
-    wanted = [file for file in files if ldc.may_hold_agencies(file, config)]
-    if not wanted:
-        raise UserError(f"data.ldc_agencies={list(config.ldc_agencies)} matches none of {_listed(files)}.")
-    return [
-        Part(file, "ldc", split, partial(ldc.read_ldc_pairs, file, config), partial(digest_files, [file]))
-        for file in wanted
-    ]
-
-
-def _aligned_parts(files: list[str], split: str | None, config: DataConfig) -> list[Part]:
-    sources = [file for file in files if names.role_of_file(file) == "source"]
-    targets = [file for file in files if names.role_of_file(file) == "target"]
-    if not sources or not targets:
-        lacking = "references (such as .target or .title.txt)" if sources else "sources (such as .source or input.txt)"
-        raise UserError(f"{_listed(files)} has no line-aligned file of {lacking} beside it.")
-    for side in (sources, targets):
-        if len(set(map(names.shard_pattern, side))) > 1:
-            raise _ambiguous(side, split)
-    if len(sources) == 1 and (len(targets) == 1 or not names.shard_numbers(sources[0]) or _are_references(targets)):
-        return [_aligned_part([*sources, *targets], split, config)]
-    if list(map(names.shard_numbers, sources)) != list(map(names.shard_numbers, targets)):
-        raise UserError(f"The shards {_listed(sources)} do not pair up with {_listed(targets)}.")
-    return [_aligned_part(shard, split, config) for shard in zip(sources, targets, strict=True)]
-
-
-def _are_references(targets: list[str]) -> bool:
-    return all("ref" in plain_name(target).name for target in targets)
-
-
-def _aligned_part(files: Sequence[str], split: str | None, config: DataConfig) -> Part:
-    is_duc = sum(map(names.is_duc_reference, files)) > 1
-    return Part(
-        name=files[0],
-        kind="duc" if is_duc else "lines",
-        split=split,
-        read=lambda _: read_aligned_pairs(files, config.encoding),
-        digest=partial(digest_files, files),
-        recall_bytes=_DUC_RECALL_BYTES if is_duc else None,
-    )
-
-
-def _ambiguous(files: list[str], split: str | None) -> UserError:
-    role = f"the {split} split" if split else "the corpus"
-    rivals = _listed(PurePath(file).name for file in files)
-    return UserError(
-        f"In {epath.Path(files[0]).parent}, several files could be {role}: {rivals}. "
-        "Move the others away, or name one file. Shards have names that differ only by a number."
-    )
-
-
-def _listed(items: Iterable[str]) -> str:
-    shown = list(items)
-    return ", ".join(shown[:6]) + (", ..." if len(shown) > 6 else "")
+    if is_table(files[0]):
+        return [part for file in files for part in file_parts(file, split, config)]
+    return (aligned_parts if kind_of(files[0]) == "lines" else ldc.ldc_parts)(files, split, config)

@@ -2,23 +2,30 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
+from itertools import chain, islice
 
 from jaxsumm.config.schema import DataConfig
+from jaxsumm.data.formats import namas
 from jaxsumm.data.formats.lines import read_lines
-from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS, first_bytes, plain_name, record_too_large
-from jaxsumm.data.formats.parts import Pair
+from jaxsumm.data.formats.names import listed
+from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS, digest_files, first_bytes, plain_name, record_too_large
+from jaxsumm.data.formats.parts import SPLITS, Pair, Part
 from jaxsumm.data.formats.prose import first_sentence, unwrap
 from jaxsumm.errors import UserError
 
-_MONTH_FILE = re.compile(r"([a-z]{3})(?:_[a-z]{3}_)?\d{6}(?:\.xml|\.sgml?)?")
+_MONTH_FILE = re.compile(r"([a-z]{3})(?:_[a-z]{3}_)?(\d{6})(?:\.xml|\.sgml?)?")
 _OPENING = re.compile(rb"(\xef\xbb\xbf)?\s*(<[?!][^>]*>\s*|<FILE[^>]*>\s*)*<DOC[\s>]")
 _TAG = re.compile(r"<(/?(?:DOC|HEADLINE|TEXT|P))(\s[^<>]*)?>")
 _AGENCY = re.compile(r"""\bid=["']?([A-Za-z]+)""")
 _BRACKET = re.compile(r"\([^\s()]*|\)")
 _LEAF = re.compile(r"\([^\s()]+ ([^\s()]+)\)")
-_TOKEN = re.compile(r"(?:[A-Za-z]\.){2,}|\w+(?:[-.,&/]\w+)*|'s\b|``|''|--|\S")
+# Only a text's last full stop is a token; one before it belongs to an abbreviation.
+_TOKEN = re.compile(r"\w+(?:[-.,&/]\w+)*(?:\.(?=\W*\w))?|'s\b|``|''|--|\S")
+_BRACKET_NAMES = {"(": "-lrb-", ")": "-rrb-"}
+_EMPTY, _FILTERED = "no headline or no text", "outside Rush's filter (data.ldc_filter)"
 
 
 @dataclass
@@ -27,6 +34,7 @@ class _Document:
     agency: str
     headline: list[str] = field(default_factory=list)
     paragraphs: list[list[str]] = field(default_factory=list)
+    first_paragraph: list[str] | None = None  # The first <P>; text may also stand outside any.
 
 
 def is_ldc(path: str) -> bool:
@@ -36,35 +44,82 @@ def is_ldc(path: str) -> bool:
     return name.suffix in ("", ".xml", ".sgml", ".sgm") and bool(_OPENING.match(first_bytes(path, 1024)))
 
 
-def may_hold_agencies(path: str, config: DataConfig) -> bool:
-    """False when the file's name shows that `data.ldc_agencies` leaves all of it out."""
-    month = _MONTH_FILE.fullmatch(plain_name(path).name)
-    return not month or _is_wanted(month[1], config)
+def ldc_parts(files: Sequence[str], split: str | None, config: DataConfig) -> list[Part]:
+    """A part for each file of the wanted agencies. Rush's corpus has his splits, and `<unk>` for its rare words."""
+    months = {file: _MONTH_FILE.fullmatch(plain_name(file).name) for file in files}
+    months = {file: month for file, month in months.items() if not month or _is_wanted(month[1], config)}
+    if not months:
+        raise UserError(f"data.ldc_agencies={list(config.ldc_agencies)} matches none of {listed(files)}.")
+    fixed = {file: namas.split_of_month(month[1], month[2]) if month else None for file, month in months.items()}
+
+    @cache
+    def dictionaries() -> namas.Dictionaries:
+        train = [file for file in fixed if fixed[file] == "train"]
+        return namas.dictionaries(pair for file in train for pair in _read(file, config, Counter()))
+
+    def read_as_rush(file: str, skipped: Counter[str]) -> Iterator[Pair]:
+        return namas.with_unknowns(_read(file, config, skipped, is_filtered=fixed[file] != "test"), dictionaries())
+
+    is_whole = config.ldc_filter and config.ldc_source == "sentence" and not split and {*fixed.values()} == {*SPLITS}
+    if is_whole and any(map(_is_annotated, islice(_documents(next(iter(fixed)), config.encoding), 100))):
+        return [
+            Part(file, "ldc", each, partial(read_as_rush, file), partial(digest_files, [file]))
+            for each in SPLITS
+            for file in fixed
+            if fixed[file] == each
+        ]
+    return [Part(file, "ldc", split, partial(_read, file, config), partial(digest_files, [file])) for file in months]
 
 
-def read_ldc_pairs(path: str, config: DataConfig, skipped: Counter[str]) -> Iterator[Pair]:
+def _read(path: str, config: DataConfig, skipped: Counter[str], is_filtered: bool = True) -> Iterator[Pair]:
+    waiting = None  # NAMAS gives a headline without a <P> to the next document that has one.
     for document in _documents(path, config.encoding):
         if not _is_wanted(document.agency, config):
-            skipped["from an agency outside data.ldc_agencies"] += 1
-            continue
-        title = " ".join(document.headline)
-        first_line = next((line for lines in document.paragraphs for line in lines if line.strip()), "")
-        annotated = _is_parse(title) and first_line.lstrip().startswith("(")
-        headline = _leaves(title) if annotated else unwrap(title)
-        if annotated:
-            passages = filter(None, (_leaves(line) for lines in document.paragraphs for line in lines))
+            outcome: Pair | str = "from an agency outside data.ldc_agencies"
+        elif config.ldc_filter and (waiting or _is_annotated(document)):
+            title = waiting or next(filter(str.strip, document.headline))
+            waiting = title if document.first_paragraph is None else None
+            outcome = _namas_pair(title, document, config, is_filtered)
         else:
-            passages = filter(None, (unwrap(" ".join(lines)) for lines in document.paragraphs))
-        opening = next(passages, "")
-        if not headline or not opening:
-            skipped["no headline or no text"] += 1
-            continue
-        sentence = opening if annotated else first_sentence(opening)
-        tokens = str.split if annotated else _TOKEN.findall
-        if config.ldc_filter and not _passes_filter(tokens(sentence.lower()), tokens(headline.lower())):
-            skipped["outside Rush's filter (data.ldc_filter)"] += 1
-            continue
-        yield Pair(" ".join([opening, *passages]) if config.ldc_source == "article" else sentence, (headline,))
+            outcome = _pair(document, config)
+        if isinstance(outcome, Pair):
+            yield outcome
+        else:
+            skipped[outcome] += 1
+
+
+def _namas_pair(title: str, document: _Document, config: DataConfig, is_filtered: bool) -> Pair | str:
+    def tokens(parses: Iterable[str]) -> list[str]:
+        return namas.folded(leaf for parse in parses for leaf in _LEAF.findall(parse))
+
+    headline, sentence = namas.to_full_stop(tokens([title])), namas.to_full_stop(tokens(document.first_paragraph or ()))
+    if not headline or not sentence:
+        return _EMPTY
+    if is_filtered and not namas.passes_filter(sentence, headline):
+        return _FILTERED
+    source = tokens(chain.from_iterable(document.paragraphs)) if config.ldc_source == "article" else sentence
+    return Pair(" ".join(source), (" ".join(namas.without_punctuation(headline)),))
+
+
+def _pair(document: _Document, config: DataConfig) -> Pair | str:
+    """The document's own text, with its capitals, digits and punctuation."""
+    title, annotated = " ".join(document.headline), _is_annotated(document)
+    headline = _leaves(title) if annotated else unwrap(title)
+    if annotated:
+        passages = filter(None, (_leaves(line) for lines in document.paragraphs for line in lines))
+    else:
+        passages = filter(None, (unwrap(" ".join(lines)) for lines in document.paragraphs))
+    opening = next(passages, "")
+    if not headline or not opening:
+        return _EMPTY
+    sentence = opening if annotated else first_sentence(opening)
+    if config.ldc_filter and not namas.passes_filter(_as_if_parsed(sentence), _as_if_parsed(headline)):
+        return _FILTERED
+    return Pair(" ".join([opening, *passages]) if config.ldc_source == "article" else sentence, (headline,))
+
+
+def _as_if_parsed(text: str) -> list[str]:
+    return namas.to_full_stop(namas.folded(_BRACKET_NAMES.get(token, token) for token in _TOKEN.findall(text)))
 
 
 def _is_wanted(agency: str, config: DataConfig) -> bool:
@@ -72,10 +127,9 @@ def _is_wanted(agency: str, config: DataConfig) -> bool:
     return not wanted or agency.lower() in wanted
 
 
-def _passes_filter(sentence: list[str], headline: list[str]) -> bool:
-    """Rush et al. (2015) keep a pair of usual lengths whose sides share a long word."""
-    shared = set(sentence).intersection(headline)
-    return 11 <= len(sentence) <= 99 and 4 <= len(headline) <= 49 and any(sum(map(str.isalpha, w)) > 3 for w in shared)
+def _is_annotated(document: _Document) -> bool:
+    first_line = next((line for lines in document.paragraphs for line in lines if line.strip()), "(")
+    return _is_parse(" ".join(document.headline)) and first_line.lstrip().startswith("(")
 
 
 def _is_parse(text: str) -> bool:
@@ -111,6 +165,8 @@ def _documents(path: str, encoding: str) -> Iterator[_Document]:
         elif tag in ("TEXT", "P"):
             lines = []
             document.paragraphs.append(lines)
+            if tag == "P" and document.first_paragraph is None:
+                document.first_paragraph = lines
             size += 1
         else:
             lines = document.headline if tag == "HEADLINE" else None

@@ -1,18 +1,26 @@
 """What a file's name says about it: its split, its role, and which files are shards of one whole."""
 
 import re
+from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 
-from jaxsumm.data.formats.opening import plain_name
+from jaxsumm.data.formats.opening import is_archive, plain_name
 from jaxsumm.data.formats.parts import SPLIT_NAMES
+from jaxsumm.errors import UserError
+from jaxsumm.storage.paths import locate
+
+ROLES = ("source", "target")
 
 _ROLES = {
     **dict.fromkeys(("source", "src", "article", "input", "document", "text", "body"), "source"),
     **dict.fromkeys(("target", "tgt", "trg", "title", "headline", "summary", "summaries", "highlight"), "target"),
     **dict.fromkeys(("ref", "reference"), "target"),
 }
-_TEXT_SUFFIXES = ("", "txt", "tok", "tokenized", "en")
+_TEXT_SUFFIXES = ("", "txt", "tok", "tokenized", "en", "tagged")
 _SERIAL = re.compile(r"(?<![a-z0-9])[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b[0-9a-f]{16,}\b|(?<![v\d])\d+")
+_SIZE = re.compile(r"(?<![a-z\d])\d+(?:[km]|pct|percent|%)(?![a-z\d])")
+_SUFFIXES = re.compile(r"(\.[a-z]\w*)+$")
+_FILLERS = ("set", "data", "filter", "of", "part", "split")
 
 
 def split_of_file(path: str) -> str | None:
@@ -20,9 +28,11 @@ def split_of_file(path: str) -> str | None:
     return splits.pop() if len(splits) == 1 else None
 
 
-def split_of_folder(name: str) -> str | None:
+def split_of_folder(path: str) -> str | None:
     """Rush's release keeps its test set in `Giga`; Spark and Hive write `split=train`."""
-    word = re.sub(r"[\s_-]", "", name.lower()).removeprefix("split=")
+    if is_archive(path):
+        return split_of_file(path)
+    word = re.sub(r"[\s_-]", "", PurePath(path).name.lower()).removeprefix("split=")
     return "test" if word == "giga" else _split_of_word(word)
 
 
@@ -37,6 +47,50 @@ def role_of_file(path: str) -> str | None:
 def shard_pattern(path: str) -> str:
     """The name without its serial numbers. A version, as in `train_v2`, is not one."""
     return _SERIAL.sub("#", plain_name(path).name)
+
+
+def are_shards(paths: Sequence[str]) -> bool:
+    """Whether the names differ only by a serial number, whatever their formats."""
+    return len({_SERIAL.sub("#", plain_name(path).stem) for path in paths}) == 1
+
+
+def are_sizes(paths: Sequence[str]) -> bool:
+    """`train_1k` and `train_10k`, or `train_500` and `train_2000`, are cuts of one set and not its shards."""
+    stems = [plain_name(path).stem for path in paths]
+    is_round = all(re.search(r"(?<![a-z\d])[1-9]\d*00$", stem) for stem in stems)
+    return len(set(stems)) > 1 and are_shards(paths) and (is_round or len({*map(str, map(_SIZE.findall, stems))}) > 1)
+
+
+def stem(path: str) -> str:
+    """The name without any suffix."""
+    return _SUFFIXES.sub("", PurePath(path).name.strip().lower())
+
+
+def topic(path: str) -> list[str]:
+    """What a name says beyond a split and a role: `cricket` in `test-cricket.jsonl`."""
+    words = _words(stem(path))
+    return [word for word in words if not (_split_of_word(word) or _role_of_word(word) or word in _FILLERS)]
+
+
+def in_order(paths: Iterable[str]) -> list[str]:
+    return sorted(paths, key=lambda path: (shard_pattern(path), shard_numbers(path), PurePath(path).name))
+
+
+def listed(paths: Iterable[str]) -> str:
+    shown = list(paths)
+    return ", ".join(shown[:6]) + (", ..." if len(shown) > 6 else "")
+
+
+def rivals_error(paths: Sequence[str], split: str | None) -> UserError:
+    role = f"the {split} split" if split else "the corpus"
+    return UserError(
+        f"In {parent(paths[0])}, several files could be {role}: {listed(PurePath(path).name for path in paths)}. "
+        "Move the others away, or name one file. Shards have names that differ only by a serial number."
+    )
+
+
+def parent(path: str) -> str:
+    return str(locate(path).parent)
 
 
 def shard_numbers(path: str) -> list[int]:

@@ -1,19 +1,51 @@
-"""Opening a user's file, wherever it is, and the limit on a record's size."""
+"""Opening any path that a user names: on a disk or in a bucket, compressed or not, or inside an archive.
 
+An archive is a folder, so `corpus.zip/train.jsonl` is a path. One that holds a single file also stands for that file.
+"""
+
+import bz2
 import gzip
 import hashlib
+import lzma
+import os
+import re
+import shutil
 import sys
+import tarfile
+import tempfile
+import weakref
+import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import PurePath
+from functools import lru_cache, partial
+from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 
 from etils import epath
 
 from jaxsumm.errors import UserError
+from jaxsumm.storage.paths import in_bucket, listing, locate
 
 MAX_RECORD_CHARACTERS = 10_000_000
+
+_ARCHIVE = re.compile(r"\.(zip|tgz|tar(\.(gz|bz2|xz|zst))?)(?=/|\Z)", re.IGNORECASE)
+_HIDDEN = (".", "_", "~$")  # The last is a spreadsheet's lock file.
+_DAMAGE = (gzip.BadGzipFile, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
+
+
+def _open_zstandard(stream: Any) -> Any:
+    import pyarrow as pa
+
+    return pa.CompressedInputStream(stream, "zstd")
+
+
+_DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys((".gz", ".gzip", ".tgz"), gzip.open),
+    **dict.fromkeys((".xz", ".lzma"), lzma.open),
+    **dict.fromkeys((".zst", ".zstd"), _open_zstandard),
+    ".bz2": bz2.open,
+}
 
 
 def display_name(path: str | None) -> str:
@@ -21,8 +53,12 @@ def display_name(path: str | None) -> str:
 
 
 def plain_name(path: str) -> PurePath:
-    """The name that says what a file holds: lower-case, and without its folder or `.gz`."""
-    return PurePath(PurePath(path).name.strip().lower().removesuffix(".gz"))
+    """The name that says what a file holds: lower-case, and without its folder or its compression."""
+    return PurePath(without_compression(PurePath(path).name.strip().lower()))
+
+
+def without_compression(name: str) -> str:
+    return PurePath(name).stem if _decompressor(name) else name
 
 
 def record_too_large(place: str) -> UserError:
@@ -34,15 +70,16 @@ def reading(name: str) -> Iterator[None]:
     """Turn a failure to read or decode `name` into a message."""
     try:
         yield
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise UserError(f"{name} is not a whole gzip file: {error}.") from None
+    except _DAMAGE as error:
+        kind = re.sub("^t?gz$", "gzip", PurePath(name).suffix[1:].lower())
+        raise UserError(f"{name} is not a whole {kind} file: {error}.") from None
     except UnicodeError as error:
         raise UserError(
             f"{name} cannot be decoded as {getattr(error, 'encoding', 'text')} ({getattr(error, 'reason', error)}). "
             "Name its encoding with --encoding, for example cp1252 or utf-16."
         ) from None
     except Exception as error:
-        from_bucket = "://" in name and not isinstance(error, UserError)  # Each driver has errors of its own.
+        from_bucket = in_bucket(name) and not isinstance(error, UserError)  # Each driver has errors of its own.
         if not (isinstance(error, OSError) or from_bucket):
             raise
         raise UserError(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}.") from None
@@ -50,13 +87,30 @@ def reading(name: str) -> Iterator[None]:
 
 @contextmanager
 def open_bytes(path: str | None, decompress: bool = True) -> Iterator[Any]:
-    """A file, local or in a bucket, or standard input for None and "-"."""
-    name = display_name(path)
-    with reading(name), ExitStack() as stack:
-        stream: Any = sys.stdin.buffer if path in (None, "-") else stack.enter_context(epath.Path(name).open("rb"))
-        if decompress and name.lower().endswith(".gz"):
-            stream = stack.enter_context(gzip.GzipFile(fileobj=stream, mode="rb"))
-        yield stream
+    """What a file holds, or standard input for None and "-"."""
+    with reading(display_name(path)):
+        if path is None or path == "-":
+            yield sys.stdin.buffer
+            return
+        path = only_file(path)
+        archive, member = _in_archive(path)
+        with _members(archive).open(member) if archive else _place(path).open("rb") as stream:
+            if decompress and (decompressor := _decompressor(path)):
+                with decompressor(stream) as content:
+                    yield content
+            else:
+                yield stream
+
+
+@contextmanager
+def open_seekable(path: str, decompress: bool = True) -> Iterator[Any]:
+    """For formats that are read out of order. What is packed cannot seek, so it goes through a temporary file."""
+    with open_bytes(path, decompress) as stream:
+        if _in_archive(path)[0] or (decompress and _decompressor(path)):
+            with _spooled(stream) as copy:
+                yield copy
+        else:
+            yield stream
 
 
 def first_bytes(path: str, count: int, decompress: bool = True) -> bytes:
@@ -73,3 +127,110 @@ def digest_files(paths: Iterable[str]) -> bytes:
                 digest.update(block)
         digests.append(digest.digest())
     return b"".join(digests)
+
+
+def exists(path: str) -> bool:
+    archive, member = _in_archive(path)
+    return member in _members(archive).openers or is_folder(path) if member else _place(path).exists()
+
+
+def is_archive(path: str) -> bool:
+    return _in_archive(path) == (path.rstrip("/"), "")
+
+
+def is_folder(path: str) -> bool:
+    return any(entries(path)) if _in_archive(path)[0] else _place(path).is_dir()
+
+
+def entries(folder: str) -> tuple[list[str], list[str]]:
+    """The files and the subfolders, less hidden ones. An archive counts as a subfolder."""
+    archive, inner = _in_archive(folder)
+    if archive:
+        prefix = f"{inner}/" if inner else ""
+        names = [name.removeprefix(prefix) for name in _members(archive).openers if name.startswith(prefix)]
+        found = {f"{archive}/{prefix}{name.partition('/')[0]}": "/" in name for name in names}
+    else:
+        found = {str(entry): entry.is_dir() or is_archive(str(entry)) for entry in listing(_place(folder))}
+    shown = [path for path in found if not PurePath(path).name.startswith(_HIDDEN)]
+    return [path for path in shown if not found[path]], [path for path in shown if found[path]]
+
+
+def archived_files(archive: str) -> list[str]:
+    names = _members(archive).openers
+    return [f"{archive}/{name}" for name in names if not any(part.startswith(_HIDDEN) for part in name.split("/"))]
+
+
+def only_file(path: str) -> str:
+    """The path itself or, for an archive, the one file in it."""
+    if not is_archive(path):
+        return path
+    files = archived_files(path)
+    if len(files) != 1:
+        raise UserError(f"{path} holds {len(files):,} files. Name one, such as {next(iter(files), f'{path}/FILE')}.")
+    return files[0]
+
+
+def _place(path: str) -> epath.Path:
+    return locate(os.path.expanduser(path))  # noqa: PTH111  (pathlib's raises for an unknown user)
+
+
+def _decompressor(path: str) -> Callable[[Any], Any] | None:
+    return _DECOMPRESSORS.get(PurePath(path.strip()).suffix.lower())
+
+
+@contextmanager
+def _spooled(stream: Any) -> Iterator[Any]:
+    with tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(stream, copy, 1 << 20)
+        copy.seek(0)
+        yield copy
+
+
+def _in_archive(path: str) -> tuple[str, str]:
+    """The archive that a path is or leads into, and the rest of the path. Both are empty for other paths."""
+    for match in _ARCHIVE.finditer(path):
+        with reading(archive := path[: match.end()]):
+            if not _place(archive).is_dir():
+                return archive, path[match.end() :].strip("/")
+    return "", ""
+
+
+class _Members:
+    """An archive, held open. Nothing is ever written under a member's name."""
+
+    def __init__(self, path: str, _version: object) -> None:
+        stack = ExitStack()
+        weakref.finalize(self, stack.close)
+        stream = stack.enter_context(_place(path).open("rb"))
+        if decompressor := _decompressor(path):
+            stream = stack.enter_context(_spooled(decompressor(stream)))
+        openers: dict[str, Callable[[], Any]]
+        if path.lower().endswith(".zip"):
+            zipped = zipfile.ZipFile(stream)
+            openers = {file.filename: partial(zipped.open, file) for file in zipped.infolist() if not file.is_dir()}
+        else:
+            tarred = tarfile.TarFile(fileobj=stream)
+            openers = {file.name: partial(tarred.extractfile, file) for file in tarred if not file.isdir()}
+        self.openers = {str(PurePosixPath(name)).lstrip("/"): opener for name, opener in openers.items()}
+
+    def open(self, member: str) -> Any:
+        try:
+            if stream := self.openers[member]():
+                return stream
+        except RuntimeError as error:  # It needs a password, or a method that Python lacks.
+            raise OSError(f"{error}. Unpack the archive first") from None
+        except KeyError:
+            pass
+        raise OSError("the archive has no such file")
+
+
+_held_open = lru_cache(maxsize=8)(_Members)
+
+
+def _members(archive: str) -> _Members:
+    with reading(archive):
+        place = _place(archive)
+        if in_bucket(place):
+            return _held_open(archive, repr(place.stat()))
+        status = Path(place).stat()
+        return _held_open(archive, (status.st_ino, status.st_size, status.st_mtime_ns))

@@ -1,7 +1,7 @@
 """What every reader gives: pairs, in parts that each belong to one split."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,6 +18,11 @@ class Pair(NamedTuple):
 
     source: str
     references: tuple[str, ...]
+
+
+def without_blanks(references: Iterable[str]) -> tuple[str, ...]:
+    """A pair needs only one of its references."""
+    return tuple(filter(None, references)) or ("",)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ import hashlib
 import io
 import re
 import tempfile
-import zipfile
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache, partial
@@ -12,7 +11,7 @@ from pathlib import Path
 
 from etils import epath
 
-from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS, open_bytes, reading, record_too_large
+from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS, archived_files, entries, first_bytes, record_too_large
 from jaxsumm.data.formats.parts import Pair, Part
 from jaxsumm.data.formats.prose import first_sentence, unwrap
 from jaxsumm.errors import UserError
@@ -48,9 +47,8 @@ def locate(location: str) -> epath.Path:
 
 
 def is_reuters(path: epath.Path) -> bool:
-    if path.name == "reuters.zip":
-        return path.exists()
-    return path.is_dir() and (path / "training").is_dir() and any(map(_is_story, (path / "training").iterdir()))
+    is_likely = path.exists() if path.name == "reuters.zip" else path.is_dir() and (path / "training").is_dir()
+    return is_likely and any(match[1] == "training" for match in _story_files(path))
 
 
 def parts(path: epath.Path) -> list[Part]:
@@ -82,41 +80,28 @@ def _download(archive: Path) -> None:
         except (ValueError, OSError) as error:
             raise UserError(
                 f"Cannot download NLTK's Reuters corpus: {error}. Run `python -m nltk.downloader reuters` on a "
-                "machine that is online, copy corpora/reuters.zip here, and name it with --data."
+                "machine that is online, copy corpora/reuters.zip here, and name it with --data. Behind a proxy that "
+                "you trust, set NLTK_ALLOW_PROXIED_URLOPEN=1 instead: NLTK refuses proxies without it."
             ) from None
-
-
-def _is_story(path: epath.Path) -> bool:
-    return path.name.isdecimal() and not path.is_dir()
 
 
 def _stories(path: epath.Path) -> list[tuple[str, str]]:
     """Each story with its split, train first and oldest first."""
-    with reading(str(path)):
-        found = list(_unpacked_stories(path) if path.is_dir() else _zipped_stories(path))
-    found.sort(key=lambda story: (story[0] != "training", story[1]))
-    for folder, number, content in found:
+    found = []
+    for match in _story_files(path):
+        content = first_bytes(match[0], MAX_RECORD_CHARACTERS + 1)
         if len(content) > MAX_RECORD_CHARACTERS:
-            raise record_too_large(f"{path}, story {folder}/{number}")
-    return [(_FOLDERS[folder], content.decode(_ENCODING).replace("\r\n", "\n")) for folder, _, content in found]
+            raise record_too_large(match[0])
+        found.append((match[1] != "training", int(match[2]), _FOLDERS[match[1]], content))
+    return [(split, content.decode(_ENCODING).replace("\r\n", "\n")) for _, _, split, content in sorted(found)]
 
 
-def _unpacked_stories(path: epath.Path) -> Iterator[tuple[str, int, bytes]]:
-    for folder in _FOLDERS:
-        for file in filter(_is_story, (path / folder).iterdir()):
-            with file.open("rb") as story:
-                yield folder, int(file.name), story.read(MAX_RECORD_CHARACTERS + 1)
-
-
-def _zipped_stories(path: epath.Path) -> Iterator[tuple[str, int, bytes]]:
-    try:
-        with open_bytes(str(path)) as stream, zipfile.ZipFile(stream) as archive:
-            for name in archive.namelist():
-                if match := _STORY.fullmatch(name):
-                    with archive.open(name) as story:
-                        yield match[1], int(match[2]), story.read(MAX_RECORD_CHARACTERS + 1)
-    except zipfile.BadZipFile as error:
-        raise UserError(f"{path} is not a whole zip file ({error}). Delete it and fetch it again.") from None
+def _story_files(path: epath.Path) -> list[re.Match[str]]:
+    if path.is_dir():
+        files = [file for folder in _FOLDERS for file in entries(str(path / folder))[0]]
+    else:
+        files = archived_files(str(path))
+    return list(filter(None, map(_STORY.fullmatch, files)))
 
 
 def _without_repeats(stories: list[tuple[str, str]]) -> Iterator[tuple[str, Pair | str]]:

@@ -1,58 +1,120 @@
-"""CSV and TSV as spreadsheets and people save them."""
+"""CSV, TSV and workbooks, as spreadsheets and people save them."""
 
-import codecs
+import ast
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
-from typing import BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
-from jaxsumm.data.formats.columns import Column, find_columns
+from jaxsumm.data.formats import workbooks
+from jaxsumm.data.formats.columns import Column, Table, listed_names
 from jaxsumm.data.formats.lines import read_sheet_lines
-from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS, first_bytes, plain_name, record_too_large
+from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS, only_file, plain_name, record_too_large
 from jaxsumm.errors import UserError
+
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 
 _SEPARATORS = ",;\t|"
 _HEADER_SEARCH_LINES = 50
 _MAX_HEADER_CHARACTERS = 100_000
 _MAX_WORDS_IN_A_NAME = 8
 _FORMULA = re.compile(r"[\t\r]|\s*[-+=@－＋＝＠]\s*\S")
-_NUMBER = re.compile(r"\s*[-+][.,]?\d[\d.,]*([eE][-+]?\d+)?%?\s*")
+_INERT = re.compile(
+    r"""\s*(?: [-+][.,]?\d[\d.,]*([eE][-+]?\d+)?%?\s*       # a number
+    | \+(?=.*\d\)?[ ]\(?\d)[\d ().-]+                       # a telephone number; its spaces make it no sum
+    | @[\w\s.,'’]+                                          # a handle, which calls nothing
+    )""",
+    re.VERBOSE,
+)
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*+"')
+_STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_LIST = re.compile(rf"\[(?:(?:{_STRING}),?\s*)++]")
+
+Rows = Iterator[tuple[int, list[str]]]  # numbered as a spreadsheet shows them
 
 
-def spreadsheet_text(cell: str) -> str:
-    """Put an apostrophe before what a spreadsheet would run as a formula. Plain numbers stay as they are."""
-    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+class Header(NamedTuple):
+    above: int  # the number of rows before it
+    names: list[str]
+    origin: str  # the separator that gave these names, or the worksheet that has them
 
 
 @dataclass(frozen=True)
 class Sheet:
-    header: list[str]
-    separator: str
-    positions: list[int]  # of the columns that were asked for
-    rows: Iterator[tuple[int, list[str]]]  # numbered as a spreadsheet shows them, as wide as the header, never empty
+    path: str
+    header: Header
+    read: Callable[[bool], Rows]  # the rows below the header, with or without the spaces that open their cells
+
+    def rows(self, keep_spaces: bool = False) -> Rows:
+        """As wide as the header, and never empty."""
+        width, names = len(self.header.names), [name.strip().lower() for name in self.header.names]
+        for number, cells in self.read(keep_spaces):
+            if len(cells) != width:
+                if any(map(str.strip, cells[width:])):
+                    raise UserError(
+                        f"{self.path}, row {number}: {len(cells)} cells under a header of {width}. "
+                        f"A cell that holds {self.header.origin!r} needs double quotes around it."
+                    )
+                cells = (cells + [""] * width)[:width]
+            # Files that were joined repeat their header.
+            if cells[0].strip().lower() in names and sorted(row := [c.strip().lower() for c in cells]) == sorted(names):
+                if row != names:
+                    raise UserError(f"{self.path}, row {number} repeats the header with its columns in another order.")
+            elif any(map(str.strip, cells)):
+                yield number, cells
+
+    def table(self) -> Table:
+        def cells(positions: Sequence[int]) -> Iterator[tuple[int, list[Any]]]:
+            return ((number, [_value(row[position]) for position in positions]) for number, row in self.rows())
+
+        return Table(self.path, self.header.names, cells)
 
 
 def open_sheet(path: str, columns: Sequence[Column], encoding: str = "utf-8") -> Sheet:
-    """The header is the first line that names all of `columns`, and it gives the separator."""
-    usual = "," if plain_name(path).suffix == ".csv" else "\t"
-    above, separator, header = _find_header(path, columns, encoding, usual)
-    positions = find_columns(path, header, columns)
-    if len(header) == 1:
-        # With nothing to separate, a spreadsheet may leave commas unquoted.
-        return Sheet(header, usual, positions, _rows(path, encoding, above, header, "\t", quoted=True))
-    quoted = separator != "\t" or not _quotes_are_text(islice(read_sheet_lines(path, encoding), above, None))
-    return Sheet(header, separator, positions, _rows(path, encoding, above, header, separator, quoted))
+    """The header is the first row that names all of `columns`, and it gives the separator."""
+    suffix = plain_name(only_file(path)).suffix
+    if suffix in WORKBOOK_SUFFIXES:
+        return _open_workbook(path, columns)
+    csv.field_size_limit(MAX_RECORD_CHARACTERS + 1)
+    candidates = (
+        Header(above, _split(line[:_MAX_HEADER_CHARACTERS], separator), separator)
+        for above, line in islice(_filled(read_sheet_lines(path, encoding)), _HEADER_SEARCH_LINES)
+        for separator in dict.fromkeys(("," if suffix == ".csv" else "\t") + _SEPARATORS)
+    )
+    header = _find_header(candidates, columns)
+    if header is None:
+        raise UserError(f"{path} is empty.")
+    # With nothing to separate, a spreadsheet may leave commas unquoted.
+    separator = header.origin if len(header.names) > 1 else "\t"
+
+    def lines() -> Iterator[str]:
+        return islice(read_sheet_lines(path, encoding), header.above + 1, None)
+
+    @cache
+    def is_quoted() -> bool:
+        return len(header.names) == 1 or separator != "\t" or not _quotes_are_text(lines(), len(header.names) - 1)
+
+    return Sheet(path, header, lambda keep: _parse(path, lines(), header.above + 2, separator, is_quoted(), keep))
 
 
 def read_rows(path: str, names: Sequence[str], encoding: str = "utf-8") -> Iterator[tuple[int, dict[str, str]]]:
     """Each row's number, and its cells in the named columns, without spaces around them."""
-    sheet = open_sheet(path, [Column((name,)) for name in names], encoding)
-    for number, cells in sheet.rows:
-        yield number, {name: cells[index].strip() for name, index in zip(names, sheet.positions, strict=True)}
+    columns = [Column((name,)) for name in names]
+    sheet = open_sheet(path, columns, encoding)
+    positions = [sheet.table().find(column)[0] for column in columns]
+    for number, cells in sheet.rows():
+        yield number, {name: cells[index].strip() for name, index in zip(names, positions, strict=True)}
+
+
+def spreadsheet_text(cell: str) -> str:
+    """Put an apostrophe before what a spreadsheet would run as a formula."""
+    return f"'{cell}" if _FORMULA.match(cell) and not _INERT.fullmatch(cell) else cell
 
 
 def write_rows(rows: Iterable[Sequence[str]], output: BinaryIO, separator: str = ",") -> None:
@@ -62,78 +124,100 @@ def write_rows(rows: Iterable[Sequence[str]], output: BinaryIO, separator: str =
     output.write(text.getvalue().encode())
 
 
-def byte_order_mark(path: str, encoding: str) -> bytes:
-    """Without the mark, Excel takes UTF-8 for its own encoding. Only a file that was bare UTF-8 goes back bare."""
-    bare = codecs.lookup(encoding).name == "utf-8" and first_bytes(path, 3) != codecs.BOM_UTF8
-    return b"" if bare else codecs.BOM_UTF8
+def _open_workbook(path: str, columns: Sequence[Column]) -> Sheet:
+    def header_of(name: str) -> Header | None:
+        rows = ((above, row) for above, row in enumerate(workbooks.read_worksheet(path, name)) if any(row))
+        return _find_header((Header(above, row, name) for above, row in islice(rows, _HEADER_SEARCH_LINES)), columns)
 
-
-def _find_header(path: str, columns: Sequence[Column], encoding: str, usual: str) -> tuple[int, str, list[str]]:
-    """The number of lines above the header, the separator and the names. Failing a match, the nearest miss."""
-    csv.field_size_limit(MAX_RECORD_CHARACTERS + 1)
-    best, best_score = None, (-1, False)
-    filled = ((above, line) for above, line in enumerate(read_sheet_lines(path, encoding)) if line.strip(' ",;\t|'))
-    for above, line in islice(filled, _HEADER_SEARCH_LINES):
-        for separator in dict.fromkeys(usual + _SEPARATORS):
-            names = next(csv.reader([line[:_MAX_HEADER_CHARACTERS]], delimiter=separator, skipinitialspace=True))
-            score = (sum(bool(column.matches(names)) for column in columns), sum(map(bool, names)) > 1)
-            if (
-                best
-                and above > best[0]
-                and score[0]
-                and any(len(name.split()) > _MAX_WORDS_IN_A_NAME for name in names)
-            ):
-                return best  # The rows have begun. This one only has "article" or "story" in a cell.
-            if score > best_score:
-                best, best_score = (above, separator, names), score
-        if best_score[0] == len(columns):
-            break
-    if best is None:
+    headers = list(filter(None, map(header_of, workbooks.worksheet_names(path))))
+    if not headers:
         raise UserError(f"{path} is empty.")
+    whole = [header for header in headers if _score(header, columns)[0] == len(columns)]
+    if len(whole) > 1:
+        rivals = listed_names((header.origin for header in whole), " and ")
+        raise UserError(f"{path} has several sheets that could be meant: {rivals}. Save each as a file of its own.")
+    header = max(headers, key=lambda header: _score(header, columns))
+
+    def read(_: bool) -> Rows:
+        rows = islice(enumerate(workbooks.read_worksheet(path, header.origin), 1), header.above + 1, None)
+        return ((number, cells[: len(header.names)]) for number, cells in rows)
+
+    return Sheet(path, header, read)
+
+
+def _find_header(candidates: Iterable[Header], columns: Sequence[Column]) -> Header | None:
+    """Failing a match, the nearest miss."""
+    best, best_score = None, (-1, False)
+    for header in candidates:
+        score = _score(header, columns)
+        if best and header.above > best.above:
+            # A row of prose is no header, though it has "article" or "story" in a cell.
+            is_prose = score[0] and any(len(name.split()) > _MAX_WORDS_IN_A_NAME for name in header.names)
+            if is_prose or best_score[0] == len(columns):
+                break
+        if score > best_score:
+            best, best_score = header, score
     return best
 
 
-def _quotes_are_text(lines: Iterator[str]) -> bool:
-    """Scripts join cells with tabs and quote nothing: each line is a whole row, and some cell opens a quotation."""
-    tabs = next(lines).count("\t")
+def _score(header: Header, columns: Sequence[Column]) -> tuple[int, bool]:
+    return sum(bool(column.matches(header.names)) for column in columns), sum(map(bool, header.names)) > 1
+
+
+def _filled(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    return ((above, line) for above, line in enumerate(lines) if line.strip(' ",;\t|'))
+
+
+def _split(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+
+
+def _quotes_are_text(lines: Iterable[str], tabs: int) -> bool:
+    """Scripts join cells with tabs and quote nothing: some cell opens a quotation, yet none hides a tab or a break."""
     found = False
     for line in lines:
-        if line.count("\t") != tabs and line.strip():
-            return False
-        if not found and '"' in line:
-            found = any(cell.startswith('"') and not _QUOTED_CELL.fullmatch(cell) for cell in line.split("\t"))
+        if '"' in line:
+            if line.rstrip("\t").count("\t") > tabs or (line.count("\t") < tabs and line.count('"') % 2):
+                return False
+            found = found or any(cell[:1] == '"' and not _QUOTED_CELL.fullmatch(cell) for cell in line.split("\t"))
     return found
 
 
-def _rows(
-    path: str, encoding: str, above: int, header: list[str], separator: str, quoted: bool
-) -> Iterator[tuple[int, list[str]]]:
-    number, size = above + 2, 0
+def _parse(path: str, lines: Iterable[str], number: int, separator: str, quoted: bool, keep_spaces: bool) -> Rows:
+    record: list[str] = []
+    size = 0
 
-    def lines() -> Iterator[str]:
+    def within_limit() -> Iterator[str]:
         nonlocal size
-        for line in islice(read_sheet_lines(path, encoding), above + 1, None):
+        for line in lines:
             size += len(line) + 1
             if size > MAX_RECORD_CHARACTERS + 1:
                 raise record_too_large(f"{path}, row {number}")
-            yield line + "\n"
+            record.append(line + "\n")
+            yield record[-1]
 
-    width = len(header)
-    quote = '"' if quoted else None
+    dialect: dict[str, Any] = {"delimiter": separator, "quotechar": '"' if quoted else None}
     try:
-        for cells in csv.reader(lines(), delimiter=separator, quotechar=quote, skipinitialspace=True, strict=True):
-            if len(cells) != width:
-                if any(map(str.strip, cells[width:])):
-                    raise UserError(
-                        f"{path}, row {number}: {len(cells)} cells under a header of {width}. "
-                        f"A cell that holds {separator!r} needs double quotes around it."
-                    )
-                cells = (cells + [""] * width)[:width]
-            if cells != header and any(map(str.strip, cells)):  # Files that were joined repeat their header.
-                yield number, cells
+        for cells in csv.reader(within_limit(), skipinitialspace=True, strict=True, **dialect):
+            if keep_spaces:  # Only a space before a quoted cell is not the cell's own.
+                spaced = next(csv.reader(record, **dialect))
+                if len(spaced) == len(cells):
+                    cells = [
+                        whole if whole.lstrip(" ") == cell else cell for whole, cell in zip(spaced, cells, strict=True)
+                    ]
+            yield number, cells
             number, size = number + 1, 0
+            record.clear()
     except csv.Error as error:
         raise UserError(
             f"{path}, row {number}: a quoted cell does not end properly ({error}). "
             'A quotation mark inside a quoted cell is written twice ("").'
         ) from None
+
+
+def _value(cell: str) -> str | list[str]:
+    """pandas saves a list of texts as Python or NumPy spells it."""
+    if cell[:1] == "[" and _LIST.fullmatch(cell):
+        with suppress(ValueError, SyntaxError), warnings.catch_warnings(action="ignore"):
+            return list(map(ast.literal_eval, re.findall(_STRING, cell)))
+    return cell

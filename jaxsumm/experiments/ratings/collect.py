@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from jaxsumm.data.formats.sheets import read_rows
+from jaxsumm.data.formats.folders import listing
+from jaxsumm.data.formats.opening import plain_name
+from jaxsumm.data.formats.sheets import WORKBOOK_SUFFIXES, read_rows
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.intervals import t_interval
 from jaxsumm.experiments.json_files import reading_json
@@ -21,7 +23,7 @@ from jaxsumm.run.folder import Location
 from jaxsumm.terminal import say
 
 _BEST = 5
-_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
+_UNREADABLE = (".xls", ".ods", ".numbers")
 _MOST_PROBLEMS = 20
 _ASCII_WORD = re.compile("[a-z0-9]+")
 
@@ -45,7 +47,9 @@ def import_ratings(location: Location, sheets: Sequence[Location] = (), encoding
             if "sources" in key  # A key of version 0.1 has no texts.
         }
         systems, reference, samples = list(key["systems"]), key["systems"].index(key["reference"]), len(key["examples"])
-    rated = _read_sheets([Path(sheet) for sheet in sheets] or _sheets_in(folder / SHEETS), items, shown, encoding)
+    rated = _read_sheets(
+        [Path(sheet) for sheet in sheets] or _sheets_in(folder / SHEETS, encoding), items, shown, encoding
+    )
     raters = sorted({items[item]["rater"] for item in rated})
     if absent := {about["rater"] for about in items.values()} - set(raters):
         say(f"There is no sheet of rater {', '.join(map(str, sorted(absent)))}; going on with the others")
@@ -69,11 +73,12 @@ def agreement(ratings: Float[np.ndarray, "raters items"]) -> float | None:
     return float(1 - ratings.var(0, ddof=1).mean() / ratings.var(ddof=1))
 
 
-def _sheets_in(folder: Path) -> list[Path]:
-    files = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
-    sheets = [path for path in files if path.suffix.lower() in (".csv", ".tsv", ".txt")]
-    saved = {path.stem for path in sheets}
-    sheets += [path for path in files if path.suffix.lower() in _WORKBOOKS and path.stem not in saved]  # To be refused.
+def _sheets_in(folder: Path, encoding: str) -> list[Path]:
+    files = {Path(file): plain_name(file) for file in listing(str(folder))[0]}
+    sheets = [path for path, name in files.items() if name.suffix in (".csv", ".tsv", ".txt")]
+    saved = {files[path].stem for path in sheets if not _is_unrated(_rows(path, encoding))}
+    workbooks = (*WORKBOOK_SUFFIXES, *_UNREADABLE)
+    sheets += [path for path, name in files.items() if name.suffix in workbooks and name.stem not in saved]
     if not sheets:
         raise UserError(f"{folder} has no CSV or TSV sheets")
     return sheets
@@ -124,8 +129,8 @@ def _read_sheets(paths: list[Path], items: Items, shown: Items, encoding: str) -
 
 
 def _rows(path: Path, encoding: str) -> Rows:
-    if path.suffix.lower() in _WORKBOOKS:
-        raise UserError(f"{path} is a workbook; save it as CSV under the same name")
+    if path.suffix.lower() in _UNREADABLE:
+        raise UserError(f"{path} is a workbook that cannot be read; save it as CSV or .xlsx under the same name")
     try:
         rows = list(read_rows(str(path), ("item", *CRITERIA), encoding))
     except UserError as error:

@@ -1,0 +1,79 @@
+"""Which line-aligned files go together."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from jaxsumm.config.schema import DataConfig
+from jaxsumm.data.formats import names
+from jaxsumm.data.formats.lines import read_aligned_pairs
+from jaxsumm.data.formats.opening import digest_files, plain_name
+from jaxsumm.data.formats.parts import Part
+from jaxsumm.errors import UserError
+from jaxsumm.terminal import say
+
+_DUC_RECALL_BYTES = 75
+
+
+def aligned_parts(files: Sequence[str], split: str | None, config: DataConfig) -> list[Part]:
+    by_folder = defaultdict(list)
+    for file in files:
+        by_folder[names.parent(file)].append(file)
+    if len(by_folder) > 1 and all(len(set(map(names.role_of_file, own))) == 2 for own in by_folder.values()):
+        return [part for own in by_folder.values() for part in aligned_parts(own, split, config)]
+
+    sources, targets = (_chosen([file for file in files if names.role_of_file(file) == role]) for role in names.ROLES)
+    if not sources or not targets:
+        lacking = "references (such as .target or .title.txt)" if sources else "sources (such as .source or input.txt)"
+        raise UserError(f"{names.listed(files)} has no line-aligned file of {lacking} beside it.")
+    for side in (sources, targets):
+        if len(set(map(names.shard_pattern, side))) > 1 or names.are_sizes(side):
+            raise names.rivals_error(side, split)
+    if others := [file for file in files if file not in (*sources, *targets)]:
+        say(f"Not read, in favour of {names.listed([*sources, *targets])}: {names.listed(others)}.")
+    if len(sources) == 1 and (len(targets) == 1 or not names.shard_numbers(sources[0]) or all(map(_is_ref, targets))):
+        return [_part([*sources, *targets], split, config)]
+    if list(map(names.shard_numbers, sources)) != list(map(names.shard_numbers, targets)):
+        raise UserError(f"The shards {names.listed(sources)} do not pair up with {names.listed(targets)}.")
+    return [_part(shard, split, config) for shard in zip(sources, targets, strict=True)]
+
+
+def set_of(file: str, siblings: Sequence[str]) -> list[str]:
+    """A named file with the others of its set: the other side, and the references that are numbered like it."""
+    role, split = names.role_of_file(file), names.split_of_file(file)
+    related = [other for other in siblings if names.role_of_file(other) and names.split_of_file(other) == split]
+    other_side = [other for other in related if names.role_of_file(other) != role]
+    other_side = _preferring(other_side, lambda other: _is_filtered(other) == _is_filtered(file))
+    alike = [other for other in related if names.shard_pattern(other) == names.shard_pattern(file)]
+    return [*(alike if role == "target" and len(other_side) == 1 and len(alike) > 1 else [file]), *other_side]
+
+
+def _chosen(side: list[str]) -> list[str]:
+    """Rush's scripts leave unfiltered files too, OpenNMT's tagged ones, and a system its outputs among references."""
+    for is_preferred in (_is_filtered, _is_ref, lambda file: plain_name(file).suffix != ".tagged"):
+        side = _preferring(side, is_preferred)
+    return side
+
+
+def _preferring(files: list[str], is_preferred: Callable[[str], bool]) -> list[str]:
+    return list(filter(is_preferred, files)) or files
+
+
+def _is_filtered(file: str) -> bool:
+    return ".filter" in plain_name(file).suffixes
+
+
+def _is_ref(file: str) -> bool:
+    return names.role_of_file(file) == "target" and "ref" in plain_name(file).name
+
+
+def _part(files: Sequence[str], split: str | None, config: DataConfig) -> Part:
+    is_duc = sum(map(names.is_duc_reference, files)) > 1
+    return Part(
+        name=files[0],
+        kind="duc" if is_duc else "lines",
+        split=split,
+        read=lambda _: read_aligned_pairs(files, config.encoding),
+        digest=partial(digest_files, files),
+        recall_bytes=_DUC_RECALL_BYTES if is_duc else None,
+    )
