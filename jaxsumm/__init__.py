@@ -13,6 +13,7 @@ from jaxsumm.version import __version__
 if TYPE_CHECKING:
     from jaxsumm.config import Config, load_config
     from jaxsumm.config.loading import Overrides
+    from jaxsumm.data.in_memory import Data
     from jaxsumm.data.store import Store
     from jaxsumm.evaluation import evaluate
     from jaxsumm.experiments.ablation.runner import ablate
@@ -85,7 +86,7 @@ __all__ = [
 
 
 def prepare(
-    data: "Location", config: "Location | Config", out: "Location | None" = None, overrides: "Overrides" = ()
+    data: "Data", config: "Location | Config", out: "Location | None" = None, overrides: "Overrides" = ()
 ) -> "Store":
     """Tokenise and tag a corpus for a preset, a YAML file or a `Config`: into `out`, or else into the cache."""
     from jaxsumm.config import load_config

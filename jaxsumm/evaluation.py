@@ -9,6 +9,8 @@ from jaxsumm.config import Config, load_config
 from jaxsumm.config.checks import say_idle_keys
 from jaxsumm.config.loading import Overrides, parse_overrides
 from jaxsumm.data.batches import Examples
+from jaxsumm.data.corpus import is_same_place
+from jaxsumm.data.in_memory import IN_MEMORY, Data, as_location
 from jaxsumm.data.prepare import is_corpus_of, is_whole_store, prepare, prepare_test_set, reads_alike
 from jaxsumm.data.store import MANIFEST, Store
 from jaxsumm.errors import UserError
@@ -36,28 +38,25 @@ class Evaluation:
 def evaluate(
     run: Location,
     split: str = "test",
-    data: Location | None = None,
+    data: Data | None = None,
     overrides: Overrides = (),
     checkpoint: str = "best",
     metrics: Sequence[MetricSpec] = (),
 ) -> Evaluation:
     if split not in ("train", "valid", "test"):
         raise UserError(f"--split must be train, valid or test, not {split!r}")
+    data = None if data is None else as_location(data)
     changes, metrics = parse_overrides(overrides), load_metrics(metrics)
     summarizer = load(run, changes, checkpoint)
     config = summarizer.config
     say_idle_keys(config, changes)
     folder = Run(run)
     # The run's own corpus, moved or edited, is split as in training; or its training pairs would be scored too.
-    is_own = (
-        data is None
-        or folder.record.data in (str(data), str(Path(data).resolve()))
-        or _holds_its_corpus(folder, str(data))
-    )
+    is_own = data is None or is_same_place(folder.record.data, data) or _holds_its_corpus(folder, data)
     if is_own:
-        store = own_store(folder, config) if data is None else prepare(str(data), config)
+        store = own_store(folder, config) if data is None else prepare(data, config)
     else:
-        store = _store_of_other_data(str(data), config, split, changes)
+        store = _store_of_other_data(data, config, split, changes)
     if split not in store.splits:
         raise UserError(f"the data has no {split} split; choose another --split, or give a test set with --data")
     examples, outputs = store.examples(split, _tagged_vocabulary(summarizer, store)), []
@@ -84,6 +83,8 @@ def own_store(run: Run, config: Config) -> Store:
     try:
         store = prepare(record.store if used and is_whole_store(Path(record.store)) else record.data, config, used=used)
     except UserError as error:
+        if record.data == IN_MEMORY:
+            raise
         raise UserError(f"{str(error).rstrip('.')}. If the run's corpus has moved, name it with --data") from None
     if store.fingerprint != record.data_fingerprint and not _holds_its_corpus(run, record.data):
         raise UserError(f"{record.data} has changed since the run was trained; give the data to score with --data")

@@ -4,15 +4,17 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from jaxsumm.config.schema import DataConfig
 from jaxsumm.data.formats.layout import find_parts
 from jaxsumm.data.formats.parts import SPLITS, Pair, Part
 from jaxsumm.data.formats.splitting import hold_out
+from jaxsumm.data.in_memory import IN_MEMORY, InMemory
 from jaxsumm.errors import UserError
 from jaxsumm.terminal import say
 
-__all__ = ["SPLITS", "Corpus", "Pair", "open_corpus", "open_test_set"]
+__all__ = ["SPLITS", "Corpus", "Pair", "is_same_place", "open_corpus", "open_test_set"]
 
 _MASKED_DIGITS = str.maketrans("0123456789", "#" * 10)
 
@@ -64,8 +66,8 @@ class Corpus:
 
 
 def open_corpus(location: str, config: DataConfig) -> Corpus:
-    """A corpus to train on: a folder, one file, or `nltk:reuters`."""
-    parts = find_parts(location, config)
+    """A corpus to train on: a folder, one file, pairs in memory, or `nltk:reuters`."""
+    parts = _parts(location, config)
     given = {part.split for part in parts}
     if not given & {"train", None}:
         raise UserError(f"{location} has no train split, only {_named(parts)}.")
@@ -79,7 +81,7 @@ def open_corpus(location: str, config: DataConfig) -> Corpus:
 
 def open_test_set(location: str, config: DataConfig, split: str = "test") -> Corpus:
     """One split of a corpus that has splits; or all of a test set that stands alone, under the name `split`."""
-    parts = find_parts(location, config)
+    parts = _parts(location, config)
     given = {part.split for part in parts}
     if given == {None}:
         say(f"{location} names no splits, so all of it is scored, even any pairs that the run was trained on.")
@@ -90,6 +92,22 @@ def open_test_set(location: str, config: DataConfig, split: str = "test") -> Cor
     if split not in given:
         raise UserError(f"{location} has no {split} split, only {_named(parts)}. Choose one with --split.")
     return Corpus([part for part in parts if part.split == split], [split], {}, config)
+
+
+def is_same_place(recorded: str, location: str) -> bool:
+    """Whether `location` names what a run recorded. All pairs in memory have one name, which tells nothing."""
+    return recorded != IN_MEMORY and recorded in (location, str(Path(location).resolve()))
+
+
+def _parts(location: str, config: DataConfig) -> list[Part]:
+    if isinstance(location, InMemory):
+        return location.parts(config)
+    if location == IN_MEMORY:
+        raise UserError(
+            "The run's pairs were given in memory, and the cache has no store of them for these settings. "
+            "Give them again in Python, as in jaxsumm.evaluate(run, data=pairs)."
+        )
+    return find_parts(location, config)
 
 
 def _held_out(given: set[str | None], config: DataConfig) -> dict[str, int | None]:

@@ -6,14 +6,15 @@ import re
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
-from os import PathLike, fspath
+from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxsumm.config import Config, DataConfig
 from jaxsumm.config.comparing import by_key, differences
 from jaxsumm.data.building import build_store
-from jaxsumm.data.corpus import Corpus, open_corpus, open_test_set
+from jaxsumm.data.corpus import Corpus, is_same_place, open_corpus, open_test_set
+from jaxsumm.data.in_memory import Data, as_location
 from jaxsumm.data.store import FORMAT_VERSION, MANIFEST, Store, parse_manifest
 from jaxsumm.data.tagging import add_tags
 from jaxsumm.errors import UserError
@@ -44,13 +45,13 @@ class UsedStore(NamedTuple):
 
 
 def prepare(
-    location: str | PathLike[str], config: Config, out: str | PathLike[str] | None = None, used: UsedStore | None = None
+    location: Data, config: Config, out: str | PathLike[str] | None = None, used: UsedStore | None = None
 ) -> Store:
     """The store for a corpus, in `out` or else in the cache, with tags if the model reads them.
 
     If `used` is still there and is this corpus's, it is that one, however the corpus would be read today.
     """
-    name = fspath(location)
+    name = as_location(location)
     if used and _is_still_for(used, name, config.data):
         name = used.path
     open_ = partial(open_corpus, name, config.data)
@@ -91,8 +92,7 @@ def _is_still_for(used: UsedStore, location: str, config: DataConfig) -> bool:
     if is_corpus_of(location, config, used.fingerprint):
         return True
     # Today's reading may find other files there, or refuse some, though none has changed since the store was built.
-    is_same_place = used.data in (location, str(Path(location).resolve()))
-    if store.reading_version == READING_VERSION or not is_same_place:
+    if store.reading_version == READING_VERSION or not is_same_place(used.data, location):
         return False
     with reaching(location):
         return all(file.stat().mtime <= (folder / MANIFEST).stat().st_mtime for file in files_in(location))

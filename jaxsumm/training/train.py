@@ -9,6 +9,7 @@ from jaxsumm import plugins
 from jaxsumm.config import Config, flatten, to_dict
 from jaxsumm.config.checks import say_idle_keys
 from jaxsumm.config.loading import Overrides, parse_overrides
+from jaxsumm.data.in_memory import Data, as_location
 from jaxsumm.data.prepare import prepare
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
@@ -35,7 +36,7 @@ from jaxsumm.training.warm_start import require_same_architecture, warm_start
 
 def train(
     config: str | Path | Config,
-    data: Location | Store,
+    data: Data | Store,
     out: Location,
     overrides: Overrides = (),
     init: Location | None = None,
@@ -45,6 +46,7 @@ def train(
     In a job of several processes, each of them makes this call. A caller that gives a prepared `Store` is training
     many runs, and says itself where they train and when they are finished.
     """
+    data = data if isinstance(data, Store) else as_location(data)
     tell = (lambda _: None) if isinstance(data, Store) else say
     with cluster.membership(), StopRequest() as stop, RunWriter() as writer:
         begun = begun_record(out)
@@ -72,11 +74,7 @@ def train(
             tell(advice)
 
         with stop.at_once():
-            store = (
-                data
-                if isinstance(data, Store)
-                else prepare(str(data), config, used=begun.used_store if begun else None)
-            )
+            store = data if isinstance(data, Store) else prepare(data, config, used=begun.used_store if begun else None)
             vocabulary = run_vocabulary(config, store.examples("train", store.vocabulary(config, known)))
         prepared_by = {"tagger": vocabulary.tagger, "reading": str(store.reading_version)}
         cluster.require_agreement({"the fingerprint of --data": store.fingerprint, **prepared_by})

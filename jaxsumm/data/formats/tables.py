@@ -30,7 +30,7 @@ _KINDS = {
     **dict.fromkeys((".arrow", ".feather"), "arrow"),
     **dict.fromkeys(WORKBOOK_SUFFIXES, "workbook"),
 }
-_SPLIT_COLUMN = Column(("split",))
+SPLIT_COLUMN = Column(("split",))
 
 
 def table_kind(path: str) -> str | None:
@@ -99,7 +99,7 @@ def read_texts(
     table: Table, positions: list[int], is_wanted: Callable[[object], bool] | None = None
 ) -> Iterator[list[tuple[str, ...]]]:
     """For each row, the texts in each of some cells. A column's first rows tell whether its lists are tokens."""
-    rows, width = table.cells(positions + (table.find(_SPLIT_COLUMN) if is_wanted else [])), len(positions)
+    rows, width = table.cells(positions + (table.find(SPLIT_COLUMN) if is_wanted else [])), len(positions)
     sample = list(islice(rows, SAMPLED_ROWS))
     number = sample[0][0] if sample else 0
     try:
@@ -122,10 +122,10 @@ def read_texts(
 
 def _named_splits(table: Table, own: str | None, config: DataConfig) -> set[str]:
     """The splits of the table's rows, if it has a `split` column. A row that names none is in the table's `own`."""
-    if not _SPLIT_COLUMN.matches(table.header):
+    if not SPLIT_COLUMN.matches(table.header):
         return set()
     splits, stray = set(), None
-    positions = [position for column in (_SPLIT_COLUMN, *pair_columns(config)) for position in table.find(column)]
+    positions = [position for column in (SPLIT_COLUMN, *pair_columns(config)) for position in table.find(column)]
     for number, (name, *texts) in table.cells(positions):
         if split := _split_of(name) or own:
             splits.add(split)

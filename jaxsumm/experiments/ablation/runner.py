@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxsumm import plugins
 from jaxsumm.config.loading import Overrides
+from jaxsumm.data.in_memory import Data, as_location
 from jaxsumm.data.prepare import prepare
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
@@ -44,7 +45,7 @@ class Outcome(NamedTuple):
 
 def ablate(
     suite: str | Path,
-    data: Location,
+    data: Data,
     out: Location,
     overrides: Overrides = (),
     *,
@@ -57,12 +58,12 @@ def ablate(
 
     `systems` names outside systems' output files. `metrics` are names or functions, each of which adds a column.
     """
-    folder = Folder(out)
+    folder, data = Folder(out), as_location(data)
     loaded = checked(load_suite(suite, overrides), folder, split)
     jobs, columns = _share_of(loaded, share), metric_columns(loaded, metrics)
     if jax.process_count() > 1:
         raise UserError("ablate runs in one process: start one for each machine or GPU, each with its own --share I/N")
-    stores = _prepare(loaded, str(data), folder)
+    stores = _prepare(loaded, data, folder)
     require_same_data(folder, loaded, stores)
     texts = common_texts(folder, stores, split)
     trained_on = _trained_on(stores, texts, split)

@@ -1,0 +1,122 @@
+"""Pairs that a program holds, as one more kind of corpus. pandas and `datasets` are known by their methods."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
+from os import PathLike, fspath
+from typing import Any, TypeAlias
+
+from jaxsumm.config.schema import DataConfig
+from jaxsumm.data.formats.columns import Table, fold_name, pair_columns
+from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS, record_too_large
+from jaxsumm.data.formats.parts import SPLIT_NAMES, SPLITS, Part
+from jaxsumm.data.formats.records import records_of_columns, table_of_records
+from jaxsumm.data.formats.tables import SPLIT_COLUMN, read_texts, table_parts
+from jaxsumm.errors import UserError
+
+# A path; pairs, as a list of dicts or tuples, a pandas or Arrow table or a Hugging Face dataset; or splits of pairs.
+Data: TypeAlias = str | PathLike[str] | Iterable[Any] | Mapping[str, Any]
+
+IN_MEMORY = "<pairs in memory>"
+
+_EXPECTED = "a list of dicts or of (source, target) tuples, a pandas or Arrow table, or a Hugging Face dataset"
+
+
+class InMemory(str):
+    """It goes wherever a path does. Messages show its name, and a run records only that."""
+
+    splits: dict[str | None, Any]
+
+    def parts(self, config: DataConfig) -> list[Part]:
+        parts = []
+        for split, pairs in self.splits.items():
+            open_ = cache(partial(_table, _name(split), pairs, config))
+            parts += table_parts(open_, "memory", cache(partial(_digest, open_(), config)), split, config)
+        return parts
+
+
+def as_location(data: Data) -> str:
+    """A path as a string, or pairs under the name that stands for them."""
+    if isinstance(data, str | PathLike):
+        return data if isinstance(data, InMemory) else fspath(data)
+    location = InMemory(IN_MEMORY)
+    if not isinstance(data, Mapping):
+        location.splits = {None: _checked(None, data)}
+        return location
+    by_split = {SPLIT_NAMES.get(fold_name(str(key))): pairs for key, pairs in data.items()}
+    if list(by_split) == [None] and len(data) > 1:  # No key is a split, so these are columns.
+        location.splits = {None: _checked(None, data)}
+    elif not data or None in by_split or len(by_split) < len(data):
+        raise UserError(f"data's keys must be among train, valid and test, each once, not {list(data)[:6]}")
+    else:
+        location.splits = {split: _checked(split, by_split[split]) for split in SPLITS if split in by_split}
+    return location
+
+
+def _name(split: str | None) -> str:
+    return f"data[{split!r}]" if split else "data"
+
+
+def _checked(split: str | None, pairs: Any) -> Any:
+    """A table as it is, and anything else as a list of rows, since pairs are read more than once."""
+    if hasattr(pairs, "__len__") and (hasattr(pairs, "column_names") or hasattr(pairs, "columns")):
+        return pairs
+    if isinstance(pairs, Mapping):
+        if all(map(_is_collection, pairs.values())):
+            return records_of_columns(_name(split), {key: _plain(column) for key, column in pairs.items()})
+        found = "a dict of single values"
+    elif _is_collection(pairs):
+        rows = _plain(pairs)
+        odd = [row for row in rows if not (isinstance(row, Mapping) or (isinstance(row, list) and len(row) == 2))]
+        if not odd:
+            return rows
+        found = f"rows of {len(odd[0])} values" if isinstance(odd[0], list) else f"rows of {type(odd[0]).__name__}"
+    else:
+        found = type(pairs).__name__
+    raise UserError(f"{_name(split)} must be {'' if split else 'a path, '}{_EXPECTED}, not {found}")
+
+
+def _is_collection(value: object) -> bool:
+    """A set has no order, so it would give another corpus in every process."""
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping | set | frozenset)
+
+
+def _plain(value: Any) -> Any:
+    """Python's own values for those of pandas, Arrow and NumPy, with None for what is missing."""
+    if value is None or isinstance(value, str | bytes):
+        return value
+    if isinstance(value, Mapping):
+        return {key: _plain(cell) for key, cell in value.items()}
+    for method in "to_pylist", "tolist":
+        if hasattr(value, method):
+            value = getattr(value, method)()
+            break
+    if _is_collection(value):
+        return list(map(_plain, value))
+    return None if type(value).__name__ == "NAType" else value
+
+
+def _table(name: str, pairs: Any, config: DataConfig) -> Table:
+    """Rows are numbered from 0, as Python does."""
+    if isinstance(pairs, list):
+        keys = config.source_column or "source", config.target_column or "target"
+        records = [dict(zip(keys, row, strict=True)) if isinstance(row, list) else row for row in pairs]
+        return table_of_records(name, partial(enumerate, records), "row")
+    labels = list(pairs.column_names if hasattr(type(pairs), "column_names") else pairs.columns)
+
+    def cells(positions: Sequence[int]) -> Iterator[tuple[int, Sequence[Any]]]:
+        return enumerate(zip(*(_plain(pairs[labels[position]]) for position in positions), strict=True))
+
+    return Table(name, list(map(str, labels)), cells)
+
+
+def _digest(table: Table, config: DataConfig) -> bytes:
+    """Of the texts, so that the same pairs are the same corpus whatever holds them."""
+    positions = [position for column in pair_columns(config) for position in table.find(column)]
+    digest = hashlib.sha256()
+    for number, texts in enumerate(read_texts(table, positions + SPLIT_COLUMN.matches(table.header))):
+        if sum(len(text) for cell in texts for text in cell) > MAX_RECORD_CHARACTERS:
+            raise record_too_large(table.place(number))
+        digest.update(json.dumps(texts).encode())
+    return digest.digest()
