@@ -165,7 +165,7 @@ def test_evaluate_takes_a_test_set_alone_and_will_not_write_over_it(trained_run,
     write_json_lines(folder / "mine.jsonl", json_lines(corpus / "test.jsonl")[:3])
     before, command = contents(folder), ["evaluate", trained_run, "--data", "mine.jsonl"]
     assert json.loads(jaxsumm(*command, "--json"))["examples"] == 3
-    assert_refused(attempt(*command, "--outputs", "mine.jsonl"), "would replace")
+    assert_refused(attempt(*command, "--outputs", "mine.jsonl"), "would write over")
     assert contents(folder) == before
 
 

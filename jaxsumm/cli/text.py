@@ -126,13 +126,24 @@ def _file_and_settings(arguments: list[str]) -> tuple[str | None, list[str]]:
     return next(iter(files), None), [word for word in arguments if word not in files]
 
 
-def _require_safe_to_write(outputs: Path, run: str, data: str | None) -> None:
-    """An earlier file of headlines may be replaced; the corpus and the run's own files may not."""
+def _require_safe_to_write(outputs: Path, location: str, data: str | None) -> None:
+    """An earlier file of headlines may be replaced, also in the run's folder."""
+    from jaxsumm.data.formats.layout import places_read
     from jaxsumm.run.folder import Run
+    from jaxsumm.storage.paths import in_bucket, listing
+    from jaxsumm.storage.writing import require_not_read
 
     if outputs.is_dir() or not outputs.parent.is_dir():
-        raise UserError(f"--outputs must name a file in a folder that exists, not {outputs}")
-    corpora = [Path(place).resolve() for place in (data, Run(run).record.data) if place]
-    in_run = outputs.resolve().is_relative_to(Path(run).resolve()) and outputs.suffix != ".txt"
-    if outputs.exists() and (in_run or any(map(outputs.resolve().is_relative_to, corpora))):
-        raise UserError(f"--outputs would replace {outputs}, which is part of the data or the run")
+        raise UserError(f"--outputs must name a file in a local folder that exists, not {outputs}")
+    run = Run(location)
+    settings = run.config
+    named = (
+        data,
+        run.record.data,
+        run.record.store,
+        settings.data.word_vectors,
+        settings.data.spacy_model,
+        settings.model.pretrained,
+    )
+    inputs = [place for name in named if name and not in_bucket(name) for place in places_read(name)]
+    require_not_read(outputs, [*inputs, *(path for path in listing(run.path) if path.suffix != ".txt")], "--outputs")

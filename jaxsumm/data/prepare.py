@@ -14,6 +14,7 @@ from jaxsumm.config import Config, DataConfig
 from jaxsumm.config.comparing import by_key, differences
 from jaxsumm.data.building import build_store
 from jaxsumm.data.corpus import Corpus, is_same_place, open_corpus, open_test_set
+from jaxsumm.data.formats.layout import places_read
 from jaxsumm.data.in_memory import Data, as_location
 from jaxsumm.data.store import FORMAT_VERSION, MANIFEST, Store, parse_manifest
 from jaxsumm.data.tagging import add_tags
@@ -95,7 +96,8 @@ def _is_still_for(used: UsedStore, location: str, config: DataConfig) -> bool:
     if store.reading_version == READING_VERSION or not is_same_place(used.data, location):
         return False
     with reaching(location):
-        return all(file.stat().mtime <= (folder / MANIFEST).stat().st_mtime for file in files_in(location))
+        built = (folder / MANIFEST).stat().st_mtime
+        return all(file.stat().mtime <= built for place in places_read(location) for file in files_in(place))
 
 
 def _prepare(

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -60,7 +61,8 @@ class Validation:
         references, texts = zip(
             *((examples.references(index), examples.source_text(index)) for index in indices), strict=True
         )
-        scores = cluster.from_leader(lambda: score(headlines, references, metrics=self._metrics, sources=texts))
+        scoring = partial(score, headlines, references, metrics=self._metrics, sources=texts)
+        scores = dict(cluster.from_leader(lambda: list(map(list, scoring().items()))))  # A dict would be sorted.
         return scores | ({_REWARD: sum(rewards) / len(indices)} if self.metric == _REWARD else {})
 
     def _total_reward(self, weights: Weights, decoded: Int[np.ndarray, "own 1 time"]) -> float:

@@ -158,3 +158,11 @@ def test_a_better_preset_leaves_an_ablation_finished_and_its_phases_in_use(relea
     for folder in "results", "runs":
         shutil.rmtree(released / "ablation" / folder)
     assert steps() == ["reuse ml, score on test", "reuse ml, reuse rl, score on test"]
+
+
+def test_ablate_will_not_list_its_sources_over_a_systems_file(released):
+    file = released / "ablation/outputs/test/sources.txt"
+    file.write_text("A headline\n" * 10)
+    with pytest.raises(UserError, match="would write over"):
+        ablate("suite.yaml", "corpus", "ablation", systems={"other": file})
+    assert file.read_text() == "A headline\n" * 10

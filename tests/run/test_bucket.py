@@ -136,7 +136,7 @@ def test_a_folders_placeholder_is_not_its_child(bucket, monkeypatch, corpus):
     assert listing(OUT) == []
     Run(OUT).require_ours_or_empty()
     local = prepare(corpus, "tiny")
-    copy_folder(corpus, "s3://mock/corpus")
+    copy_folder(corpus, "s3://mock/corpus/data")
     copy_folder(local.path, "s3://mock/store")
     assert [prepare(f"s3://mock/{name}", "tiny").sizes for name in ("corpus", "store")] == [local.sizes] * 2
 

@@ -1,5 +1,6 @@
 """Finding the parts of a corpus in the file or folder that a user names."""
 
+import os
 from collections import defaultdict
 from pathlib import PurePath
 
@@ -8,7 +9,16 @@ from jaxsumm.data.formats import ldc, names, reuters
 from jaxsumm.data.formats.aligned import aligned_parts, set_of
 from jaxsumm.data.formats.folders import kind_of, listing, walk
 from jaxsumm.data.formats.leftovers import account_for_others
-from jaxsumm.data.formats.opening import archived_files, exists, is_archive, is_folder, only_file, plain_name, reading
+from jaxsumm.data.formats.opening import (
+    archive_of,
+    archived_files,
+    exists,
+    is_archive,
+    is_folder,
+    only_file,
+    plain_name,
+    reading,
+)
 from jaxsumm.data.formats.parts import SPLITS, Part
 from jaxsumm.data.formats.tables import file_parts, has_pair_columns, is_table, table_kind
 from jaxsumm.errors import UserError
@@ -35,6 +45,16 @@ def find_parts(location: str, config: DataConfig) -> list[Part]:
             return reuters.parts(place)
         is_one_file = len(archived_files(path)) == 1 if is_archive(path) else not is_folder(path)
         return _file_parts(only_file(path), config) if is_one_file else _search(path, config)
+
+
+def places_read(location: str) -> list[str]:
+    """The files and folders that reading `location` may open: a named file brings the others of its set."""
+    path = os.path.expanduser(location)  # noqa: PTH111  (pathlib's raises for an unknown user)
+    if archive := archive_of(path):
+        return [archive]
+    if is_folder(path) or is_table(path) or not names.role_of_file(path):
+        return [path]
+    return [archive_of(file) or file for file in set_of(path, listing(names.parent(path))[0])]
 
 
 def _file_parts(file: str, config: DataConfig) -> list[Part]:

@@ -138,6 +138,11 @@ def is_archive(path: str) -> bool:
     return _in_archive(path) == (path.rstrip("/"), "")
 
 
+def archive_of(path: str) -> str:
+    """The archive that a path is or leads into, if any."""
+    return _in_archive(path)[0]
+
+
 def is_folder(path: str) -> bool:
     return any(entries(path)) if _in_archive(path)[0] else _place(path).is_dir()
 

@@ -16,6 +16,7 @@ from jaxsumm.data.formats.parts import Pair, Part
 from jaxsumm.data.formats.prose import first_sentence, unwrap
 from jaxsumm.errors import UserError
 from jaxsumm.storage.cache import cache_folder
+from jaxsumm.storage.lock import lock
 from jaxsumm.terminal import say
 
 _FOLDERS = {"training": "train", "test": "test"}
@@ -32,7 +33,6 @@ def locate(location: str) -> epath.Path:
     """An installed copy, or else our own, which is downloaded on first use."""
     if location.lower() != "nltk:reuters":
         raise UserError(f"{location}: the only NLTK corpus with headlines is nltk:reuters.")
-    import filelock
     import nltk
 
     for folder in nltk.data.path:
@@ -40,7 +40,7 @@ def locate(location: str) -> epath.Path:
             if is_reuters(installed := epath.Path(folder) / "corpora" / name):
                 return installed
     archive = cache_folder("nltk") / "reuters.zip"
-    with filelock.FileLock(archive.with_suffix(".lock")):
+    with lock(archive.with_suffix(".lock"), archive, wait=True):
         if not archive.exists():
             _download(archive)
     return epath.Path(archive)
