@@ -53,7 +53,7 @@ def evaluate(
     folder = Run(run)
     # The run's own corpus, moved or edited, is split as in training; or its training pairs would be scored too.
     is_own = data is None or is_same_place(folder.record.data, data) or _holds_its_corpus(folder, data)
-    if is_own:
+    if data is None or is_own:
         store = own_store(folder, config) if data is None else prepare(data, config)
     else:
         store = _store_of_other_data(data, config, split, changes)

@@ -31,8 +31,8 @@ class InMemory(str):
     def parts(self, config: DataConfig) -> list[Part]:
         parts = []
         for split, pairs in self.splits.items():
-            open_ = cache(partial(_table, _name(split), pairs, config))
-            parts += table_parts(open_, "memory", cache(partial(_digest, open_(), config)), split, config)
+            table = _table(_name(split), pairs, config)
+            parts += table_parts(table, "memory", cache(partial(_digest, table, config)), split, config)
         return parts
 
 

@@ -9,7 +9,7 @@ from jaxsumm.data.formats.tables import table_kind
 from jaxsumm.errors import UserError
 
 _MAX_DEPTH = 16
-_NOT_DATA = ("docs", "dtd")
+_NOT_DATA = ("docs", "dtd", "lost+found")
 # What Hugging Face's `save_to_disk` and `map` leave beside the shards.
 _NOTES = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
 

@@ -24,7 +24,7 @@ _AS_TYPED = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
 
 def open_json(path: str, columns: Sequence[Column], encoding: str) -> Table:
     if is_document(path, encoding):
-        return table_of_records(path, partial(enumerate, read_document(path, columns, encoding), 1), "record")
+        return table_of_records(path, lambda: enumerate(read_document(path, columns, encoding), 1), "record")
     return table_of_records(path, partial(read_objects, path, encoding), "line")
 
 
@@ -95,8 +95,8 @@ def _records(path: str, document: Any, columns: Sequence[Column]) -> list[Any]:
         if all(isinstance(value, list) for value in values):
             return records_of_columns(path, document)
         if all(isinstance(value, dict) for value in values):
-            rows = dict.fromkeys(row for value in values for row in value)
-            return records_of_columns(path, {key: list(map(value.get, rows)) for key, value in document.items()})
+            index = dict.fromkeys(row for value in values for row in value)
+            return records_of_columns(path, {key: list(map(value.get, index)) for key, value in document.items()})
         return [document]
     header, rows = document.get("columns"), document.get("data")
     if isinstance(header, list) and isinstance(rows, list) and all(isinstance(row, list) for row in rows):

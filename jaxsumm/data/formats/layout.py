@@ -67,7 +67,7 @@ def _file_parts(file: str, config: DataConfig) -> list[Part]:
 
 def _search(root: str, config: DataConfig) -> list[Part]:
     """The corpus nearest to `root`: archives unpack into folders of their own, and Hugging Face uses `data/`."""
-    level, archives = [root], []
+    level, archives = [root], list[str]()
     for _ in range(_MAX_DEPTH + 1):
         found, below = {}, []
         for folder in level:

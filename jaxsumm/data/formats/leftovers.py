@@ -19,8 +19,8 @@ from jaxsumm.errors import UserError
 from jaxsumm.terminal import say
 
 _DEPTH = 3
-_UNREADABLE = (".xls", ".xlsb", ".ods", ".numbers", ".avro", ".orc", ".tfrecord", ".tfrecords")
-_UNREADABLE += (".7z", ".rar", ".lz4", ".br", ".sz", ".snappy", ".z", ".zip", ".tar")  # The last two, in an archive.
+_UNREADABLE = {".xls", ".xlsb", ".ods", ".numbers", ".avro", ".orc", ".tfrecord", ".tfrecords"}
+_UNREADABLE |= {".7z", ".rar", ".lz4", ".br", ".sz", ".snappy", ".z", ".zip", ".tar"}  # The last two, in an archive.
 _REMEDY = "To leave it out, move it away or start its name with `_`."
 
 
@@ -28,7 +28,7 @@ def account_for_others(folder: str, used: Collection[str], parts: Sequence[Part]
     """Name the data files under `folder` that are not `used`. Stop for one whose pairs the corpus would lack."""
     has_splits = parts[0].split is not None
     stems, series = set(map(names.stem, used)), {(names.parent(file), _series(file)) for file in used}
-    passed_over, strays = [], []
+    passed_over, strays = list[str](), list[str]()
     for file in walk(folder, _DEPTH):
         if file in used:
             continue
@@ -36,6 +36,8 @@ def account_for_others(folder: str, used: Collection[str], parts: Sequence[Part]
         is_in_split = bool(folders and names.split_of_folder(folders[0]))
         has_split = bool(names.split_of_file(file) or any(map(names.split_of_folder, folders)))
         is_apart = bool(folders) and not is_in_split
+        if is_apart and not plain_name(file).suffix:  # Only opening it would tell, and it may be anything.
+            continue
         if kind_of(file):
             is_other_corpus = has_splits and is_apart and has_split
             (passed_over if is_other_corpus else strays).append(file)

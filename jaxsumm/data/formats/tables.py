@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, starmap
+from typing import Any
 
 from jaxsumm.config.schema import DataConfig
 from jaxsumm.data.formats.arrow import open_arrow
@@ -31,6 +32,9 @@ _KINDS = {
     **dict.fromkeys(WORKBOOK_SUFFIXES, "workbook"),
 }
 SPLIT_COLUMN = Column(("split",))
+
+_Rows = Iterator[tuple[int, Sequence[Any]]]
+_Texts = list[tuple[str, ...]]  # for each cell of a row, the texts in it
 
 
 def table_kind(path: str) -> str | None:
@@ -61,63 +65,74 @@ def has_pair_columns(path: str, config: DataConfig) -> bool:
 
 
 def file_parts(path: str, split: str | None, config: DataConfig) -> list[Part]:
-    table = partial(open_table, path, pair_columns(config), config.encoding)
+    table = open_table(path, pair_columns(config), config.encoding)
     return table_parts(table, str(table_kind(path)), partial(digest_files, [path]), split, config)
 
 
 def table_parts(
-    open_: Callable[[], Table], kind: str, digest: Callable[[], bytes], split: str | None, config: DataConfig
+    table: Table, kind: str, digest: Callable[[], bytes], split: str | None, config: DataConfig
 ) -> list[Part]:
     """One part, in `split`; or one for each split that the table's `split` column names.
 
     A valid or test set whose rows all name one other split was cut from that split, and keeps its own name.
     """
-    table = open_()
     named = _named_splits(table, split, config)
     if not named or named == {split} or (len(named) == 1 and split in ("valid", "test")):
-        return [Part(table.name, kind, split, lambda _: read_pairs(open_(), config), digest)]
+        return [Part(table.name, kind, split, lambda _: read_pairs(table, config), digest)]
 
     def read(wanted: str, _: object) -> Iterator[Pair]:
-        return read_pairs(open_(), config, lambda cell: (_split_of(cell) or split) == wanted)
+        return read_pairs(table, config, lambda cell: (_split_of(cell) or split) == wanted)
 
     return [Part(table.name, f"{kind} by column", each, partial(read, each), digest) for each in sorted(named)]
 
 
 def read_pairs(table: Table, config: DataConfig, is_wanted: Callable[[object], bool] | None = None) -> Iterator[Pair]:
     """The table's pairs: all, or those whose cell in the `split` column is wanted."""
-    source_column, target_column = pair_columns(config)
-    positions = table.find(source_column) + table.find(target_column)
-    rows = read_texts(table, positions, is_wanted)
-    for sources, *targets in rows:
-        source = "\n".join(sources)
-        references = targets[0] if len(targets) == len(targets[0]) == 1 else without_blanks(chain(*targets))
-        if source or references[0]:
-            yield Pair(source, references)
+    positions = [position for column in pair_columns(config) for position in table.find(column)]
+    rows, texts_of = _sampled(table, table.cells(positions + (table.find(SPLIT_COLUMN) if is_wanted else [])))
+    if is_wanted:
+        rows = ((number, cells[:-1]) for number, cells in rows if is_wanted(cells[-1]))
+    for number, cells in rows:
+        source, target = cells[0], cells[1]
+        if len(cells) == 2 and type(source) is type(target) is str and source.isascii() and target.isascii():
+            pair = Pair(source.strip(), (target.strip(),))  # The same, and much faster.
+        else:
+            sources, *targets = texts_of(number, cells)
+            pair = Pair("\n".join(sources), without_blanks(chain(*targets)))
+        if pair[0] or pair[1][0]:
+            yield pair
 
 
-def read_texts(
-    table: Table, positions: list[int], is_wanted: Callable[[object], bool] | None = None
-) -> Iterator[list[tuple[str, ...]]]:
-    """For each row, the texts in each of some cells. A column's first rows tell whether its lists are tokens."""
-    rows, width = table.cells(positions + (table.find(SPLIT_COLUMN) if is_wanted else [])), len(positions)
-    sample = list(islice(rows, SAMPLED_ROWS))
-    number = sample[0][0] if sample else 0
-    try:
-        tokenised = [at for at in range(width) if holds_tokens(cells[at] for _, cells in sample)]
-        for number, cells in chain(sample, rows):  # noqa: B007  (the message needs it)
-            if is_wanted:
-                if not is_wanted(cells[width]):
-                    continue
-                cells = cells[:width]
-            texts = [(cell.strip(),) if type(cell) is str and cell.isascii() else cell_texts(cell) for cell in cells]
-            for at in tokenised:
-                texts[at] = (" ".join(filter(None, texts[at])),)
-            yield texts
-    except (TypeError, UnicodeError):
-        raise UserError(
+def read_texts(table: Table, positions: list[int]) -> Iterator[_Texts]:
+    rows, texts_of = _sampled(table, table.cells(positions))
+    return starmap(texts_of, rows)
+
+
+def _sampled(table: Table, rows: _Rows) -> tuple[_Rows, Callable[[int, Sequence[Any]], _Texts]]:
+    """The rows, and what reads one. A column's first cells tell whether its lists are tokens."""
+
+    def not_text(number: int) -> UserError:
+        return UserError(
             f"{table.place(number)}: the source and the target must each be text or a list of texts, "
             "not token ids or objects."
-        ) from None
+        )
+
+    def texts_of(number: int, cells: Sequence[Any]) -> _Texts:
+        try:
+            texts = list(map(cell_texts, cells))
+        except (TypeError, UnicodeError):
+            raise not_text(number) from None
+        for at in tokenised:
+            texts[at] = (" ".join(filter(None, texts[at])),)
+        return texts
+
+    sample = list(islice(rows, SAMPLED_ROWS))
+    columns = zip(*(cells for _, cells in sample), strict=True)
+    try:
+        tokenised = [at for at, column in enumerate(columns) if holds_tokens(column)]
+    except (TypeError, UnicodeError):
+        raise not_text(sample[0][0]) from None
+    return chain(sample, rows), texts_of
 
 
 def _named_splits(table: Table, own: str | None, config: DataConfig) -> set[str]:
