@@ -60,3 +60,7 @@ def test_ascii_takes_a_shorter_way_to_the_same_digest():
     rng = random.Random(0)
     texts = ["".join(chr(rng.randrange(128)) for _ in range(30)) for _ in range(200)]
     assert source_digests(texts).tolist() == source_digests(text + "—" for text in texts).tolist()
+
+
+def test_a_terminals_colours_and_an_exports_padding_are_not_words():
+    assert clean("\x1b[1;32mMill shuts\x1b[0m\0\0") == "Mill shuts"

@@ -190,7 +190,3 @@ def test_curly_forms_of_an_older_vocabulary_print_well():
     source = tokenize_source("Tor’s “plan” didn’t work.", DataConfig(), vocabulary)
     tor = len(vocabulary)
     assert render([tor, 4, 5, 8, 6, 7, 5], source, vocabulary) == 'Tor\'s "plan" not'
-
-
-def test_a_terminals_colours_and_an_exports_padding_are_not_words():
-    assert clean("\x1b[1;32mMill shuts\x1b[0m\0\0") == "Mill shuts"
