@@ -3,17 +3,23 @@
 import json
 import os
 import sys
+import time
 from collections.abc import Callable
 from typing import Any
-
-import torch
 
 # Does one round, and gives its "seconds", "examples", "source_tokens" and "target_tokens".
 Work = Callable[[], dict[str, Any]]
 
 
+def timed(start: float, sources: list[list[int]], targets: list[list[int]]) -> dict[str, Any]:
+    tokens = {"source_tokens": sum(map(len, sources)), "target_tokens": sum(map(len, targets))}
+    return {"seconds": time.perf_counter() - start, "examples": len(sources), **tokens}
+
+
 def serve(prepare: Callable[..., Work], **calls: Callable[..., Any]) -> None:
     """A request names a function and its arguments. "prepare" sets up the work that each later "round" does."""
+    import torch  # Not at the top: jaxsumm's side uses `timed`, and needs no PyTorch.
+
     answers, sys.stdout = sys.stdout, sys.stderr
     torch.set_flush_denormal(True)  # As XLA does: denormal numbers are many times slower.
     torch.set_num_threads(len(os.sched_getaffinity(0)))
