@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jaxsumm import Summarizer, UserError, evaluate, load, load_config, prepare
-from jaxsumm.generators import build_generator
+from jaxsumm.generators import build_generator, param_shapes
 from jaxsumm.run.folder import Run
 from jaxsumm.run.trained_on import record_trained_on
 from jaxsumm.text.vocabulary import tag_set
@@ -65,7 +65,7 @@ def test_a_newer_tagger_is_used_and_named_as_by_summarize(trained_run, spacy_mod
     plain = load(trained_run)
     config = load_config(plain.config, {"model.tags": "pos", "data.spacy_model": spacy_model})
     vocabulary = replace(plain.vocabulary, tags={"pos": tag_set(["NNP", "VBD"])}, tagger="en_core_web_sm-0.1")
-    shapes = build_generator(config, vocabulary).param_shapes()
+    shapes = param_shapes(build_generator(config, vocabulary))
     params = jax.tree.map(lambda leaf: np.random.default_rng(0).normal(size=leaf.shape).astype(leaf.dtype), shapes)
     summarizer = Summarizer(config, vocabulary, params)
     monkeypatch.setattr("jaxsumm.evaluation.load", lambda *_: summarizer)

@@ -3,7 +3,7 @@ seeds: [0, 1, 2]
 reference: more-likelihood
 settings:
   length_buckets: 2
-  data: {max_source_tokens: 100, vocab_size: 4000}
+  data: {max_source_tokens: 100, vocab_size: 4000, mask_digits: false}
   model: {embedding_size: 64, encoder_size: 64, decoder_size: 64}
   ml: {epochs: 4, learning_rate: 0.002, validate_every_examples: null, patience: null}
   discriminator: {embedding_size: 64, filters: 64}

@@ -3,8 +3,10 @@ import random
 import numpy as np
 import pytest
 
-from jaxsumm.data.batches import Examples, encode_headline, encode_sources
+from jaxsumm.config import Config
+from jaxsumm.data.batches import Examples
 from jaxsumm.text.vocabulary import EOS, SPECIAL_COUNT, UNK, Vocabulary
+from jaxsumm.text.words import WordTokenizer
 
 VOCABULARY = Vocabulary.from_words(["a", "b", "c"])  # ids 4, 5, 6; copies start at 7
 
@@ -57,12 +59,13 @@ def test_a_vectorised_batch_equals_its_examples_encoded_one_by_one():
     indices = rng.choices(range(200), k=300)
 
     batch = examples.batch(np.array([*indices, -1]), 8, 7)
-    one_by_one = encode_sources([examples.source(index) for index in indices], vocabulary, 301, 8)
+    tokenizer, read = WordTokenizer(Config(), vocabulary), [examples.source(index) for index in indices]
+    one_by_one = tokenizer.batch(read, list(map(tokenizer.source_ids, read)), 301, 8)
 
     np.testing.assert_array_equal(batch.source, one_by_one.source, strict=True)
     np.testing.assert_array_equal(batch.tags["dep"], one_by_one.tags["dep"], strict=True)
     assert one_by_one.target.shape == (301, 0)
     for row, index in enumerate(indices):
-        ids = encode_headline(targets[index], examples.source(index), vocabulary, 5)
+        ids = tokenizer.target_ids(targets[index], examples.source(index))[:6]
         assert batch.target[row].tolist() == ids + [0] * (7 - len(ids))
         assert examples.target_lengths[index] == len(ids)

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from jaxsumm.config import Config, DataConfig
-from jaxsumm.data.batches import encode_headline
 from jaxsumm.data.prepare import prepare
 from jaxsumm.text.cleaning import clean
 from jaxsumm.text.render import render, render_words, words_of
 from jaxsumm.text.tokens import tokenize, tokenize_source
 from jaxsumm.text.vocabulary import BOS, EOS, HYPHEN, PAD, UNK, Vocabulary
+from jaxsumm.text.words import WordTokenizer
 
 KNOWN = """the of in at to says buys sees rates bank banks general new deal talks three day or no wo do n't 's
     shares rise U.S. IBM Oslo eBay 5 , . : ? % $ ( ) / - " '"""
@@ -20,7 +20,7 @@ VOCABULARY.spellings[HYPHEN] = "-"
 
 def rendered(source_text, headline, vocabulary=VOCABULARY):
     source = tokenize_source(source_text, DataConfig(), vocabulary)
-    ids = encode_headline(headline, source, vocabulary)
+    ids = WordTokenizer(Config(), vocabulary).target_ids(headline, source)
     assert UNK not in ids
     return render(ids, source, vocabulary)
 
@@ -160,7 +160,7 @@ def test_a_headline_is_well_formed_whatever_the_model_chose(spelled, words, expe
 )
 def test_a_sentence_that_is_copied_whole_comes_back_as_it_was(sentence):
     source = tokenize_source(sentence, DataConfig(), VOCABULARY)
-    assert render(encode_headline(sentence, source, VOCABULARY, 99), source, VOCABULARY) == sentence
+    assert render(WordTokenizer(Config(), VOCABULARY).target_ids(sentence, source), source, VOCABULARY) == sentence
 
 
 def test_any_tokens_print_with_paired_marks_and_clitics_on_their_own_words():

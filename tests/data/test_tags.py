@@ -6,13 +6,13 @@ import pytest
 
 from jaxsumm.config import Config, DataConfig, ModelConfig
 from jaxsumm.data import tagging
-from jaxsumm.data.batches import encode_sources
 from jaxsumm.data.prepare import prepare, prepare_test_set
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import Source
 from jaxsumm.text import tags
 from jaxsumm.text.tags import Tagger, require_tagger
 from jaxsumm.text.tokens import tokenize
+from jaxsumm.text.words import WordTokenizer
 
 
 def config(spacy_model, streams=("pos", "dep")):
@@ -69,7 +69,8 @@ def test_workers_store_the_tags_that_summarising_would_give(write_corpus, spacy_
     for split in store.splits:
         examples = store.examples(split, vocabulary)
         fresh = tagger.tag([Source(examples.source(i).forms, False) for i in range(len(examples))])
-        expected = encode_sources(fresh, vocabulary, len(fresh), 12).tags
+        tokenizer = WordTokenizer(Config(), vocabulary)
+        expected = tokenizer.batch(fresh, list(map(tokenizer.source_ids, fresh)), width=12).tags
         np.testing.assert_equal(examples.batch(np.arange(len(fresh)), 12, 1).tags, expected)
         assert expected["pos"].any()
 
