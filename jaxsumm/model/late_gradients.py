@@ -49,7 +49,8 @@ def scan_with_late_gradients(
     jax.eval_shape(lambda carry, inputs: step_with(note, carry, jax.tree.map(lambda x: x[0], inputs)), start, inputs)
     kernels = [jnp.asarray(kernel, dtype) for _, kernel, dtype in products]
     ledgers = [_ledger(kernel, (steps, *rows)) for kernel, (rows, _, _) in zip(kernels, products, strict=True)]
-    fixed = [jax.lax.stop_gradient((kernel, kernel.T)) for kernel in kernels]  # Transposed outside the backward loop.
+    # Transposed outside the backward loop. With `stop_gradient` here, second derivatives would be wrong.
+    fixed = [(kernel, kernel.T) for kernel in kernels]
 
     def body(carry: Any, inputs_and_pages: tuple[Any, list[_Pages]]) -> tuple[Any, Any]:
         turns = zip(products, fixed, inputs_and_pages[1], strict=True)
@@ -94,7 +95,7 @@ def _ledger_backward(shape: tuple[int, ...], _: None, ledger: _Pages) -> tuple[A
     return (inputs.T @ output_gradients,)
 
 
-_ledger.defvjp(lambda kernel, shape: (_ledger(kernel, shape), None), _ledger_backward)
+_ledger.defvjp(lambda kernel, shape: (_ledger.fun(kernel, shape), None), _ledger_backward)
 
 
 @jax.custom_vjp

@@ -61,3 +61,20 @@ def test_an_extended_step_keeps_the_right_gradient(module):
     for gradient, right in zip(ours, expected, strict=True):
         np.testing.assert_allclose(gradient, right, atol=1e-4)
     assert ("_ledger" in str(jax.make_jaxpr(fast)(params))) != isinstance(module, Normalized)
+
+
+def test_second_derivatives_are_those_of_a_plain_scan():
+    kernel, inputs = jnp.split(jnp.asarray(np.random.default_rng(0).normal(size=(4, 3, 3)), jnp.float32), [1])
+
+    def step(multiply, kernel, state, x):
+        return (jnp.tanh(multiply(state + x, kernel, jnp.float32)),) * 2
+
+    def fast(kernel):
+        return scan_with_late_gradients(lambda by, *both: step(by, kernel, *both), kernel, inputs[0], inputs)[1].sum()
+
+    def plain(kernel):
+        return jax.lax.scan(lambda *both: step(lambda x, w, _: x @ w, kernel, *both), inputs[0], inputs)[1].sum()
+
+    expected = jax.jit(jax.hessian(plain))(kernel[0])
+    for second in jax.hessian(fast), jax.jacrev(jax.grad(fast)):
+        np.testing.assert_allclose(jax.jit(second)(kernel[0]), expected, atol=1e-3)
