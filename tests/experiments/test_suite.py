@@ -226,3 +226,11 @@ def test_sums_of_rewards_and_arguments_are_settings_like_any_other(suite_of):
 def test_choosing_by_reward_leaves_the_likelihood_phase_shared():
     first, second = (stages_of(load_config("tiny", {"validation.metric": metric})) for metric in ("rougeL", "reward"))
     assert [a.name == b.name for a, b in zip(first, second, strict=True)] == [True, False]
+
+
+def test_a_dict_is_the_suite_that_its_yaml_is_and_can_hold_functions(suite_of):
+    variants = {"plain": {}, "own": {"rl": {"reward": {"rouge-l": 1, re.escape: 2}}}}
+    given = load_suite({"base": "tiny", "seeds": range(2), "metrics": (re.split,), "variants": variants})
+    own = '{rl.reward: {rouge-l: 1, "re:escape": 2}}'
+    written = suite_of(f'{{base: tiny, seeds: 2, metrics: ["re:split"], variants: {{plain: {{}}, own: {own}}}}}')
+    assert (given.variants, given.seeds, given.metrics) == (written.variants, written.seeds, written.metrics)

@@ -22,7 +22,7 @@ from jaxsumm.experiments.ablation.metrics import Column, MetricValues, metric_co
 from jaxsumm.experiments.ablation.outside_systems import outside_headlines
 from jaxsumm.experiments.ablation.stages import Stage, amend_record, copy_run, stages_of
 from jaxsumm.experiments.ablation.stored_study import stored_study
-from jaxsumm.experiments.ablation.suite import Job, Suite, blamed_on, check_names, load_suite
+from jaxsumm.experiments.ablation.suite import Job, Settings, Suite, blamed_on, check_names, load_suite
 from jaxsumm.experiments.analyses import first_words
 from jaxsumm.experiments.study import SPLIT_NAMES, Study, Texts, first_words_name, usual_headline_length
 from jaxsumm.experiments.trials import run_trial
@@ -44,7 +44,7 @@ class Outcome(NamedTuple):
 
 
 def ablate(
-    suite: str | Path,
+    suite: str | Path | Settings,
     data: Data,
     out: Location,
     overrides: Overrides = (),

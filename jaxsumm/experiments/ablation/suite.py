@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxsumm.config import PHASES, Config, flatten, load_config, read_yaml
+from jaxsumm.config.callables import name_of
 from jaxsumm.config.checks import idle_keys
 from jaxsumm.config.command import Command, command_of
 from jaxsumm.config.loading import PRESETS, Overrides, parse_overrides, preset_names
@@ -70,12 +71,15 @@ def suite_names() -> list[str]:
     return sorted(path.stem for path in _SUITES.glob("*.yaml"))
 
 
-def load_suite(source: str | Path, overrides: Overrides = ()) -> Suite:
+def load_suite(source: str | Path | Settings, overrides: Overrides = ()) -> Suite:
     """Each layer changes the one before: a variant's base, the suite's `settings`, its own settings, `overrides`."""
-    path = _SUITES / f"{source}.yaml" if source in suite_names() else Path(source)
-    if not path.is_file():
+    if isinstance(source, Mapping):
+        fields, source, path = _as_written(source), "suite", Path("suite")
+    elif (path := _SUITES / f"{source}.yaml" if source in suite_names() else Path(str(source))).is_file():
+        fields = read_yaml(path)
+    else:
         raise UserError(f"{source} is neither a YAML file nor a suite. The suites are: {', '.join(suite_names())}")
-    fields, changes = read_yaml(path), parse_overrides(overrides)
+    changes = parse_overrides(overrides)
     if "seed" in changes:
         changes["seeds"] = [changes.pop("seed")]
     with blamed_on(str(source)):
@@ -112,6 +116,15 @@ def blamed_on(place: str) -> Iterator[None]:
         yield
     except UserError as error:
         raise UserError(f"{place}: {error}") from None
+
+
+def _as_written(value: Any) -> Any:
+    """A suite from Python, as its YAML would read: each function has become its name."""
+    if isinstance(value, Mapping):
+        return {_as_written(key): _as_written(part) for key, part in value.items()}
+    if isinstance(value, list | tuple | range):
+        return list(map(_as_written, value))
+    return name_of(value) if callable(value) else value
 
 
 def _refuse_unknown_keys(fields: Settings) -> None:
