@@ -43,6 +43,8 @@ def evaluate(
     checkpoint: str = "best",
     metrics: Sequence[MetricSpec] = (),
 ) -> Evaluation:
+    if not isinstance(split, str):
+        raise UserError(f"split must be train, valid or test, not a {type(split).__name__}; give pairs as data=...")
     if split not in ("train", "valid", "test"):
         raise UserError(f"--split must be train, valid or test, not {split!r}")
     data = None if data is None else as_location(data)

@@ -15,7 +15,7 @@ from jaxsumm.config import Config, ModelConfig
 from jaxsumm.data.batches import Examples
 from jaxsumm.data.word_vectors import read_word_vectors, require_width, with_word_vectors
 from jaxsumm.errors import UserError
-from jaxsumm.interfaces import Generator, Params, Tokenizer
+from jaxsumm.interfaces import Batch, Generator, Params, Tokenizer
 from jaxsumm.model import generator as network
 from jaxsumm.model.encoders import ENCODERS
 from jaxsumm.model.ensemble import Ensemble
@@ -89,8 +89,11 @@ def check_buildable(config: Config, vocabulary: Vocabulary | None = None) -> Non
     """Refuse, before any work, a generator that could only fail later."""
     generator = build_generator(config, vocabulary if config.model.pretrained else None)
     if config.model.encoder not in ENCODERS:
+        # Weights are made from one token, so their shapes must suit the longest source too.
+        ids = np.ones((2, config.data.max_source_tokens), np.int32)
+        batch = Batch(ids, dict.fromkeys(config.model.tags, ids), ids)
         with plugins.blamed(config.model.encoder, _ENCODER, "the encoder raised"):
-            param_shapes(generator)
+            jax.eval_shape(generator.encode, param_shapes(generator), batch)
     if config.data.word_vectors:
         require_width(config.data.word_vectors, config.model.embedding_size)
 

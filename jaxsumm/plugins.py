@@ -45,7 +45,12 @@ Spec = str | Callable[..., Any]
 
 ENCODER_GROUP = "jaxsumm.encoders"
 # What a function is called with, before its own arguments.
-_CALLED_WITH = {"rl.reward": ("batch",), "validation.metric": ("outputs", "references", "sources")}
+_CALLED_WITH = {
+    "rl.objective": ("batch",),
+    "rl.reward": ("batch",),
+    "validation.metric": ("outputs", "references", "sources"),
+}
+_GIVEN_TO = {"model.encoder": ("config", "dtype", "parent", "name")}  # By the model, and by Flax.
 
 
 def is_outside(spec: Spec, key: str) -> bool:
@@ -100,13 +105,13 @@ def check_arguments(spec: Spec, key: str, args: Mapping[str, Any]) -> None:
     takes_any = any(one.kind == one.VAR_KEYWORD for one in free)
     for name in args:
         if name in taken or not (name in named or takes_any):
-            takes = ", ".join(named) or "none"
+            takes = ", ".join(one for one in named if one not in _GIVEN_TO.get(key, ())) or "none"
             raise UserError(f"{key}_args.{name}: {_name(spec)} has no such argument; it takes {takes}")
-    # An encoder is given some of its fields by the model.
-    if passed or (inspect.isclass(found) and key != "model.encoder"):
+    if passed or inspect.isclass(found):
         for name, parameter in named.items():
-            if parameter.default is parameter.empty and name not in args:
-                raise UserError(f"{key}_args.{name} must be set: {_name(spec)} has no default for it")
+            if parameter.default is parameter.empty and name not in (*args, *_GIVEN_TO.get(key, ())):
+                given = f", and is called with ({', '.join(passed)}) alone" if passed else ""
+                raise UserError(f"{key}_args.{name} must be set: {_name(spec)} has no default for it{given}")
 
 
 @contextmanager

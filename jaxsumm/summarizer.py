@@ -111,7 +111,7 @@ class Summarizer:
     def log_probs(self, texts: Sequence[str], headlines: Sequence[str]) -> list[float]:
         """log P(headline | text) for each pair: one sum over its tokens, the end token included."""
         sources, headlines = self.read(texts), as_texts(headlines)
-        targets = _targets(self.tokenizer, sources, headlines)
+        targets = self.tokenizer.targets(headlines, sources)
         if any(len(ids) > MAX_LENGTH + 1 for ids in targets):
             raise UserError(f"a headline may have {MAX_LENGTH:,} tokens at most. Are texts and headlines swapped?")
         sums = [float(scored.log_probs.sum()) for scored in self._score(sources, targets)]
@@ -127,7 +127,7 @@ class Summarizer:
             raise UserError("this run has no discriminator; train one with discriminator.steps or discriminator.epochs")
         words, model = WordTokenizer(self.config, self.vocabulary), build_discriminator(self.config, self.vocabulary)
         sources, probabilities = self.read(articles), dict[int, float]()
-        targets = [ids[: model.headline_limit + 1] for ids in _targets(words, sources, as_texts(headlines))]
+        targets = [ids[: model.headline_limit + 1] for ids in words.targets(as_texts(headlines), sources)]
         for places, batch in shaped_batches(self.config, words, sources, targets):
             judged = _judge(model, self.discriminator_params, batch.source, batch.target[:, None])
             probabilities.update(zip(places, np.asarray(judged)[:, 0].tolist(), strict=False))
@@ -164,7 +164,7 @@ class Summarizer:
         if not headlines:
             raise UserError("there are no headlines to take a loss on")
         limit = min(self.config.data.max_target_tokens, _LONGEST_FOR_A_LOSS)
-        targets = [ids[: limit + 1] for ids in _targets(self.tokenizer, sources, headlines)]
+        targets = [ids[: limit + 1] for ids in self.tokenizer.targets(headlines, sources)]
         return -float(np.concatenate([scored.log_probs for scored in self._score(sources, targets)]).mean())
 
     def _search(self, sources: Sequence[Source], config: DecodeConfig, best: int, seeds: Any = None) -> list[Any]:
@@ -185,10 +185,9 @@ class Summarizer:
         for places, result in searches:
             tokens, log_probs = (np.asarray(part)[: len(places)] for part in result)
             if seeds is None and draws_samples(config):
-                risks = -consensus_scores(self.tokenizer.word_ids(tokens, [sources[place] for place in places]))
-                tokens, log_probs = (
-                    part[np.arange(len(places)), risks.argmin(1), None] for part in (tokens, log_probs)
-                )
+                gains = consensus_scores(self.tokenizer.word_ids(tokens, [sources[place] for place in places]))
+                chosen = np.arange(len(places)), gains.argmax(1), None
+                tokens, log_probs = tokens[chosen], log_probs[chosen]
             found.update(zip(places, map(Hypotheses, tokens, log_probs), strict=True))
         return [found[place] for place in range(len(sources))]
 
@@ -208,9 +207,7 @@ class Summarizer:
 
     def _text(self, ids: Sequence[int], source: Source) -> str:
         text, most = self.tokenizer.text(ids, source), self.config.decode.max_words
-        return (
-            " ".join(text.split(" ")[:most]) if most else text
-        )  # Spacing can add a word that the search did not count.
+        return " ".join(text.split(" ")[:most])  # Spacing can add a word that the search did not count.
 
 
 def load(location: Location, overrides: Overrides = (), checkpoint: str = "best") -> Summarizer:
@@ -231,12 +228,6 @@ def load(location: Location, overrides: Overrides = (), checkpoint: str = "best"
 def _require_count(name: str, value: object, least: int, most: int) -> None:
     if not (isinstance(value, Integral) and least <= int(value) <= most):
         raise UserError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
-
-
-def _targets(tokenizer: Tokenizer, sources: Sequence[Source], headlines: Sequence[str]) -> list[list[int]]:
-    if len(sources) != len(headlines):
-        raise UserError(f"{len(sources):,} texts came with {len(headlines):,} headlines")
-    return list(map(tokenizer.target_ids, headlines, sources))
 
 
 _seeds = jax.jit(row_seeds, static_argnames="phase")

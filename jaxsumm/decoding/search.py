@@ -42,6 +42,6 @@ def search(
     if draws_samples(config):
         uniforms = uniform(jax.numpy.asarray(seeds), "consensus", (length, hypotheses, 2))
         return tempered_samples(step, state, real, constraints, uniforms)
-    return (
-        beam_search(step, state, real, constraints, best) if hypotheses > 1 else greedy(step, state, real, constraints)
-    )
+    if hypotheses > 1:
+        return beam_search(step, state, real, constraints, best)
+    return greedy(step, state, real, constraints)

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 from jaxtyping import Bool, Int
 
+from jaxsumm.errors import UserError
+
 if TYPE_CHECKING:  # Preparing and scoring use this module too, and never wait for JAX.
     from jaxtyping import ArrayLike
 
@@ -106,9 +108,13 @@ class Tokenizer(Protocol):
     def encode(self, texts: Sequence[str], headlines: Sequence[str] | None = None) -> Batch:
         """One batch, as wide as its longest text and headline."""
         sources = self.read(texts)
-        pairs = zip(headlines, sources, strict=True) if headlines is not None else ()
-        targets = [self.target_ids(headline, source) for headline, source in pairs] or [[] for _ in sources]
+        targets = [[] for _ in sources] if headlines is None else self.targets(headlines, sources)
         return self.batch(sources, [self.source_ids(source) for source in sources])._replace(target=padded(targets))
+
+    def targets(self, headlines: Sequence[str], sources: Sequence[Source]) -> list[list[int]]:
+        if len(sources) != len(headlines):
+            raise UserError(f"{len(sources):,} texts came with {len(headlines):,} headlines")
+        return list(map(self.target_ids, headlines, sources))
 
     def decode(self, ids: Int[ArrayLike, "batch time"], texts: Sequence[str]) -> list[str]:
         """The headline that each row of ids spells, for its text."""

@@ -58,8 +58,10 @@ class Generator(nn.Module):
         """Le's Figure 1: the states of each tag stream join the word's embedding, under the word encoder."""
         mask = source != PAD
         syntax = [self.tags[stream](tags[stream], mask) for stream, _ in self.tag_counts]
-        states, summary = self.encoder(join(words, *syntax), mask)
-        return states, LSTMState(*summary)
+        match self.encoder(join(words, *syntax), mask):
+            case states, (hidden, cell) if states.shape[:-1] == mask.shape and hidden.ndim == cell.ndim == 2:
+                return states, LSTMState(hidden, cell)
+        raise TypeError("return states of shape (batch, source, width), and a pair of summaries of (batch, width)")
 
     def step(self, memory: Memory, state: Any, word: LastWord) -> tuple[Any, Prediction]:
         return self.decoder(memory, state, word)

@@ -100,10 +100,8 @@ class RecipeGenerator(Generator):
         words = noise.dropout(words, "source embedding")
         states, summary = self.read(source, words, tags)
         if gaps is not None:
-            outputs, hidden = (
-                states.at[rows, gaps].get(mode="clip"),
-                source.at[rows, gaps].get(mode="fill", fill_value=PAD),
-            )
+            outputs = states.at[rows, gaps].get(mode="clip")
+            hidden = source.at[rows, gaps].get(mode="fill", fill_value=PAD)
             self.sow(FOR_LOSSES, "guesses", Guesses(self.guess(outputs), hidden))
         if self.config.word_shortcut:
             states = join(states, words)

@@ -46,6 +46,6 @@ def packed_log_probs(
 def mean_logit_gap(
     layer: OutputLayer, outputs: Float[Array, "*positions output"], words: Int[Array, " *positions"]
 ) -> Float[Array, " *positions"]:
-    """The mean of log P_vocab over the vocabulary, less that of `words`. Logits are linear, so no softmax is needed."""
+    """The mean of log P_vocab over the vocabulary, minus that of `words`. Logits are linear: no softmax is needed."""
     gap = outputs @ layer.table.mean(0, dtype=jnp.float32) - (outputs * layer.table[words]).sum(-1)
     return gap if layer.bias is None else gap + layer.bias.mean() - layer.bias[words]

@@ -1,5 +1,6 @@
 """The whole objective of the `rl` phase, from the settings."""
 
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -24,13 +25,15 @@ class PolicyObjective:
 
     def __init__(self, config: RLConfig) -> None:
         self._name, self.is_outside = config.objective, plugins.is_outside(config.objective, _KEY)
-        if not self.is_outside:
-            self._main, least = _BY_BASELINE[config.baseline], config.sample_count
-        else:
+        if self.is_outside:
             self._main = plugins.load(config.objective, _KEY, config.objective_args)
-            least = getattr(self._main, "needs", Needs(config.sample_count)).samples
-        needs = getattr(self._main, "needs", Needs())
-        if (samples := config.samples or max(least, 1)) < needs.samples:
+        else:
+            self._main = _BY_BASELINE[config.baseline]
+        needs = _member(self._main, "needs", Needs(config.sample_count))
+        if not isinstance(needs, Needs):
+            raise UserError(f"{_KEY}={self._name}: needs must be like jaxsumm.Needs(samples=4), not {needs!r}")
+        samples = config.samples or (max(needs.samples, 1) if self.is_outside else config.sample_count)
+        if samples < needs.samples:
             raise UserError(f"{_KEY}={self._name} needs rl.samples of {needs.samples} or more, not {samples}")
         self._likelihood = Likelihood() if config.mixes_likelihood else None
         self._regularizers: list[Objective] = [EntropyBonus(config.entropy_weight)]
@@ -40,13 +43,17 @@ class PolicyObjective:
         self.needs = Needs(*map(max, zip(needs, *beside, strict=True)))._replace(samples=samples)
 
     def init(self, feature_size: int) -> Params:
-        return self._main.init(feature_size) if hasattr(self._main, "init") else {}
+        with plugins.blamed(self._name, _KEY, "init raised"):
+            params = _member(self._main, "init", lambda _: {})(feature_size)
+        if not isinstance(params, dict):
+            raise UserError(f"{_KEY}={self._name}: init must return a dict of names to arrays")
+        return params
 
     def __call__(self, batch: ObjectiveBatch) -> Terms:
         others = {name: term for each in self._regularizers for name, term in each(batch).items()}
         if self._likelihood:
             others |= _scaled(self._likelihood(batch), losses.mixed(1.0, 0.0, batch.alpha))
-        with plugins.blamed(self._name, _KEY):
+        with plugins.blamed(self._name, _KEY, f"given a batch for {self.needs}, it raised"):
             terms = self._main(batch)
         if not (isinstance(terms, dict) and terms and all(isinstance(term, Term) for term in terms.values())):
             raise UserError(f"{_KEY}={self._name} must return a dict of names to jaxsumm.Term(values, weights)")
@@ -59,6 +66,12 @@ class PolicyObjective:
                     f"{_KEY}={self._name}: {name!r} has values of shape {shapes[0]}, but weights of {shapes[1]}"
                 )
         return _scaled(terms, losses.mixed(0.0, 1.0, batch.alpha)) | others
+
+
+def _member(objective: Any, name: str, default: Any) -> Any:
+    """Binding a function's settings must not hide what is written on it."""
+    is_hidden = isinstance(objective, partial) and not hasattr(objective, name)
+    return _member(objective.func, name, default) if is_hidden else getattr(objective, name, default)
 
 
 def _fit(first: tuple[int, ...], second: tuple[int, ...]) -> bool:

@@ -1,6 +1,7 @@
 """A run's folder and the record of how it was made. `docs/runs.md` describes the format."""
 
 import json
+import os
 import platform
 import zlib
 from collections.abc import Callable, Iterator
@@ -62,6 +63,8 @@ class Record:
 
 class Run:
     def __init__(self, location: Location) -> None:
+        if not isinstance(location, str | os.PathLike):
+            raise UserError(f'name a run by its folder, such as "runs/mine", not by a {type(location).__name__}')
         self.path = locate(location)
         if in_bucket(self.path) and set("*?[") & set(str(self.path)):  # Pruning could delete another run's files.
             raise UserError(f"{location}: a bucket's driver reads *, ? and [ as wildcards; choose a name without them")

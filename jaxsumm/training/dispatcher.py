@@ -30,7 +30,7 @@ class Dispatcher:
         self._in_flight = step, metrics
 
     def drain(self, always_log: bool = False) -> float:
-        """Wait for the device. Gives the seconds of training, less compiling, since the previous drain."""
+        """Wait for the device. Gives the seconds of training, without compiling, since the previous drain."""
         self._read(always_log)
         seconds = 0.0 if self._busy_since is None else _clock() - self._busy_since
         self._busy_since = None

@@ -48,7 +48,7 @@ def _explicit_arguments() -> dict[str, Any]:
     if not (host and port.isdecimal() and 0 < int(port) < 2**16):
         raise UserError(f"JAXSUMM_COORDINATOR must be HOST:PORT, not {address!r}")
     if not (count.isdecimal() and index.isdecimal() and int(index) < int(count)):
-        raise UserError(f"JAXSUMM_PROCESS_INDEX ({index}) must be from 0 to JAXSUMM_PROCESS_COUNT ({count}) less 1")
+        raise UserError(f"JAXSUMM_PROCESS_INDEX ({index}) must be at least 0 and below JAXSUMM_PROCESS_COUNT ({count})")
     return {
         "coordinator_address": address,
         "coordinator_bind_address": address if host in _LOOPBACK else None,  # JAX's default is every interface.

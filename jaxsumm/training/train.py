@@ -113,10 +113,11 @@ def check_trainable(config: Config, has_init: bool = False, known: Vocabulary | 
         raise UserError(f"{key} needs a trained generator to sample from: set ml.epochs or ml.steps, or give --init")
     if config.data.word_vectors and has_init:
         raise UserError("--init brings its own embedding: leave it out, or set data.word_vectors=null")
+    versions = plugins.versions(config)
     check_buildable(config, known)
     if config.runs("rl"):
         PolicyObjective(config.rl)
-    return plugins.versions(config)
+    return versions
 
 
 def _run_phases(

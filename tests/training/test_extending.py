@@ -14,10 +14,11 @@ import numpy as np
 import pytest
 
 import jaxsumm
-from jaxsumm.config import ModelConfig
-from jaxsumm.generators import param_shapes
+from jaxsumm.config import Config, ModelConfig
+from jaxsumm.generators import build_tokenizer, param_shapes
 from jaxsumm.model import encoders
 from jaxsumm.model.lstm import LSTMState
+from jaxsumm.objectives.policy import PolicyObjective
 from jaxsumm.randomness import Noise
 from jaxsumm.text.vocabulary import Vocabulary
 from tests.support import command
@@ -155,3 +156,59 @@ def test_a_broken_objective_is_refused_before_any_training(corpus, tmp_path, obj
     with pytest.raises(jaxsumm.UserError, match=f"rl.objective=.*{message}"):
         jaxsumm.train("tiny", corpus, tmp_path / "run", {"rl.objective": objective})
     assert not list(tmp_path.glob("run/checkpoints/*"))
+
+
+def test_a_function_keeps_its_needs_when_it_is_given_settings():
+    def ranking(batch, margin=0.0):
+        return {}
+
+    ranking.needs = jaxsumm.Needs(samples=4, reference=True)
+    ranking.init = lambda size: {"own": size}
+    config = jaxsumm.load_config("tiny", {"rl.objective": ranking, "rl.objective_args.margin": 0.1})
+    objective = PolicyObjective(config.rl)
+    assert (objective.needs, objective.init(3)) == (ranking.needs, {"own": 3})
+    ranking.needs = {"samples": 4}
+    with pytest.raises(jaxsumm.UserError, match=r"needs must be like jaxsumm\.Needs"):
+        PolicyObjective(config.rl)
+
+
+class Flawed(nn.Module):
+    flaw: str
+
+    @nn.compact
+    def __call__(self, inputs, mask):
+        if self.flaw == "positions":
+            inputs += self.param("positions", nn.initializers.zeros, inputs.shape[1:])
+        if self.flaw == "state":
+            inputs = nn.BatchNorm(use_running_average=False)(inputs)
+        return inputs, inputs[:, 0] if self.flaw == "summary" else (inputs[:, 0], inputs[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ({"flaw": "positions"}, "ScopeParamShapeError"),
+        ({"flaw": "state"}, "batch_stats"),
+        ({"flaw": "summary"}, "a pair of summaries"),
+        ({"flow": "state"}, "encoder_args.flow: .* it takes flaw$"),
+        ({}, "encoder_args.flaw must be set"),
+    ],
+)
+def test_a_broken_encoder_is_refused_before_any_data_is_read(tmp_path, args, message):
+    with pytest.raises(jaxsumm.UserError, match=message):
+        jaxsumm.train("tiny", "nowhere", tmp_path / "run", {"model.encoder": Flawed, "model.encoder_args": args})
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: jaxsumm.train("tiny", "corpus", None), "name a run by its folder"),
+        (lambda: jaxsumm.evaluate("run", [("a b", "a")]), r"not a list; give pairs as data=\.\.\.$"),
+        (lambda: jaxsumm.load_config("tiny", {"rl.reward": ["rouge-l", heaviest]}), "names with weights"),
+        (lambda: jaxsumm.train("tiny", "corpus", "run", {"rl.objective": lambda: {}}), r"must take \(batch\)"),
+        (lambda: build_tokenizer(Config(), Vocabulary.from_words("a")).encode(["a"], []), "1 texts came with 0"),
+    ],
+)
+def test_a_wrong_call_gets_one_short_message(call, message):
+    with pytest.raises(jaxsumm.UserError, match=message):
+        call()
