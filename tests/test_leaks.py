@@ -54,6 +54,15 @@ def test_every_score_says_how_many_examples_were_trained_on(trained_run, seen, t
     assert "trained on 3" in " ".join(jaxsumm("evaluate", trained_run, "--data", data).split())
 
 
+def test_headlines_are_not_written_over_a_metrics_code(trained_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code = "def ones(outputs, references, sources):\n    return [1] * len(outputs)\n"
+    Path("kept_metric.py").write_text(code)
+    refused = attempt("evaluate", trained_run, "--metric", "kept_metric:ones", "--outputs", "kept_metric.py")
+    assert "--outputs would write over" in refused.err
+    assert Path("kept_metric.py").read_text() == code
+
+
 def test_a_split_that_is_mostly_training_data_is_counted_but_not_scored(trained_run, seen, tmp_path):
     data = write(tmp_path / "most.jsonl", seen + NEW[:3])
     refused = attempt("evaluate", trained_run, "--data", data, "--json")
@@ -91,6 +100,13 @@ def test_a_split_that_a_parent_was_trained_on_is_refused(as_if_trained, tmp_path
         evaluate(child)
 
 
+def test_a_source_that_was_trained_on_with_its_digits_masked_is_counted(as_if_trained, tmp_path):
+    for split, pairs in {"train": NEW[:2], "valid": NEW[10:12]}.items():
+        write(tmp_path / "corpus" / f"{split}.jsonl", pairs)
+    known = trained_on(Run(as_if_trained(tmp_path / "corpus", "data.mask_digits=true")))
+    assert known.count([NEW[0]["source"], NEW[0]["source"].replace("Monday", "Friday")]) == 1
+
+
 def test_an_edited_corpus_is_not_split_anew(as_if_trained, tmp_path):
     data = write(tmp_path / "all.jsonl", NEW)
     run = as_if_trained(data)
@@ -102,7 +118,8 @@ def test_an_edited_corpus_is_not_split_anew(as_if_trained, tmp_path):
 
 
 def test_another_source_column_is_scored_only_if_the_corpus_names_its_test_rows(as_if_trained, tmp_path):
-    rows = [pair | {"body": pair["source"] + " More."} for pair in NEW]
+    leads = [f"{pair['source']} It makes pipes." for pair in NEW]  # Too long to be taken for labels.
+    rows = [{"source": lead, "body": f"{lead} More.", "target": "Tessaly opens plant"} for lead in leads]
     with pytest.raises(UserError, match="would hold other rows"):
         evaluate(as_if_trained(write(tmp_path / "all.jsonl", rows)), overrides=["data.source_column=body"])
     for split, part in {"train": rows[2:], "test": rows[:2]}.items():

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated
 
 import typer
@@ -80,6 +81,7 @@ def evaluate(
 ) -> None:
     """Score a run's headlines on held-out pairs."""
     from jaxsumm.run.trained_on import LeakError
+    from jaxsumm.storage.writing import require_not_read
 
     if outputs:
         _require_safe_to_write(outputs, run, data)
@@ -95,6 +97,8 @@ def evaluate(
         facts | {"phase": evaluation.summarizer.phase, "step": evaluation.summarizer.step} | evaluation.scores, as_json
     )
     if outputs:
+        code = [vars(module).get("__file__") for module in list(sys.modules.values()) if isinstance(module, ModuleType)]
+        require_not_read(outputs, code, "--outputs")  # Only now is it known what a metric or an encoder imports.
         outputs.write_text("".join(f"{printable(line)}\n" for line in evaluation.outputs), encoding="utf-8")
 
 

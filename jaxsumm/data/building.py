@@ -14,6 +14,7 @@ from jaxtyping import Int
 
 from jaxsumm.config import DataConfig
 from jaxsumm.data.corpus import Corpus, Pair
+from jaxsumm.data.formats.parts import without_blanks
 from jaxsumm.data.lexicon import EncodedPairs, Lexicon, Texts, count_forms, encode_pairs, numbering, rank_words
 from jaxsumm.data.store import DIGESTS, FORMAT_VERSION, MANIFEST, write_lexicon
 from jaxsumm.data.workers import map_on_cores
@@ -126,6 +127,8 @@ def _has_text(text: str) -> bool:
 
 def _with_text(corpus: Corpus) -> Iterator[tuple[str, Pair]]:
     for split, pair in corpus.pairs():
+        if len(pair.references) > 1:
+            pair = Pair(pair.source, without_blanks(filter(_has_text, pair.references)))
         if _has_text(pair.source) and _has_text(pair.references[0]):
             yield split, pair
         else:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,10 +13,9 @@ from jaxsumm.data.formats.splitting import hold_out
 from jaxsumm.data.in_memory import IN_MEMORY, InMemory
 from jaxsumm.errors import UserError
 from jaxsumm.terminal import say
+from jaxsumm.text.cleaning import clean, mask_digits
 
-__all__ = ["SPLITS", "Corpus", "Pair", "is_same_place", "open_corpus", "open_test_set"]
-
-_MASKED_DIGITS = str.maketrans("0123456789", "#" * 10)
+__all__ = ["SPLITS", "Corpus", "Pair", "is_same_place", "lasting_name", "open_corpus", "open_test_set"]
 
 
 class Corpus:
@@ -32,15 +31,18 @@ class Corpus:
 
     def pairs(self) -> Iterator[tuple[str, Pair]]:
         """Every pair with its split, in a fixed order. `skipped` is complete when this ends."""
+        if not self._config.mask_digits:
+            return self._pairs(str)
+        return ((split, _masked(pair)) for split, pair in self._pairs(mask_digits))
+
+    def _pairs(self, as_compared: Callable[[str], str]) -> Iterator[tuple[str, Pair]]:
         self.skipped.clear()
         for split in dict.fromkeys(str(part.split) for part in self._parts):
             parts = [part for part in self._parts if part.split == split]
             name = parts[0].name + (f" (with {len(parts) - 1:,} more)" if len(parts) > 1 else "")
             pairs = self._read(name, split, parts)
-            if self._config.mask_digits:
-                pairs = map(_mask_digits, pairs)
             if split == "train" and self.held_out:
-                carved = hold_out(name, pairs, self.held_out, self._config.split_seed)
+                carved = hold_out(name, pairs, self.held_out, self._config.split_seed, as_compared)
                 yield from (labelled for labelled in carved if labelled[0] in self.splits)
             else:
                 for pair in pairs:
@@ -94,9 +96,17 @@ def open_test_set(location: str, config: DataConfig, split: str = "test") -> Cor
     return Corpus([part for part in parts if part.split == split], [split], {}, config)
 
 
+def lasting_name(location: str) -> str:
+    """How to find it from any folder. A link to a file keeps its own name, which says what the file holds."""
+    path = Path(location)
+    if not path.exists():
+        return str(location)
+    return str(path.resolve() if path.is_dir() else path.parent.resolve() / path.name)
+
+
 def is_same_place(recorded: str, location: str) -> bool:
     """Whether `location` names what a run recorded. All pairs in memory have one name, which tells nothing."""
-    return recorded != IN_MEMORY and recorded in (location, str(Path(location).resolve()))
+    return recorded != IN_MEMORY and Path(recorded).resolve() == Path(location).resolve()
 
 
 def _parts(location: str, config: DataConfig) -> list[Part]:
@@ -122,7 +132,7 @@ def _named(parts: Sequence[Part]) -> str:
     return " and ".join(f"{split} ({name})" for split, name in {part.split: part.name for part in parts}.items())
 
 
-def _mask_digits(pair: Pair) -> Pair:
-    return Pair(
-        pair.source.translate(_MASKED_DIGITS), tuple(text.translate(_MASKED_DIGITS) for text in pair.references)
-    )
+def _masked(pair: Pair) -> Pair:
+    """Cleaned first, since `&#39;` and `<h1>` have digits too."""
+    source, *references = (mask_digits(clean(text)) for text in (pair.source, *pair.references))
+    return Pair(source, tuple(references))

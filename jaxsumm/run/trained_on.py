@@ -14,7 +14,7 @@ from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.storage.writing import write_whole
-from jaxsumm.text.cleaning import count_among, source_digests
+from jaxsumm.text.cleaning import are_among, clean, mask_digits, source_digests
 
 _FILE = "trained_on.npz"
 
@@ -37,11 +37,16 @@ class TrainedOn:
 
     def count(self, sources: Sequence[str]) -> int | None:
         """How many of `sources` were trained on, or None if that is not known."""
-        return count_among(source_digests(sources), self.digests) if self.complete else None
+        return self._found(sources) if self.complete else None
 
     def require_held_out(self, sources: Sequence[str], name: str) -> None:
-        if 2 * (found := count_among(source_digests(sources), self.digests)) > len(sources):
+        if 2 * (found := self._found(sources)) > len(sources):
             raise LeakError(name, found, len(sources))
+
+    def _found(self, sources: Sequence[str]) -> int:
+        """A source counts also if it was trained on with `#` for its digits."""
+        masked = source_digests(mask_digits(clean(source)) for source in sources)
+        return int((are_among(source_digests(sources), self.digests) | are_among(masked, self.digests)).sum())
 
 
 def trained_on(run: Run, store: Store | None = None) -> TrainedOn:

@@ -9,12 +9,12 @@ from hashlib import blake2b
 from html.entities import html5
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 PENN_ESCAPES = {"-lrb-": "(", "-rrb-": ")", "-lsb-": "[", "-rsb-": "]", "-lcb-": "{", "-rcb-": "}"}
 
 # Quotes become straight. Byte-order marks, soft hyphens and zero-width spaces go.
-_PLAIN = dict.fromkeys("‘’‚‛ʼ", "'") | dict.fromkeys("“”„‟", '"') | dict.fromkeys("\ufeff\xad\u200b\u2060", "")
+_PLAIN = dict.fromkeys("‘’‚‛ʼ´＇", "'") | dict.fromkeys("“”„‟", '"') | dict.fromkeys("\ufeff\xad\u200b\u2060", "")
 _TYPOGRAPHY = re.compile(f"[{''.join(_PLAIN)}]")
 _COLOUR_OR_PADDING = re.compile(r"\x1b\[[0-9;]*m|\x00")
 _ENTITY = re.compile(r"&(#[0-9]{1,7};|#[xX][0-9a-fA-F]{1,6};|\w{2,32};)")
@@ -32,9 +32,11 @@ _TAG = re.compile(rf"<(/?)([a-zA-Z][a-zA-Z1-6]{{0,9}})((?:{_ATTRIBUTES})?+\s*+/?
 _TAG_NAMES = frozenset(_INLINE_TAGS + _BREAKING_TAGS + _SENTENCE_MARKS)
 # No search runs past the next opening, so a text of openings takes linear time.
 _UNSEEN = re.compile(
-    r"<(?:!--(?:(?!<!--).)*?-->|(script|style)\b(?:(?!<\1).)*?</\1>|(?:!doctype|\?xml)\s[^<>]*>)", re.I | re.DOTALL
+    r"<(?:!--(?:(?!<!--).)*?-->|(script|style|svg)\b(?:(?!<\1).)*?</\1\s*>|(?:!doctype|\?xml)\s[^<>]*>)",
+    re.I | re.DOTALL,
 )
 
+_MASKED_DIGITS = str.maketrans(string.digits, "#" * 10)
 _PENN_ESCAPE = re.compile("|".join(PENN_ESCAPES))
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 _ASCII_NOT_ALPHANUMERIC = bytes(set(range(128)) - set((string.ascii_letters + string.digits).encode()))
@@ -55,13 +57,21 @@ def straighten(text: str) -> str:
     return text if text.isascii() else _TYPOGRAPHY.sub(lambda match: _PLAIN[match[0]], text)
 
 
+def mask_digits(text: str) -> str:
+    return text.translate(_MASKED_DIGITS)
+
+
 def source_digests(sources: Iterable[str]) -> Int[np.ndarray, " sources"]:
     """Numbers that are equal for texts that differ only in case, spacing, punctuation or markup."""
     return np.frombuffer(b"".join(blake2b(_letters(text), digest_size=8).digest() for text in sources), "<i8")
 
 
+def are_among(digests: Int[np.ndarray, " sources"], ordered: Int[np.ndarray, " known"]) -> Bool[np.ndarray, " sources"]:
+    return np.searchsorted(ordered, digests, "left") < np.searchsorted(ordered, digests, "right")
+
+
 def count_among(digests: Int[np.ndarray, " sources"], ordered: Int[np.ndarray, " known"]) -> int:
-    return int((np.searchsorted(ordered, digests, "left") < np.searchsorted(ordered, digests, "right")).sum())
+    return int(are_among(digests, ordered).sum())
 
 
 def _letters(text: str) -> bytes:

@@ -165,9 +165,9 @@ def _paired(tokens: Sequence[Token], source: _SourceMarks) -> list[Token]:
         if _OPENER_OF.get(token.text) != token.text:
             role = _CLOSES if token.text in _OPENER_OF else _OPENS
         elif role is None:
-            ends_in_s = before and after and before.word.endswith("s") and before.word not in _NEVER_POSSESS
+            ends_in_s = before and before.word.endswith("s") and before.word not in ("'s", *_NEVER_POSSESS)
             is_odd_one = sum(other.text == "'" for other in tokens[index:]) % 2
-            is_possessive = token.text == "'" and ends_in_s and is_odd_one
+            is_possessive = token.text == "'" and ends_in_s and is_odd_one and after and after.text not in _STOPS
             role = _CLOSES if partners else _STANDS_ALONE if is_possessive else _OPENS
         if role == _STANDS_ALONE:
             roles[index] = role

@@ -9,6 +9,7 @@ from jaxsumm import plugins
 from jaxsumm.config import Config, flatten, to_dict
 from jaxsumm.config.checks import say_idle_keys
 from jaxsumm.config.loading import Overrides, parse_overrides
+from jaxsumm.data.corpus import lasting_name
 from jaxsumm.data.in_memory import Data, as_location
 from jaxsumm.data.prepare import prepare
 from jaxsumm.data.store import Store
@@ -79,9 +80,8 @@ def train(
         prepared_by = {"tagger": vocabulary.tagger, "reading": str(store.reading_version)}
         cluster.require_agreement({"the fingerprint of --data": store.fingerprint, **prepared_by})
         versions |= prepared_by
-        record = Record(
-            config, _lasting_name(data), str(store.path), store.fingerprint, init_checksum, versions, command
-        )
+        corpus = lasting_name(str(data.path) if isinstance(data, Store) else data)
+        record = Record(config, corpus, str(store.path), store.fingerprint, init_checksum, versions, command)
 
         vocabulary, progress, saved = writer.begin(record, vocabulary)
         config = config.fitted_to(vocabulary.long_headline)
@@ -158,8 +158,3 @@ def _require_one_command(
     software = {f"the version of {name}": versions[name] for name in ("jaxsumm", "code", "jax", *own)}
     facts = {"--out": str(run.path), "the checksum of --init": init, "the number of devices": jax.local_device_count()}
     cluster.require_agreement(settings | software | facts)
-
-
-def _lasting_name(data: Location | Store) -> str:
-    data = data.path if isinstance(data, Store) else data
-    return str(Path(data).resolve()) if Path(data).exists() else str(data)

@@ -13,6 +13,7 @@ from jaxsumm.text.cleaning import clean, source_digests
         ('<P ALIGN="left">One<BR>two<br />three</P>', "One\ntwo\nthree"),
         ("<p>Sorn <S> and <B> rose</p>", "Sorn <S> and <B> rose"),
         ("<!DOCTYPE html><style>p {}</style>Up<!-- <b>note</b> --> <script src='a'>if (a<b) {}</script>now", "Up now"),
+        ('<svg viewBox="0 0 1 1"><path d="M0"/></svg>It´s <style>p {}</style >up', "It's up"),
         ("He said <q>no</q> twice", "He said no twice"),
         ("<t> a . </t> <t> b . </t>", "a .\nb ."),
         ("It&#39;s &#x201c;caf&eacute;&rdquo; &lt;b&gt; &lt;TSL>", 'It\'s "café" <b> <TSL>'),

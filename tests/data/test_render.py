@@ -137,6 +137,8 @@ def curled(text):
         ("chief says ' spare parts", "Chief says spare parts"),
         ("sell parts ' today", "Sell parts today"),
         ("sell ' spare parts ' of banks ' chief", "Sell 'spare parts' of banks' chief"),
+        ("sell pipes ' .", "Sell pipes."),
+        ("tessaly 's ' chief", "Tessaly's chief"),
         ("sell 12 \" pipes of the ' 90s", "Sell 12\" pipes of the '90s"),
         ("pipes ( or parts", "Pipes or parts"),
         ('pipes ) ( " " ) rise', "Pipes rise"),

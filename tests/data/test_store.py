@@ -30,6 +30,17 @@ def test_the_vocabulary_is_the_training_split_by_frequency_then_alphabet(write_c
         store.vocabulary(config(min_count=99))
 
 
+def test_digits_are_masked_once_markup_is_gone(write_corpus):
+    corpus = write_corpus(test=[("<h1>Lima&#39;s rates rose 12 points</h1>", "Lima&#x27;s up 12")])
+    store = prepare(corpus, config(mask_digits=True))
+    assert store.pairs("test").original(0) == ("Lima's rates rose ## points", "Lima's up ##")
+
+
+def test_a_reference_of_nothing_but_marks_leaves_the_others(write_corpus):
+    store = prepare(write_corpus(test=[("Rates rose.", ["<t> </t>", "Rates up"])]), config())
+    assert store.pairs("test").original(0) == ("Rates rose.", "Rates up")
+
+
 def test_usual_spellings_come_from_inside_the_sentences_of_sources(write_corpus):
     vocabulary = prepare(write_corpus(), config()).vocabulary(config())
     assert vocabulary.spellings == {"oslo": "Oslo", "ibm": "IBM", "zenith": "Zenith"}

@@ -147,6 +147,12 @@ def test_a_split_column_that_names_no_split_is_not_used(write, read_splits, caps
         ({"sample.jsonl": table("a"), "data/train.jsonl": table("b")}, r"train\.jsonl holds pairs"),
         ({"train-0.jsonl": table("a"), "train-1.dat": ""}, r"train-1\.dat looks like a part of the corpus"),
         ({"train.jsonl": table("a"), "test.jsonl.lz4": ""}, r"test\.jsonl\.lz4 looks like a part of the corpus"),
+        ({"train/a.jsonl": table("a"), "train/b.gz": table("b")}, r"b\.gz looks like a part of the corpus"),
+        ({"train/a.jsonl": table("a"), "train/b.pkl": ""}, r"b\.pkl looks like a part of the corpus"),
+        ({"train_16.jsonl": table(*"ab"), "train_64.jsonl": table(*"abc")}, "several files could be the train"),
+        ({"train/a.jsonl": table("a"), "train/a (1).jsonl": table("a")}, "several files could be the train"),
+        ({"train.csv": "text,title,split\na,b,train\nc,d,holdout\n"}, "row 3: the split is 'holdout'"),
+        ({"train.jsonl": table("a") + '{"source": "b longer", "target": "c"}'}, "line 1 has other keys than 'source'"),
         ({"news.csv": "", "sport.csv": ""}, "several files could be the corpus"),
         ({"a/train.csv": "", "b/train.csv": ""}, "several corpora"),
         ({"train.src": "a\n"}, r"train\.src has no line-aligned file of references"),
@@ -211,9 +217,15 @@ def test_shards_may_differ_in_format_and_compression(write, read, tmp_path):
     assert sorted(read(tmp_path)) == [(f"{number} text", f"{number} title") for number in range(8)]
 
 
+def test_shards_may_open_with_the_same_pair(write, read, tmp_path):
+    write("test-0.jsonl", table(*"ab"))
+    write("test-1.jsonl", table(*"ac"))
+    assert [source for source, _ in read(tmp_path)] == ["a text", "b text", "a text", "c text"]
+
+
 def test_a_splits_folder_is_read_to_any_depth(write, read, tmp_path):
     write("a/test/2019.jsonl", table("a"))
-    write("a/test/2020/spring/may.jsonl", table("b"))
+    write("a/test/2020/docs/may.jsonl", table("b"))
     for year in "ab":
         write(f"b/test/{year}/source.txt", f"{year} text")
         write(f"b/test/{year}/target.txt", f"{year} title")

@@ -176,8 +176,9 @@ def test_an_agency_column_named_source_is_not_taken_for_the_text(write, read):
         read(path)
     assert read(path, source_column="body") == [("a", "b")]
     assert read(write("b.csv", "title,source,target\nc,a,b\n")) == [("a", "b")]
-    with pytest.raises(UserError, match="'source' and 'text'"):
-        read(write("c.csv", "source,text,target\nWire,The mill is shut.,b\n"))
+    for label in "Wire", "https://wire.example/business/2020/the-mill-is-shut.html":
+        with pytest.raises(UserError, match="'source' and 'text'"):
+            read(write("c.csv", f"source,text,target\n{label},The mill is shut.,b\n"))
     lead = "The mill on the river was shut on Monday, its owner said."
     assert read(write("d.tsv", f"source\ttext\ttarget\n{lead}\t{lead} More.\tb\n")) == [(lead, "b")]
 

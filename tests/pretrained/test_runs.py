@@ -15,7 +15,7 @@ from jaxsumm.training.run_writer import RunWriter
 from tests.run.toy import ended, started
 from tests.support import command
 from tests.support.runs import json_lines, logged, same_weights
-from tests.support.t5 import peer
+from tests.support.t5 import peer, write_t5
 
 SETTINGS = {
     "batch_size": 8,
@@ -121,14 +121,17 @@ def test_two_devices_take_the_step_that_one_does(run, tiny_t5, corpus, tmp_path)
         assert logged(tmp_path, "ml", name)[1] == pytest.approx(logged(run, "ml", name)[1], rel=1e-4)
 
 
-def test_it_is_ablated_reported_and_timed(tiny_t5, corpus, tmp_path):
-    settings = SETTINGS | {"model.pretrained": str(tiny_t5)}
+def test_it_is_ablated_reported_and_timed(tiny_t5, pieces, corpus, tmp_path):
+    settings = SETTINGS | {"model.pretrained": str(shutil.copytree(tiny_t5, tmp_path / "model"))}
     suite = {"seeds": [0], "variants": {"tiny": {"base": "t5/small", **settings}}}
     (tmp_path / "suite.yaml").write_text(json.dumps(suite))
     command.jaxsumm("ablate", tmp_path / "suite.yaml", "--data", corpus, "--out", tmp_path / "study")
     assert "tiny" in jaxsumm.report(tmp_path / "study").read_text("utf-8")
     figures = measure("greedy", to_dict(load_config("t5/small", settings)), 20, 1, None)
     assert figures["examples_per_second"] > 0
+    write_t5(tmp_path / "model", pieces, seed=1)
+    with pytest.raises(UserError, match="began from other weights"):
+        jaxsumm.ablate(tmp_path / "suite.yaml", corpus, tmp_path / "study", ["seeds=2"])
 
 
 @pytest.mark.parametrize(

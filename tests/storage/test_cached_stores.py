@@ -1,8 +1,10 @@
 import shutil
+from pathlib import Path
 
 import pytest
 
 from jaxsumm import UserError, evaluate, prepare
+from jaxsumm.data.corpus import is_same_place, lasting_name
 from jaxsumm.run.folder import Run
 
 
@@ -34,3 +36,16 @@ def test_a_damaged_store_in_a_folder_of_the_users_is_named_and_left(corpus, tmp_
     with pytest.raises(UserError, match="mine has lost some of its files"):
         prepare(corpus, "tiny", tmp_path / "mine")
     assert contents(tmp_path / "mine") == before
+
+
+def test_a_corpus_that_links_to_a_file_with_no_suffix_is_read_again(corpus, tmp_path, monkeypatch):
+    """As in Hugging Face's cache."""
+    monkeypatch.setenv("JAXSUMM_CACHE", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    Path("blob").write_bytes((corpus / "train.jsonl").read_bytes())
+    Path("pairs.jsonl").symlink_to("blob")
+    name = lasting_name("pairs.jsonl")
+    assert is_same_place(name, "pairs.jsonl")
+    store = prepare("pairs.jsonl", "tiny")
+    monkeypatch.chdir(corpus)
+    assert prepare(name, "tiny").fingerprint == store.fingerprint

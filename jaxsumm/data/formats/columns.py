@@ -77,13 +77,13 @@ class Table:
         return matches
 
     def _canonical(self, matches: list[int]) -> list[int]:
-        """`source` and `target` together beat other names, unless `source` holds labels beside a longer text."""
+        """`source` and `target` together beat other names, unless `source` holds labels or links beside prose."""
         folded = list(map(fold_name, self.header))
         if "source" not in folded or "target" not in folded:
             return []
         if folded.index("source") in matches:
             rows = [cells for _, cells in islice(self.cells(matches), SAMPLED_ROWS)]
-            sizes = {index: sum(len(str(row[at] or "")) for row in rows) for at, index in enumerate(matches)}
+            sizes = {index: sum(_prose_size(row[at]) for row in rows) for at, index in enumerate(matches)}
             if sizes[folded.index("source")] < min(_LONGEST_LABEL * len(rows), max(sizes.values())):
                 return []
         return [index for index in matches if folded[index] in ("source", "target")]
@@ -98,6 +98,11 @@ def pair_columns(config: DataConfig) -> tuple[Column, Column]:
         Column(names(source, _SOURCE_NAMES, target), "data.source_column"),
         Column(names(target, _TARGET_NAMES + _REFERENCE_NAMES, source), "data.target_column", may_repeat=True),
     )
+
+
+def names_a_pair(header: Sequence[str]) -> bool:
+    """Whether it has a source and a target under their usual names."""
+    return all(column.matches(header) for column in pair_columns(DataConfig()))
 
 
 def listed_names(names: Iterable[str], joint: str) -> str:
@@ -121,6 +126,11 @@ def holds_tokens(cells: Iterable[object]) -> bool:
     if all(text.lstrip("-").isdecimal() for text in items if text):
         raise TypeError
     return True
+
+
+def _prose_size(cell: object) -> int:
+    text = str(cell or "")
+    return len(text) if _PHRASE.search(text) else 0
 
 
 def _unnumbered(name: str) -> str | None:

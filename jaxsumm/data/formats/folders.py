@@ -9,12 +9,12 @@ from jaxsumm.data.formats.tables import table_kind
 from jaxsumm.errors import UserError
 
 _MAX_DEPTH = 16
-_NOT_DATA = ("docs", "dtd", "lost+found")
+_DOCUMENTATION = ("docs", "dtd")
 # What Hugging Face's `save_to_disk` and `map` leave beside the shards.
 _NOTES = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
 
 
-def listing(folder: str) -> tuple[list[str], list[str]]:
+def listing(folder: str, is_in_split: bool = False) -> tuple[list[str], list[str]]:
     """Files and subfolders in reading order. `x.jsonl.zip` is a file, and of `x` and its packed copies, `x` is read."""
     files, subfolders = entries(folder)
     for archive in [path for path in subfolders if is_archive(path) and path.lower().endswith(".zip")]:
@@ -25,16 +25,17 @@ def listing(folder: str) -> tuple[list[str], list[str]]:
     for file in sorted(files, key=lambda file: (len(file), file)):
         by_name.setdefault(without_compression(PurePath(file).name), file)
     files = [file for name, file in by_name.items() if not _is_note(name)]
-    return names.in_order(files), names.in_order(path for path in subfolders if plain_name(path).name not in _NOT_DATA)
+    not_data = ("lost+found", *(() if is_in_split else _DOCUMENTATION))
+    return names.in_order(files), names.in_order(path for path in subfolders if plain_name(path).name not in not_data)
 
 
 def walk(folder: str, depth: int | None = None) -> Iterator[str]:
-    """The files at any depth, or down to `depth` folders below."""
+    """The files down to `depth` folders below or, of a split's folder, at any depth."""
 
     def below(path: str, level: int) -> Iterator[str]:
         if level > _MAX_DEPTH:
             raise UserError(f"{folder} has folders nested deeper than the limit of {_MAX_DEPTH}, or a link to itself.")
-        files, subfolders = listing(path)
+        files, subfolders = listing(path, is_in_split=depth is None)
         yield from files
         for subfolder in subfolders if level != depth else ():
             yield from below(subfolder, level + 1)

@@ -1,7 +1,8 @@
 """Finding the parts of a corpus in the file or folder that a user names."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
+from operator import eq
 from pathlib import PurePath
 
 from jaxsumm.config.schema import DataConfig
@@ -101,6 +102,7 @@ def _corpus(root: str, found: dict[str, _Grouped], config: DataConfig) -> list[P
     if len({part.split is None for part in parts}) > 1:
         lacking = names.listed(part.name for part in parts if part.split is None)
         raise UserError(f"Other shards have a split column, but not {lacking}.")
+    _require_no_cuts(parts)
     account_for_others(folder, set(files), parts, config)
     return parts
 
@@ -166,6 +168,16 @@ def _require_no_rivals(files: list[str], split: str | None) -> None:
             raise names.rivals_error(files, split)
     elif len(kinds) > 1:
         raise names.rivals_error(files, split)
+
+
+def _require_no_cuts(parts: list[Part]) -> None:
+    """Whatever its name, a copy of a shard or of its first rows is no shard."""
+    shards, by_opening = Counter(part.split for part in parts if part.kind != "ldc"), dict[object, Part]()
+    for part in parts:
+        if shards[part.split] > 1 and (opening := next(part.read(Counter()), None)):
+            other = by_opening.setdefault((part.split, opening), part)
+            if other is not part and all(map(eq, other.read(Counter()), part.read(Counter()))):
+                raise names.rivals_error([other.name, part.name], part.split)
 
 
 def _split_parts(files: list[str], split: str | None, config: DataConfig) -> list[Part]:

@@ -11,7 +11,7 @@ from jaxsumm.data.formats.aligned import aligned_parts
 from jaxsumm.data.formats.columns import pair_columns
 from jaxsumm.data.formats.folders import kind_of, walk
 from jaxsumm.data.formats.ldc import ldc_parts
-from jaxsumm.data.formats.opening import plain_name
+from jaxsumm.data.formats.opening import plain_name, without_compression
 from jaxsumm.data.formats.parts import Pair, Part
 from jaxsumm.data.formats.splitting import text_digest
 from jaxsumm.data.formats.tables import open_table, read_pairs
@@ -21,6 +21,7 @@ from jaxsumm.terminal import say
 _DEPTH = 3
 _UNREADABLE = {".xls", ".xlsb", ".ods", ".numbers", ".avro", ".orc", ".tfrecord", ".tfrecords"}
 _UNREADABLE |= {".7z", ".rar", ".lz4", ".br", ".sz", ".snappy", ".z", ".zip", ".tar"}  # The last two, in an archive.
+_PICKLES = (".pkl", ".pickle")  # They hold vocabularies and features as often as pairs.
 _REMEDY = "To leave it out, move it away or start its name with `_`."
 
 
@@ -43,12 +44,14 @@ def account_for_others(folder: str, used: Collection[str], parts: Sequence[Part]
             (passed_over if is_other_corpus else strays).append(file)
         elif not is_apart and names.stem(file) not in stems:
             is_shard = (names.parent(file), _series(file)) in series
-            if is_shard or (plain_name(file).suffix in _UNREADABLE and (has_split or not has_splits)):
+            suffix, is_packed = plain_name(file).suffix, without_compression(file) != file
+            may_be_shard = is_in_split and (suffix in _PICKLES or (is_packed and not suffix))
+            if is_shard or may_be_shard or (suffix in _UNREADABLE and (has_split or not has_splits)):
                 raise UserError(
                     f"{file} looks like a part of the corpus, but its format cannot be read. "
                     f"Save it as the others are. {_REMEDY}"
                 )
-            if has_split and plain_name(file).suffix == ".txt":
+            if has_split and suffix in (".txt", *_PICKLES):
                 passed_over.append(file)
 
     holders: dict[bytes, str] = {}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from jaxsumm.data.formats.columns import Table, fold_name
+from jaxsumm.data.formats.columns import Table, fold_name, listed_names, names_a_pair
 from jaxsumm.errors import UserError
 
 Record = Mapping[str, Any]
@@ -32,6 +32,11 @@ def table_of_records(name: str, records: Callable[[], Iterable[tuple[int, Record
                 yield number, [record[key] for key in wanted]
             except KeyError:
                 folded = {fold_name(str(key)): value for key, value in record.items()}
+                if not any(fold_name(key) in folded for key in wanted) and names_a_pair(list(folded)):
+                    raise UserError(
+                        f"{name}, {unit} {number} has other keys than {listed_names(wanted, ' and ')}: "
+                        f"{listed_names(map(str, record), ', ')}. Give every pair the same keys."
+                    ) from None
                 yield number, [folded.get(fold_name(key)) for key in wanted]
 
     return Table(name, header, cells, unit)

@@ -1,7 +1,7 @@
 """Holding out validation and test pairs in one pass, with equal sources on the same side."""
 
 import heapq
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from hashlib import blake2b
 
 from jaxsumm.data.formats.parts import Pair
@@ -25,7 +25,11 @@ def text_digest(text: str, salt: bytes = b"") -> bytes:
 
 
 def hold_out(
-    name: str, pairs: Iterable[Pair], sizes: Mapping[str, int | None], seed: int
+    name: str,
+    pairs: Iterable[Pair],
+    sizes: Mapping[str, int | None],
+    seed: int,
+    as_compared: Callable[[str], str] = str,
 ) -> Iterator[tuple[str, Pair]]:
     """Give each split in `sizes` its number of pairs (None for the default), and train the rest.
 
@@ -42,7 +46,7 @@ def hold_out(
             yield "train", pair
             continue
         total += 1
-        rank = int.from_bytes(text_digest(pair.source, salt))
+        rank = int.from_bytes(text_digest(as_compared(pair.source), salt))
         if len(held) == capacity and rank > -highest_first[0]:
             yield "train", pair
         elif rank not in held:

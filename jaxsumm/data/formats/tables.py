@@ -136,14 +136,19 @@ def _sampled(table: Table, rows: _Rows) -> tuple[_Rows, Callable[[int, Sequence[
 
 
 def _named_splits(table: Table, own: str | None, config: DataConfig) -> set[str]:
-    """The splits of the table's rows, if it has a `split` column. A row that names none is in the table's `own`."""
+    """The splits of the table's rows, if it has a `split` column. A row that names none is in the table's `own`.
+
+    Beside rows marked `train`, another word, such as `holdout`, may well mean the opposite, so it is refused.
+    """
     if not SPLIT_COLUMN.matches(table.header):
         return set()
-    splits, stray = set(), None
+    splits, stray, has_unmarked = set(), None, False
     positions = [position for column in (SPLIT_COLUMN, *pair_columns(config)) for position in table.find(column)]
     for number, (name, *texts) in table.cells(positions):
-        if split := _split_of(name) or own:
+        if split := _split_of(name):
             splits.add(split)
+        elif own and (own != "train" or not any(cell_texts(name))):
+            has_unmarked = True
         elif stray is None and any(texts):
             shown = "" if name is None else str(name)[:40]
             stray = f"{table.place(number)}: the split is {shown!r}, not train, valid or test."
@@ -151,7 +156,7 @@ def _named_splits(table: Table, own: str | None, config: DataConfig) -> set[str]
         raise UserError(stray)
     if stray:
         say(f"{stray} No row names one of those, so the split column is not used.")
-    return splits
+    return splits | ({own} if own and has_unmarked else set())
 
 
 def _split_of(cell: object) -> str | None:

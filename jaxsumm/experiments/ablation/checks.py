@@ -13,6 +13,7 @@ from jaxsumm.experiments.ablation.stages import changed_settings, stages_of
 from jaxsumm.experiments.ablation.suite import Suite, blamed_on
 from jaxsumm.experiments.effective_settings import effective_settings
 from jaxsumm.experiments.study import SPLIT_NAMES, Texts
+from jaxsumm.generators import origin_of
 from jaxsumm.run.migrations import completed
 from jaxsumm.run.tagger import with_lasting_tagger
 from jaxsumm.terminal import say
@@ -29,6 +30,8 @@ def checked(suite: Suite, folder: Folder, split: str) -> Suite:
     for name, config in variants.items():
         with blamed_on(f"variant {name}"):
             inputs[name] = check_trainable(config) | {"word_vectors": digest(config.data.word_vectors)}
+            if origin := origin_of(config):
+                inputs[name]["pretrained"] = origin.checksum
     suite = replace(suite, variants=variants, inputs=inputs)
     for name in variants:
         _require_same_variant(folder, suite, name)
@@ -38,7 +41,7 @@ def checked(suite: Suite, folder: Folder, split: str) -> Suite:
 
 
 def require_same_data(folder: Folder, suite: Suite, stores: dict[str, Store]) -> None:
-    """A stage's name says nothing of the corpus or the tagger, and anyone may have trained on in its folder."""
+    """A stage's name says nothing of the corpus, the tagger or pretrained weights, and anyone may train on in it."""
     other_data = UserError(f"{folder.path} holds runs on other data than --data; give their corpus, or another --out")
     for name, store in stores.items():
         if any(found.data_fingerprint != store.fingerprint for found in folder.finished(name)):
@@ -51,6 +54,11 @@ def require_same_data(folder: Folder, suite: Suite, stores: dict[str, Store]) ->
                 raise other_data
             if found := changed_settings(run.config, stage.config):
                 raise UserError(f"{run.path} was trained further: {in_words(found)}. Move it out of the ablation")
+            if run.record.versions.get("pretrained") not in (None, suite.inputs[name].get("pretrained")):
+                raise UserError(
+                    f"{folder.path} holds runs that began from other weights than {stage.config.model.pretrained} has "
+                    "now; put those back, or choose another --out"
+                )
             tagger = run.record.versions["tagger"]
             if tagger and tagger != stores[name].tagger_for(stage.config.data.spacy_model):
                 raise UserError(

@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxsumm import plugins
 from jaxsumm.config.loading import Overrides
+from jaxsumm.data.corpus import lasting_name
 from jaxsumm.data.in_memory import Data, as_location
 from jaxsumm.data.prepare import prepare
 from jaxsumm.data.store import Store
@@ -74,7 +75,7 @@ def ablate(
     outside = outside_headlines(folder, dict(files), split, len(texts))
     if taken := outside.keys() & own_rows:
         raise UserError(f"{folder.path} has an outside system named {min(taken)}; drop it with --system {min(taken)}=")
-    corpus = Path(data).resolve() if Path(data).exists() else str(data)
+    corpus = lasting_name(data)
     facts = {"corpus": Path(corpus).name, "first_words": length, "code": software_versions()["code"]}
     folder.begin(loaded, split, texts, outside, columns, facts | {"trained_on": trained_on})
     values = folder.metric_values(split, texts)
@@ -82,7 +83,7 @@ def ablate(
     for headlines in [first_words(source, length) for source in texts.sources], *outside.values():
         values.score(columns, headlines)
 
-    worker = _Worker(folder, split, texts, str(corpus), stores, trained_on, columns, values)
+    worker = _Worker(folder, split, texts, corpus, stores, trained_on, columns, values)
     left = [job for job in jobs if not folder.is_scored(job, split)]
     say(f"{len(jobs) - len(left)} of {len(jobs)} runs are finished already")
     if left:

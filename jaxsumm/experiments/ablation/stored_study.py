@@ -13,6 +13,7 @@ from jaxsumm.run.migrations import stored_config
 
 _CODE = {
     "code": "the code",
+    "pretrained": "their pretrained model",
     "encoder": "their encoder",
     "objective": "their objective",
     "reward": "their reward",
