@@ -37,7 +37,7 @@ For CTranslate2: `ct2-transformers-converter --model FOLDER --output_dir NEW`.
 - **Casing:** a text as it stands; but put one in lower case if over three quarters of its letters are capitals.
 - **Form:** {form}, with straight quotes and no HTML. It reads the first {limit} pieces.
 - **Letters that T5 lacks:** give the nearest ASCII, as `anyascii` does (Munoz for Muñoz), and put the source's
-  spelling back in the headline. For `{symbols}` it reads and writes `{stand_ins}`.
+  spelling back in the headline. For `<unk>` it reads `unk`, and for `{symbols}` it reads and writes `{stand_ins}`.
 
 ## What it writes
 

@@ -52,7 +52,7 @@ class StandIns:
     def hidden(self, forms: Iterable[str]) -> str:
         """The forms of the source or of its headline, as T5 reads and writes them."""
         text = "".join(map(self._hidden, forms) if self._words else forms)
-        return self._alphabet.spelled(text).translate(_HIDE_SYMBOLS)
+        return self._alphabet.spelled(text).replace("<unk>", "unk").translate(_HIDE_SYMBOLS)
 
     def restored(self, text: str) -> str:
         for symbol, stand_in in SYMBOLS.items():
