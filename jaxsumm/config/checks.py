@@ -62,7 +62,7 @@ _RULES: dict[str, Rule] = {
     "data.max_target_tokens": _between(1, 1_000),
     "data.vocab_size": _between(1, 10_000_000),
     "data.min_count": _POSITIVE,
-    "model.pretrained": (str.strip, "a folder, or a name on the Hugging Face hub"),
+    "model.pretrained": (lambda name: name.strip(), "a folder, or a name on the Hugging Face hub"),
     "model.embedding_size": _SIZE,
     "model.encoder_size": _SIZE,
     "model.decoder_size": _SIZE,

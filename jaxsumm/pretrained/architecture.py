@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 # Each field's key in `config.json`, and its value there when the key is left out.
-_KEYS = {
+_KEYS: dict[str, tuple[str, Any]] = {
     "vocabulary_size": ("vocab_size", 32128),
     "width": ("d_model", 512),
     "heads": ("num_heads", 8),
@@ -50,7 +50,7 @@ class Architecture:
     @classmethod
     def from_transformers(cls, config: Mapping[str, Any], tied: bool) -> "Architecture":
         """Transformers 5 writes `tie_word_embeddings: true` for every T5, so only the weights can tell `tied`."""
-        sizes: dict[str, Any] = {name: type(usual)(config.get(key, usual)) for name, (key, usual) in _KEYS.items()}
+        sizes = {name: type(usual)(config.get(key, usual)) for name, (key, usual) in _KEYS.items()}
         decoder_layers = int(config.get("num_decoder_layers") or sizes["encoder_layers"])
         scales_output = bool(config.get("scale_decoder_outputs", config.get("tie_word_embeddings", True)))
         architecture = cls(**sizes, decoder_layers=decoder_layers, scales_output=scales_output, tied=tied)

@@ -69,7 +69,7 @@ class Layer(nn.Module):
     ) -> tuple[Float[Array, "batch time hyp width"], KeysAndValues, Float[Array, "batch heads queries source"] | None]:
         """The next hidden vectors; the layer's own keys and values, in `cache` at `position`; and where it looked."""
         queries, *new = self._heads(self.self_qkv(self.self_norm(hidden), live), (0, 2, 3, 1, 4))
-        if cache is not None:
+        if cache is not None and position is not None:
             new = [jax.lax.dynamic_update_slice_in_dim(*pair, position, 3) for pair in zip(cache, new, strict=True)]
         own = KeysAndValues(*new)
         attended, _ = _attend(queries, own, bias, noise, "self")

@@ -34,7 +34,7 @@ class LiveRows(NamedTuple):
         def of_first(count: int, inputs: Array) -> Array:
             return jnp.take(function(jnp.take(inputs, self.order[:count], 0, mode="clip")), self.places, 0, mode="clip")
 
-        sizes = [*(partial(of_first, count) for count in range(stride, len(inputs), stride)), function]
+        sizes: Any = [*(partial(of_first, count) for count in range(stride, len(inputs), stride)), function]
         # An accelerator would wait for the host at each choice, and has arithmetic to spare.
         on_cpu = partial(jax.lax.switch, (self.live - 1) // stride, sizes)
         return jax.lax.platform_dependent(inputs, cpu=on_cpu, default=function)

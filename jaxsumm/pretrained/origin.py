@@ -111,8 +111,9 @@ class _Tensors:
 
     @property
     def tied(self) -> bool:
-        tables = map(self.read, (names.INPUT_TABLE, names.OUTPUT_TABLE))
-        return names.OUTPUT_TABLE not in self._shards or np.array_equal(*tables)
+        if names.OUTPUT_TABLE not in self._shards:
+            return True
+        return np.array_equal(self.read(names.INPUT_TABLE), self.read(names.OUTPUT_TABLE))
 
 
 def _checksum(paths: Sequence[Path]) -> str:
@@ -138,7 +139,7 @@ def _pieces(files: ModelFiles) -> bytes:
         return path.read_bytes()
     if not files.find("tokenizer.json"):
         raise files.error(f"it has neither {PIECES_FILE} nor tokenizer.json")
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     saved, model, kinds = files.json("tokenizer.json"), ModelProto(), ModelProto.SentencePiece
     special = {"<pad>": kinds.CONTROL, "</s>": kinds.CONTROL, "<unk>": kinds.UNKNOWN}

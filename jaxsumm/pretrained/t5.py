@@ -120,7 +120,7 @@ class T5(Generator):
         previous = jnp.pad(tokens[..., :-1], ((0, 0), (0, 0), (1, 0)), constant_values=self.special.start)
         bias = self._position_bias(params, "decoder", length)
 
-        def run(layer: Layer, hidden: Array, noise: Noise) -> tuple[Array, Array]:
+        def run(layer: Layer, hidden: Array, noise: Noise) -> tuple[Array, Array | None]:
             hidden, _, looked = layer(hidden, bias, layer.read(memory.encoded), memory.bias, noise=noise)
             return hidden, looked
 

@@ -53,7 +53,7 @@ class PieceTokenizer(Tokenizer):
         self._alphabet = Alphabet(frozenset(self._spellings).__contains__, vocabulary)
 
     @cached_property
-    def special(self) -> SpecialIds:  # type: ignore[override]
+    def special(self) -> SpecialIds:
         return special_ids(len(self._pieces), self._rows)
 
     def read(self, texts: Sequence[str]) -> list[Source]:
