@@ -105,7 +105,7 @@ def test_it_resumes_bit_for_bit_without_the_model_it_began_from(run, settings, t
 
 @pytest.mark.parametrize("baseline", ["greedy", "learned"])
 def test_init_starts_from_a_run_and_each_baseline_trains_it(run, settings, corpus, tmp_path, baseline):
-    changes = {"ml": {"steps": 0}, "model.frozen_tables": False, "rl": {"steps": 1, "baseline": baseline, "alpha": 1}}
+    changes = {"ml": {"steps": 0}, "model.frozen_tables": False, "rl": {"steps": 8, "baseline": baseline, "alpha": 1}}
     jaxsumm.train("t5/small", corpus, tmp_path, settings | changes, init=run)
     before, after = (jaxsumm.load(*each).params["word_table"] for each in [(run,), (tmp_path, (), "last")])
     assert 0 < abs(after - before).max() < 1e-3
