@@ -21,6 +21,7 @@ _SLOW_SCATTER_VERSIONS = ("0.10.2", "0.11.0")
 _CUDA_PLUGINS = ("jax_cuda12_plugin", "jax_cuda13_plugin")
 _COMPILER_OPTIONS, _NATIVE_ATOMICS = "--xla_backend_extra_options=", "-nvptx-allow-ftz-atomics"
 _UNREADABLE_PROGRAM = r"Error reading persistent compilation cache entry for '([\w.-]+)'"
+_UNWRITTEN_PROGRAM = "Error writing persistent compilation cache entry"
 
 
 def tune_process() -> None:
@@ -58,6 +59,7 @@ def _cache_compiled_programs() -> None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
         _replace_unreadable_programs(cache_folder("compiled"))
+        warnings.filterwarnings("ignore", _UNWRITTEN_PROGRAM)  # A full disk costs only another compile.
 
 
 def _replace_unreadable_programs(folder: Path) -> None:

@@ -15,7 +15,7 @@ from tests.support.command import attempt
 
 ATOMICS = "--xla_backend_extra_options=-nvptx-allow-ftz-atomics"
 CUT_PROGRAM = """
-import jax, jaxsumm, os, pathlib
+import jax, jaxsumm, os, pathlib, resource
 jaxsumm.tune_process()
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 def double(number):
@@ -29,6 +29,8 @@ entry, whole = size_after_compiling()
 for cut in (0, whole // 2, 0):
     os.truncate(entry, cut)
     assert size_after_compiling()[1] > 0.9 * whole
+resource.setrlimit(resource.RLIMIT_FSIZE, (10, 10))
+assert jax.jit(double)(2.5) == 5
 """
 
 
@@ -57,7 +59,7 @@ def test_the_releases_with_a_slow_gpu_scatter_get_native_atomics(monkeypatch, ve
     assert os.environ["XLA_FLAGS"] == expected
 
 
-def test_a_compiled_program_that_was_cut_short_is_replaced_in_silence(tmp_path):
+def test_a_compiled_program_that_was_cut_short_or_cannot_be_written_is_passed_in_silence(tmp_path):
     del os.environ["JAX_COMPILATION_CACHE_DIR"]
     with started("-c", CUT_PROGRAM, environment={"JAXSUMM_CACHE": str(tmp_path), "XLA_FLAGS": ATOMICS}) as child:
         result = ended(child)
