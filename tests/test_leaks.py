@@ -72,6 +72,11 @@ def test_a_split_that_is_mostly_training_data_is_counted_but_not_scored(trained_
     assert evaluate(trained_run, "train", data).trained_on == 4
 
 
+def test_a_spot_check_on_training_pairs_is_scored_with_its_count(trained_run, seen, tmp_path):
+    printed = json.loads(jaxsumm("evaluate", trained_run, "--data", write(tmp_path / "two.jsonl", seen[:2]), "--json"))
+    assert (printed["examples"], printed["trained_on"], "rougeL" in printed) == (2, 2, True)
+
+
 def test_preparing_counts_a_source_under_another_headline_or_punctuation(tmp_path):
     source = NEW[0]["source"]
     test = [NEW[0], NEW[0] | {"target": "Other"}, NEW[0] | {"source": source.removesuffix(".")}, NEW[9]]

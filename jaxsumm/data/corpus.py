@@ -86,7 +86,7 @@ def open_test_set(location: str, config: DataConfig, split: str = "test") -> Cor
     parts = _parts(location, config)
     given = {part.split for part in parts}
     if given == {None}:
-        say(f"{location} names no splits, so all of it is scored, even any pairs that the run was trained on.")
+        say(f"{location} names no splits, so all of it is scored.")
         return Corpus([replace(part, split=split) for part in parts], [split], {}, config)
     held_out = _held_out(given, config) if "train" in given else {}
     if split in held_out or (split == "train" and held_out):

@@ -17,6 +17,7 @@ from jaxsumm.storage.writing import write_whole
 from jaxsumm.text.cleaning import are_among, clean, mask_digits, source_digests
 
 _FILE = "trained_on.npz"
+_SPOT_CHECK = 2  # So few examples are a look at the output, and no figure that anyone reports.
 
 
 class LeakError(UserError):
@@ -40,7 +41,7 @@ class TrainedOn:
         return self._found(sources) if self.complete else None
 
     def require_held_out(self, sources: Sequence[str], name: str) -> None:
-        if 2 * (found := self._found(sources)) > len(sources):
+        if (found := self._found(sources)) > max(len(sources) / 2, _SPOT_CHECK):
             raise LeakError(name, found, len(sources))
 
     def _found(self, sources: Sequence[str]) -> int:

@@ -20,6 +20,8 @@ def locate(location: Location) -> epath.Path:
     """Use this in place of `epath.Path`: it sets a bucket's driver up."""
     try:
         path = epath.Path(location)
+    except TypeError:
+        raise UserError(f"a path must be a string or a Path, not {type(location).__name__}") from None
     except KeyError:
         raise UserError(f"{location} is neither a folder nor in a bucket that we know, such as gs://") from None
     if in_bucket(path):
