@@ -16,7 +16,7 @@ PENN_ESCAPES = {"-lrb-": "(", "-rrb-": ")", "-lsb-": "[", "-rsb-": "]", "-lcb-":
 # Quotes become straight. Byte-order marks, soft hyphens and zero-width spaces go.
 _PLAIN = dict.fromkeys("‘’‚‛ʼ´＇", "'") | dict.fromkeys("“”„‟", '"') | dict.fromkeys("\ufeff\xad\u200b\u2060", "")
 _TYPOGRAPHY = re.compile(f"[{''.join(_PLAIN)}]")
-_COLOUR_OR_PADDING = re.compile(r"\x1b\[[0-9;]*m|\x00")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _ENTITY = re.compile(r"&(#[0-9]{1,7};|#[xX][0-9a-fA-F]{1,6};|\w{2,32};)")
 
 _INLINE_TAGS = """a abbr b bdi bdo big cite code del dfn em font i ins kbd label mark nobr samp small span strike strong
@@ -47,7 +47,7 @@ def clean(text: str) -> str:
     if "<" in text and text.count("<") > text.count("<unk>"):
         text = _without_markup(text)
     if "\x1b" in text or "\0" in text:
-        text = _COLOUR_OR_PADDING.sub("", text)
+        text = _COLOUR.sub("", text).replace("\0", " ")
     if "&" in text:
         text = _ENTITY.sub(_character, text)
     return straighten(text)

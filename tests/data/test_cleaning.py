@@ -64,4 +64,4 @@ def test_ascii_takes_a_shorter_way_to_the_same_digest():
 
 
 def test_a_terminals_colours_and_an_exports_padding_are_not_words():
-    assert clean("\x1b[1;32mMill shuts\x1b[0m\0\0") == "Mill shuts"
+    assert clean("\x1b[1;32mMill shuts\x1b[0m\0\0").split() == ["Mill", "shuts"]

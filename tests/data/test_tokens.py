@@ -32,7 +32,7 @@ def test_forms_add_up_to_the_text_with_single_spaces():
     for _ in range(300):
         text = "".join(rng.choices(parts, k=rng.randrange(15)))
         forms = raw(text)
-        assert "".join(forms) == "".join(" " + piece for piece in text.split())
+        assert "".join(forms) == "".join(" " + piece for piece in text.replace("\0", " ").split())
         assert all(form.strip() for form in forms)
 
 
