@@ -48,9 +48,8 @@ def _save_slim_run(slim: Run, original: Run, selected: SelectedCheckpoint) -> No
     steps_per_epoch = Checkpoints(original).progress().phases[selected.phase].steps_per_epoch
     progress = PhaseProgress(steps_per_epoch, selected.step, finished=True, best_step=selected.step)
     Checkpoints(slim).save(Progress({selected.phase: progress}), selected.parts)
-    for note in Path(slim.path).rglob(
-        "commit_success.txt"
-    ):  # Orbax needs the file, but not the path that it puts there.
+    # Orbax needs these files, but not the path that it puts in them.
+    for note in Path(slim.path).rglob("commit_success.txt"):
         note.write_text("")
 
 

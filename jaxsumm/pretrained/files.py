@@ -14,7 +14,7 @@ _LIBRARIES = ("anyascii", "huggingface_hub", "safetensors", "sentencepiece")
 
 def require_extra() -> None:
     if missing := [library for library in _LIBRARIES if not find_spec(library)]:
-        raise UserError(f"T5 needs {', '.join(missing)}. Install jaxsumm's extra: pip install 'jaxsumm[pretrained]'")
+        raise UserError(f"T5 needs {', '.join(missing)}. In a clone of jaxsumm, run: pip install '.[pretrained]'")
 
 
 class ModelFiles:

@@ -16,6 +16,7 @@ PENN_ESCAPES = {"-lrb-": "(", "-rrb-": ")", "-lsb-": "[", "-rsb-": "]", "-lcb-":
 # Quotes become straight. Byte-order marks, soft hyphens and zero-width spaces go.
 _PLAIN = dict.fromkeys("‘’‚‛ʼ´＇", "'") | dict.fromkeys("“”„‟", '"') | dict.fromkeys("\ufeff\xad\u200b\u2060", "")
 _TYPOGRAPHY = re.compile(f"[{''.join(_PLAIN)}]")
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _ENTITY = re.compile(r"&(#[0-9]{1,7};|#[xX][0-9a-fA-F]{1,6};|\w{2,32};)")
 
@@ -55,6 +56,11 @@ def clean(text: str) -> str:
 
 def straighten(text: str) -> str:
     return text if text.isascii() else _TYPOGRAPHY.sub(lambda match: _PLAIN[match[0]], text)
+
+
+def whole_characters(text: str) -> str:
+    """JSON can spell half an emoji, which no encoding can write."""
+    return text if text.isascii() else _HALF_CHARACTER.sub("\ufffd", text)
 
 
 def mask_digits(text: str) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 from jaxsumm.config import DataConfig
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import Source
-from jaxsumm.text.cleaning import clean
+from jaxsumm.text.cleaning import clean, whole_characters
 from jaxsumm.text.vocabulary import UNK, Vocabulary, word_of
 
 # spaCy takes quadratic time over a run of punctuation, so longer pieces stay whole.
@@ -21,7 +21,6 @@ NEGATION = "n't"
 SENTENCE_OPENERS = frozenset({".", "!", "?", ":", "...", "…", '"', "``", "''"})
 
 _INSPECTED_CHARACTERS = 5000
-_HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # JSON can spell half an emoji, which no encoding can write.
 _INITIALS = re.compile(r"\b([a-z]\.){2,}")
 _RAW_SIGN = re.compile(
     r"""
@@ -121,7 +120,7 @@ def _as_text(value: object) -> str:
         except UnicodeError:
             raise UserError("pass a list of texts: these bytes are not UTF-8") from None
     if isinstance(value, str):
-        return _HALF_CHARACTER.sub("\ufffd", value).strip()
+        return whole_characters(value).strip()
     if value is None or type(value).__name__ == "NAType":  # pandas's other blank
         return ""
     if isinstance(value, Number):

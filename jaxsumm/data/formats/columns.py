@@ -9,6 +9,7 @@ from typing import Any
 
 from jaxsumm.config.schema import DataConfig
 from jaxsumm.errors import UserError
+from jaxsumm.text.cleaning import whole_characters
 
 SAMPLED_ROWS = 200
 
@@ -17,7 +18,6 @@ _TARGET_NAMES = ("target", "tgt", "summary", "summaries", "headline", "headlines
 _REFERENCE_NAMES = ("reference", "references")
 _NUMBERED = re.compile(r"(\D+)\d\d?")
 _LONGEST_LABEL = 40
-_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 # Several words show by a space or, in Thai, Chinese and Japanese, by their length.
 _PHRASE = re.compile(r"\S\s+\S|[\u0e00-\u0eff]{16}|[\u3040-\u9fff]{5}")
 
@@ -140,8 +140,7 @@ def _unnumbered(name: str) -> str | None:
 
 def _text(value: object) -> str:
     if isinstance(value, str):
-        # JSON can spell half an emoji, which no encoding can write.
-        return (value if value.isascii() else _HALF_CHARACTER.sub("\ufffd", value)).strip()
+        return whole_characters(value).strip()
     if value is None or value != value:  # NaN is how pandas writes an empty cell.
         return ""
     if isinstance(value, list | dict | tuple | set):
