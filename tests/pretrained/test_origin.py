@@ -91,7 +91,7 @@ def test_weights_that_changed_under_a_run_are_refused(folder, pieces):
 
 def test_a_missing_library_names_the_extra(tiny_t5, monkeypatch):
     monkeypatch.setattr(files, "find_spec", lambda name: name != "sentencepiece")
-    with pytest.raises(UserError, match=r"needs sentencepiece.*jaxsumm\[pretrained\]"):
+    with pytest.raises(UserError, match=r"needs sentencepiece.*pip install .*\[pretrained\]"):
         Origin.fetch(str(tiny_t5))
 
 
