@@ -21,9 +21,13 @@ def product(
 
 
 def transposed(matrix: Float[Array, "rows columns"]) -> Float[Array, "columns rows"]:
-    """XLA folds a plain transposition into the product that follows, for which it then has no fast kernel."""
+    """XLA folds a plain transposition into the product that follows, for which a CPU then has no fast kernel."""
     rows, columns = matrix.shape
-    return matrix.reshape(math.gcd(rows, 2), -1, columns).transpose(2, 0, 1).reshape(columns, rows)
+
+    def written_out(matrix: Array) -> Array:
+        return matrix.reshape(math.gcd(rows, 2), -1, columns).transpose(2, 0, 1).reshape(columns, rows)
+
+    return jax.lax.platform_dependent(matrix, cpu=written_out, default=jnp.transpose)
 
 
 def _forward(inputs: Array, matrix: Array, dtype: str, axis: int) -> tuple[Array, tuple[Array, Array]]:
