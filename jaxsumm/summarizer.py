@@ -17,7 +17,7 @@ from jaxsumm.config.loading import Overrides, parse_overrides
 from jaxsumm.config.schema import MAX_BEAM_SIZE, MAX_LENGTH
 from jaxsumm.data.shapes import shaped_batches
 from jaxsumm.decoding.rollout import Hypotheses
-from jaxsumm.decoding.search import draws_samples, search
+from jaxsumm.decoding.search import search
 from jaxsumm.errors import UserError
 from jaxsumm.generators import build_generator, build_tokenizer
 from jaxsumm.interfaces import PAD, Batch, Generator, Params, Scored, Source, Tokenizer, padded
@@ -144,8 +144,10 @@ class Summarizer:
 
     def decode(self, sources: Sequence[Source]) -> Int[np.ndarray, "sources 1 time"]:
         """By the run's own method. Minimum Bayes risk gives every line the same draws, so its place does not matter."""
-        tokens = [found.tokens for found in self._search(sources, self.config.decode, 1)]
-        return np.array(tokens, np.int32).reshape(len(sources), 1, self.config.decode.max_length + 1)
+        config = self.config.decode
+        best = config.beam_size if config.beam_size and config.beam_mbr else 1
+        tokens = [found.tokens for found in self._search(sources, config, best, least_risky=True)]
+        return np.array(tokens, np.int32).reshape(len(sources), 1, config.max_length + 1)
 
     def explain(self, sources: Sequence[Source]) -> list[Explanation]:
         end, explanations = self.tokenizer.special.end, []
@@ -167,8 +169,10 @@ class Summarizer:
         targets = [ids[: limit + 1] for ids in self.tokenizer.targets(headlines, sources)]
         return -float(np.concatenate([scored.log_probs for scored in self._score(sources, targets)]).mean())
 
-    def _search(self, sources: Sequence[Source], config: DecodeConfig, best: int, seeds: Any = None) -> list[Any]:
-        """For each source, its `Hypotheses`. With no `seeds`, samples are candidates for minimum Bayes risk."""
+    def _search(
+        self, sources: Sequence[Source], config: DecodeConfig, best: int, seeds: Any = None, least_risky: bool = False
+    ) -> list[Any]:
+        """For each source, its `Hypotheses`. With `least_risky`, only the one that agrees most with the others."""
         known = len(self.vocabulary.words)
         if config.block_ngrams and max(config.min_length, config.min_words or 0) > known:
             raise UserError(f"with decode.block_ngrams, decode.min_length cannot pass the run's {known:,} words")
@@ -184,7 +188,7 @@ class Summarizer:
         found: dict[int, Hypotheses] = {}
         for places, result in searches:
             tokens, log_probs = (np.asarray(part)[: len(places)] for part in result)
-            if seeds is None and draws_samples(config):
+            if least_risky and tokens.shape[1] > 1:
                 gains = consensus_scores(self.tokenizer.word_ids(tokens, [sources[place] for place in places]))
                 chosen = np.arange(len(places)), gains.argmax(1), None
                 tokens, log_probs = tokens[chosen], log_probs[chosen]

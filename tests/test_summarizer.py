@@ -1,15 +1,17 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from rouge_score.rouge_scorer import RougeScorer
 
-from jaxsumm import UserError, load
+from jaxsumm import UserError, load, load_config
 from jaxsumm.data.shapes import shaped_batches
 from jaxsumm.decoding.search import search
 from jaxsumm.rewards.consensus import consensus_scores
-from jaxsumm.text.tokens import extended_ids
+from jaxsumm.text.tokens import extended_ids, tokenize
 from jaxsumm.text.vocabulary import BOS, EOS, PAD, SPECIAL_COUNT, UNK
 from tests.support import reference
 from tests.support.models import in_float64
@@ -99,6 +101,22 @@ def test_asking_for_a_beam_size_gives_beam_search_where_the_default_is_consensus
     alternatives = consensus.n_best([*texts, ""], 3)
     assert [headlines[0] for headlines in alternatives] == [*beam, ""]
     assert all(len(set(headlines)) == 3 for headlines in alternatives[:-1])
+
+
+def test_minimum_bayes_risk_over_a_beam_prints_the_candidate_nearest_to_the_rest(trained_run, texts):
+    chooser, moved = load(trained_run, ["decode.beam_size=3", "decode.beam_mbr=true"]), 0
+    scorer = RougeScorer(["rougeL"], tokenizer=SimpleNamespace(tokenize=lambda text: tokenize(text.lower(), False, 99)))
+
+    def gain(headline, others):
+        words = tokenize(headline.lower(), False, 99)
+        return len(set(words)) / len(words) * sum(scorer.score(each, headline)["rougeL"].fmeasure for each in others)
+
+    for printed, found in zip(chooser.summarize(texts), chooser.n_best(texts, 3), strict=True):
+        gains = {headline: gain(headline, set(found) - {headline}) for headline in found}
+        assert gains[printed] == pytest.approx(max(gains.values()))
+        moved += printed != found[0]
+    assert moved
+    assert not load_config(chooser.config, ["decode.beam_size=3"]).decode.beam_mbr
 
 
 def test_what_lies_past_the_source_limit_is_not_read(summarizer):

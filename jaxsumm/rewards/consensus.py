@@ -1,4 +1,4 @@
-"""Consensus (minimum Bayes risk) decoding's measure of how typical each sample is."""
+"""Minimum Bayes risk decoding's measure of how typical each candidate is."""
 
 import numpy as np
 from jaxtyping import Float, Int
