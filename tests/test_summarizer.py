@@ -105,10 +105,12 @@ def test_asking_for_a_beam_size_gives_beam_search_where_the_default_is_consensus
 
 def test_minimum_bayes_risk_over_a_beam_prints_the_candidate_nearest_to_the_rest(trained_run, texts):
     chooser, moved = load(trained_run, ["decode.beam_size=3", "decode.beam_mbr=true"]), 0
-    scorer = RougeScorer(["rougeL"], tokenizer=SimpleNamespace(tokenize=lambda text: tokenize(text.lower(), False, 99)))
+
+    def split(text):
+        return [form.strip() for form in tokenize(text.lower(), False, 99)]
 
     def gain(headline, others):
-        words = tokenize(headline.lower(), False, 99)
+        words, scorer = split(headline), RougeScorer(["rougeL"], tokenizer=SimpleNamespace(tokenize=split))
         return len(set(words)) / len(words) * sum(scorer.score(each, headline)["rougeL"].fmeasure for each in others)
 
     for printed, found in zip(chooser.summarize(texts), chooser.n_best(texts, 3), strict=True):
