@@ -145,7 +145,7 @@ class Summarizer:
     def decode(self, sources: Sequence[Source]) -> Int[np.ndarray, "sources 1 time"]:
         """By the run's own method. Minimum Bayes risk gives every line the same draws, so its place does not matter."""
         config = self.config.decode
-        best = config.beam_size if config.beam_size and config.beam_mbr else 1
+        best = config.beam_size if config.beam_size and config.mbr_over_beam else 1
         tokens = [found.tokens for found in self._search(sources, config, best, least_risky=True)]
         return np.array(tokens, np.int32).reshape(len(sources), 1, config.max_length + 1)
 

@@ -104,7 +104,7 @@ def test_asking_for_a_beam_size_gives_beam_search_where_the_default_is_consensus
 
 
 def test_minimum_bayes_risk_over_a_beam_prints_the_candidate_nearest_to_the_rest(trained_run, texts):
-    chooser, moved = load(trained_run, ["decode.beam_size=3", "decode.beam_mbr=true"]), 0
+    chooser, moved = load(trained_run, ["decode.beam_size=3", "decode.mbr_over_beam=true"]), 0
 
     def split(text):
         return [form.strip() for form in tokenize(text.lower(), False, 99)]
@@ -118,7 +118,7 @@ def test_minimum_bayes_risk_over_a_beam_prints_the_candidate_nearest_to_the_rest
         assert gains[printed] == pytest.approx(max(gains.values()))
         moved += printed != found[0]
     assert moved
-    assert not load_config(chooser.config, ["decode.beam_size=3"]).decode.beam_mbr
+    assert not load_config(chooser.config, ["decode.beam_size=3"]).decode.mbr_over_beam
 
 
 def test_what_lies_past_the_source_limit_is_not_read(summarizer):

@@ -30,7 +30,7 @@ PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 # Setting a key switches off those that would overrule or rescale it.
 _SWITCHED_OFF: dict[str, dict[str, Any]] = {
     **{f"{phase}.epochs": {f"{phase}.steps": None, f"{phase}.epochs_for_pairs": None} for phase in PHASES},
-    "decode.beam_size": {"decode.beam_mbr": False},
+    "decode.beam_size": {"decode.mbr_over_beam": False},
     "decode.samples": {"decode.beam_size": None},
     "decode.max_length": {"decode.fit_max_length": False},
 }

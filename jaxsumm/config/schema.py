@@ -163,7 +163,7 @@ class RLConfig(PhaseConfig):
 @dataclass(frozen=True)
 class DecodeConfig:
     beam_size: int | None = None
-    beam_mbr: bool = False
+    mbr_over_beam: bool = False
     samples: int = 0
     temperature: float = 0.7
     min_length: int = 0

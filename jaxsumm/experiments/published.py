@@ -64,7 +64,7 @@ def _method(config: Config) -> dict[str, Any]:
         "data.word_vectors": bool(config.data.word_vectors),
         "model.tags": set(config.model.tags),
         "decode.beam_size": config.decode.beam_size or 1,
-        "decode.beam_mbr": config.decode.beam_mbr,
+        "decode.mbr_over_beam": config.decode.mbr_over_beam,
         "decode.min_length": max(config.decode.min_length, 1),
         "validation.start_is_candidate": config.validation.start_is_candidate and {"ml", "rl"} <= set(config.phases),
     }

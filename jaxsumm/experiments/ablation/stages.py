@@ -19,7 +19,7 @@ from jaxsumm.run.folder import Run
 from jaxsumm.run.migrations import stored_config
 from jaxsumm.storage.writing import write_whole
 
-_UNUSED_BY_GREEDY_DECODING = ("beam_size", "beam_mbr", "samples", "temperature", "length_penalty")
+_UNUSED_BY_GREEDY_DECODING = ("beam_size", "mbr_over_beam", "samples", "temperature", "length_penalty")
 _DEFAULTS = stored_config({})  # Not today's, so that no new key or default gives a stage another name.
 
 
