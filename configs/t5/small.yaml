@@ -4,13 +4,14 @@ length_buckets: 3
 data: {max_source_tokens: 128, max_target_tokens: 100}
 model: {pretrained: google/flan-t5-small, frozen_tables: true}
 ml:
-  epochs: 3
+  epochs: 4
   epochs_for_pairs: 15000
   learning_rate: 0.001
   warmup: 0.04
   decay: cosine
   clip_norm: 1.0
   dropout: 0.1
+  label_smoothing: 0.1
   patience: null  # The gain comes late, as the rate falls.
 rl:  # Off, until `rl.epochs` is given.
   learning_rate: 0.00005
@@ -19,5 +20,5 @@ rl:  # Off, until `rl.epochs` is given.
   reward: rouge-rp
   baseline: leave-one-out
   alpha: 0.98
-decode: {beam_size: 4, min_length: 1, max_length: 100, fit_max_length: true}
+decode: {beam_size: 6, mbr_over_beam: true, min_length: 1, max_length: 100, fit_max_length: true}
 validation: {greedy: true, start_is_candidate: true}
