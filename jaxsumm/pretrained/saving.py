@@ -29,7 +29,8 @@ headlines = tokenizer.batch_decode(model.generate(**inputs), skip_special_tokens
 ```
 
 That decodes greedily; pass `num_beams=4, length_penalty=0` for a beam search.
-For CTranslate2: `ct2-transformers-converter --model FOLDER --output_dir NEW`.
+For CTranslate2: `ct2-transformers-converter --model FOLDER --output_dir NEW`. To ban what jaxsumm bans, give its
+`translate_batch` `disable_unk=True, suppress_sequences=[["<pad>"]]`.
 
 ## What it reads
 

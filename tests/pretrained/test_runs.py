@@ -168,6 +168,8 @@ def test_an_export_decodes_alike_in_transformers_and_ctranslate2(run, settings, 
         ctranslate2.converters.TransformersConverter(str(out)).convert(str(tmp_path / "ct2"))
     )
     pieces = [tokenizer.convert_ids_to_tokens(ids[ids > 0]) for ids in inputs.input_ids]
-    results = translator.translate_batch(pieces, beam_size=1, max_decoding_length=15)
+    results = translator.translate_batch(
+        pieces, beam_size=1, max_decoding_length=15, disable_unk=True, suppress_sequences=[["<pad>"]]
+    )
     assert [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results] == expected
     assert settings["model.pretrained"] not in (out / "README.md").read_text("utf-8")
