@@ -54,7 +54,7 @@ class Phase:
         seed, shards = (config.seed, PHASES.index(self.name)), devices.shard_count(config.micro_batches)
         self.batches = BatchSchedule(*self.examples.lengths, config.batch_size, buckets, seed, shards)
         self.total_steps = schedules.total_steps(config, self.name, self.batches.steps_per_epoch)
-        self._teach_discriminator = DiscriminatorUpdate(config.discriminator, self.discriminator)
+        self.discriminator_update = DiscriminatorUpdate(config.discriminator, self.discriminator)
         self._sampler = cache(self._compile_sampler)
         self.update = devices.parallel_update(self._update)
 
@@ -133,7 +133,7 @@ class DiscriminatorPhase(Phase):
         return self.update(state, self.scalars(step), shards._replace(judged=sampled.with_reference()), 0)
 
     def _update(self, state: TrainState, scalars: StepScalars, shards: Shard, capacity: int) -> Any:
-        return self._teach_discriminator(state, scalars.learning_rate, shards)
+        return self.discriminator_update(state, scalars.learning_rate, shards)
 
 
 class PolicyPhase(Phase):
@@ -144,7 +144,7 @@ class PolicyPhase(Phase):
     def __init__(self, config: Config, examples: Examples, *arguments: Any, **options: Any) -> None:
         super().__init__(config, examples, *arguments, **options)
         self.objective, self.reward = PolicyObjective(config.rl), Reward(config.rl)
-        self._logits = devices.parallel_read(self._teach_discriminator.logits)
+        self._logits = devices.parallel_read(self.discriminator_update.logits)
 
     def start(self, weights: Weights) -> TrainState:
         trained, read = self._trained_generator(weights), {"generator": weights["generator"]}
@@ -197,7 +197,7 @@ class PolicyPhase(Phase):
         update = GeneratorUpdate(self.config, self.name, self.generator, self.objective)
         state, metrics = update(state, scalars, shards, capacity)
         if shards.judged:
-            state, judged = self._teach_discriminator(state, self.config.discriminator.learning_rate, shards)
+            state, judged = self.discriminator_update(state, self.config.discriminator.learning_rate, shards)
             metrics |= {f"discriminator_{name}": value for name, value in judged.items()}
         return state, metrics
 

@@ -43,7 +43,8 @@ class Rollout:
     ) -> dict[str, Float[np.ndarray, "*rows hyp"]]:
         """The reward and its parts. Rows that fill the batch up get 0."""
         shape, real = self._tokens.shape[:-1], self._batch.real
-        outputs, references = self._words[real][:, 1:], self._words[real][:, 0].repeat(shape[-1], axis=0)
+        words = self._words[real]
+        outputs, references = words[:, 1:], words[:, 0].repeat(shape[-1], axis=0)
         outputs, logits = outputs.reshape(references.shape), None if logits is None else logits[real].ravel()
         rewards = {}
         for name, values in reward(RewardBatch.from_ids(outputs, references, self._texts, logits)).items():

@@ -19,7 +19,6 @@ from jaxsumm.training import cluster, devices, memory
 from jaxsumm.training.phases import Phase, PolicyPhase, load_shards
 from jaxsumm.training.rewarding import Rollout
 from jaxsumm.training.state import Weights
-from jaxsumm.training.updates import DiscriminatorUpdate
 
 _REWARD = "reward"
 
@@ -33,7 +32,7 @@ class Validation:
         self._phase, self._examples = phase, TokenizedExamples.of(examples, phase.examples.tokenizer)
         shuffled = np.random.default_rng(config.data.split_seed).permutation(len(examples))
         self._indices = np.sort(shuffled[: settings.examples])
-        self._totals = devices.parallel_read(DiscriminatorUpdate(config.discriminator, phase.discriminator).totals)
+        self._totals = devices.parallel_read(phase.discriminator_update.totals)
         self._logits = jax.jit(phase.discriminator.logits)
         self._metrics = []
         if phase.name == "discriminator":
