@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from jaxsumm.data.store import Store
     from jaxsumm.evaluation import evaluate
     from jaxsumm.experiments.ablation.runner import ablate
+    from jaxsumm.experiments.comparison import compare
     from jaxsumm.experiments.report.page import report
     from jaxsumm.exporting import export
     from jaxsumm.info import describe
@@ -45,6 +46,7 @@ _HOMES = {
     "Candidate": "summarizer",
     "Summarizer": "summarizer",
     "ablate": "experiments.ablation.runner",
+    "compare": "experiments.comparison",
     "describe": "info",
     "evaluate": "evaluation",
     "export": "exporting",
@@ -72,6 +74,7 @@ __all__ = [
     "UserError",
     "__version__",
     "ablate",
+    "compare",
     "describe",
     "evaluate",
     "export",

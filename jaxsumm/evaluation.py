@@ -1,9 +1,12 @@
 """Score a trained run on a split of its own corpus, or on another test set."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+from jaxtyping import Float
 
 from jaxsumm.config import Config, load_config
 from jaxsumm.config.checks import say_idle_keys
@@ -16,7 +19,7 @@ from jaxsumm.data.store import MANIFEST, Store
 from jaxsumm.errors import UserError
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.trained_on import TrainedOn, trained_on
-from jaxsumm.scores import MetricSpec, load_metrics, repetition_ratio, score
+from jaxsumm.scores import MetricSpec, load_metrics, repetition_rate, repetition_ratio, score_each
 from jaxsumm.summarizer import Summarizer, load
 from jaxsumm.terminal import progress
 from jaxsumm.text.cleaning import count_among
@@ -33,6 +36,15 @@ class Evaluation:
     examples: Examples
     summarizer: Summarizer
     trained_on: int | None  # How many of the examples have a source that the run was trained on, if that is known.
+    example_scores: dict[str, Float[np.ndarray, " examples"]]
+
+    def per_example(self) -> Iterator[dict[str, Any]]:
+        """Each example's number, source, references, output and scores, as plain values."""
+        for index, output in enumerate(self.outputs):
+            source, references = self.examples.source_text(index), list(self.examples.references(index))
+            scores = {name: float(values[index]) for name, values in self.example_scores.items()}
+            scores |= _repetition([output], [references])
+            yield {"example": index + 1, "source": source, "references": references, "output": output, "scores": scores}
 
 
 def evaluate(
@@ -73,9 +85,9 @@ def evaluate(
             outputs += summarizer.headlines(sources)
             advance(len(sources))
     references = [examples.references(index) for index in range(len(examples))]
-    scores = score(outputs, references, store.recall_bytes, metrics, texts)
-    scores["repetition_ratio"] = repetition_ratio(outputs, references)
-    return Evaluation(scores, outputs, examples, summarizer, known.count(texts))
+    each = score_each(outputs, references, store.recall_bytes, metrics, texts)
+    scores = {name: float(values.mean()) for name, values in each.items()} | _repetition(outputs, references)
+    return Evaluation(scores, outputs, examples, summarizer, known.count(texts), each)
 
 
 def own_store(run: Run, config: Config) -> Store:
@@ -91,6 +103,10 @@ def own_store(run: Run, config: Config) -> Store:
     if store.fingerprint != record.data_fingerprint and not _holds_its_corpus(run, record.data):
         raise UserError(f"{record.data} has changed since the run was trained; give the data to score with --data")
     return store
+
+
+def _repetition(outputs: list[str], references: Sequence[Sequence[str]]) -> dict[str, float]:
+    return {"repetition_rate": repetition_rate(outputs), "repetition_ratio": repetition_ratio(outputs, references)}
 
 
 def _store_of_other_data(data: str, config: Config, split: str, changes: Mapping[str, Any]) -> Store:

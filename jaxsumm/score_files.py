@@ -1,11 +1,18 @@
 """Score any system's output file, with no run."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from jaxsumm.data.formats.lines import read_lines
 from jaxsumm.data.formats.tables import is_table
 from jaxsumm.errors import UserError
 from jaxsumm.scores import MetricSpec, repetition_ratio, score
+
+
+class Aligned(NamedTuple):
+    outputs: list[list[str]]  # For each system.
+    references: list[list[str]]  # For each example.
+    sources: list[str]
 
 
 def score_files(
@@ -16,27 +23,33 @@ def score_files(
     metrics: Sequence[MetricSpec] = (),
     sources: str | None = None,
 ) -> dict[str, float]:
-    """Line n of `outputs` is scored against line n of each reference file. An empty output scores 0."""
-    paths = [outputs, *references, *([sources] if sources else [])]
+    (texts,), targets, articles = read_aligned([outputs], references, encoding, sources)
+    return score(texts, targets, recall_bytes, metrics, articles) | {
+        "repetition_ratio": repetition_ratio(texts, targets)
+    }
+
+
+def read_aligned(systems: Sequence[str], references: Sequence[str], encoding: str, sources: str | None) -> Aligned:
+    """Line n of each system's file goes with line n of each reference file. An empty output is kept, and scores 0."""
+    paths = [*systems, *references, *([sources] if sources else [])]
     if table := next(filter(is_table, paths), None):
-        raise UserError(f"{table} is a table; `score` reads plain text, with one headline a line")
+        raise UserError(f"{table} is a table; this command reads plain text, with one headline a line")
     files = [[line.strip() for line in read_lines(path, encoding)] for path in paths]
     # Editors add and drop blank lines at the end of a file.
     count = max((number for lines in files for number, line in enumerate(lines, 1) if line), default=0)
     if any(len(lines) < count for lines in files):
         sizes = ", ".join(f"{path} has {len(lines):,} lines" for path, lines in zip(paths, files, strict=True))
         raise UserError(f"the files must be of equal length: {sizes}")
-    source_lines = files.pop() if sources else [""] * count
-    texts, targets, articles = [], [], []
-    for number, (output, *row) in enumerate(zip(*files, strict=False), 1):
-        if any(row):
-            texts.append(output)
-            articles.append(source_lines[number - 1])
-            targets.append([reference for reference in row if reference])
-        elif output:
-            raise UserError(f"{references[0]}, line {number}: there is no reference for this line of {outputs}")
-    if not texts:
+    articles = files.pop() if sources else [""] * count
+    outputs = files[: len(systems)]
+    targets = [list(filter(None, row)) for row in zip(*files[len(systems) :], strict=False)]
+    for path, lines in zip(systems, outputs, strict=True):
+        if alone := next((index + 1 for index in range(count) if lines[index] and not targets[index]), None):
+            raise UserError(f"{references[0]}, line {alone}: there is no reference for this line of {path}")
+    if not (kept := [index for index in range(count) if targets[index]]):
         raise UserError(f"{references[0]} has no references")
-    return score(texts, targets, recall_bytes, metrics, articles) | {
-        "repetition_ratio": repetition_ratio(texts, targets)
-    }
+    return Aligned(
+        [[lines[index] for index in kept] for lines in outputs],
+        [targets[index] for index in kept],
+        [articles[index] for index in kept],
+    )

@@ -52,11 +52,9 @@ def score(
     metrics: Sequence[MetricSpec] = (),
     sources: Sequence[str] | None = None,
 ) -> dict[str, float]:
-    """The means of `score_each`, and `repetition_rate`: Xu's eq. 11, pooled over tokens, from 0 to 100."""
+    """The means of `score_each`, and `repetition_rate`."""
     each = score_each(outputs, references, recall_bytes, metrics, sources)
-    tokens = [words(output) for output in outputs]
-    rate = 100 * sum(map(_repeats, tokens)) / max(sum(map(len, tokens)), 1)
-    return {name: float(values.mean()) for name, values in each.items()} | {"repetition_rate": rate}
+    return {name: float(values.mean()) for name, values in each.items()} | {"repetition_rate": repetition_rate(outputs)}
 
 
 def score_each(
@@ -115,6 +113,12 @@ def load_metrics(specs: Sequence[MetricSpec]) -> list[LoadedMetric]:
         if by_name.setdefault(metric.name, metric).spec != metric.spec:
             raise UserError(f"two metrics are named {metric.name!r}; define each under a name of its own")
     return list(by_name.values())
+
+
+def repetition_rate(outputs: Sequence[str]) -> float:
+    """Xu's eq. 11, pooled over tokens, from 0 to 100."""
+    tokens = [words(output) for output in outputs]
+    return 100 * sum(map(_repeats, tokens)) / max(sum(map(len, tokens)), 1)
 
 
 def repetition_ratio(outputs: Sequence[str], references: References) -> float:

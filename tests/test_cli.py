@@ -161,6 +161,27 @@ def test_evaluate_agrees_with_summarize_and_score(trained_run, corpus, folder):
     assert scores == facts | json.loads(jaxsumm("score", "out.txt", "target.txt", "--json"))
 
 
+def test_evaluate_writes_each_example_with_the_scores_that_it_has_alone(trained_run, corpus, folder):
+    pairs = json_lines(corpus / "test.jsonl")[:3]
+    write_json_lines(folder / "mine.jsonl", pairs)
+    run = shutil.copytree(trained_run, folder / "run")
+    command = ["evaluate", run, "--data", "mine.jsonl", "--metric", "chrf", "--per-example"]
+    for _ in range(2):  # Its own file may be replaced, also in the run's folder.
+        scores = json.loads(jaxsumm(*command, run / "each.jsonl", "--outputs", "out.txt", "--json"))
+    rows = json_lines(run / "each.jsonl")
+    assert [(row["source"], *row["references"]) for row in rows] == [(pair["source"], pair["target"]) for pair in pairs]
+    assert [row["output"] for row in rows] == (folder / "out.txt").read_text("utf-8").splitlines()
+    assert sum(row["scores"]["chrf"] for row in rows) / 3 == pytest.approx(scores["chrf"])
+    write(folder, {"out.txt": rows[2]["output"], "target.txt": pairs[2]["target"]})
+    assert rows[2]["scores"] == json.loads(jaxsumm("score", "out.txt", "target.txt", "--metric", "chrf", "--json"))
+
+    before = contents(folder)
+    for taken in "mine.jsonl", run / "metrics.jsonl":
+        assert_refused(attempt(*command, taken), "--per-example would write over")
+    assert_refused(attempt(*command, "out.txt", "--outputs", "./out.txt"), "a file of its own")
+    assert contents(folder) == before
+
+
 def test_evaluate_takes_a_test_set_alone_and_will_not_write_over_it(trained_run, corpus, folder):
     write_json_lines(folder / "mine.jsonl", json_lines(corpus / "test.jsonl")[:3])
     before, command = contents(folder), ["evaluate", trained_run, "--data", "mine.jsonl"]

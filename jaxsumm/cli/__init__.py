@@ -5,7 +5,7 @@ import signal
 import sys
 from contextlib import nullcontext
 
-from jaxsumm.cli import bench, runs, studies, text  # noqa: F401  (importing a module registers its commands)
+from jaxsumm.cli import bench, compare, runs, studies, text  # noqa: F401  (importing a module registers its commands)
 from jaxsumm.cli.app import app
 from jaxsumm.errors import Interrupted, UserError
 from jaxsumm.terminal import say

@@ -31,6 +31,13 @@ Data = Annotated[
 Metrics = Annotated[
     list[str] | None, typer.Option(metavar="NAME", help="Also rougeLsum, chrf or module:function. May be repeated.")
 ]
+ReferenceFiles = Annotated[
+    list[str], typer.Argument(metavar="REFERENCES...", help="A file for each set of references.")
+]
+RecallBytes = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Also give recall on the first N bytes (DUC-2004: 75).")
+]
+SourcesFile = Annotated[str | None, typer.Option(metavar="FILE", help="The sources, if a --metric reads them.")]
 Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="The text's encoding, if it is not UTF-8.")]
 CheckpointName = Annotated[
     str, typer.Option(metavar="NAME", help="best, last, a phase's best such as ml, or a saved step such as ml-4220.")
@@ -65,11 +72,14 @@ def with_encoding(settings: list[str] | None, encoding: str | None) -> list[str]
     return [*(settings or []), *([f"data.encoding={json.dumps(encoding)}"] if encoding else [])]
 
 
+def score_name(key: str) -> str:
+    return " ".join(_SCORE_NAMES.get(word, word) for word in key.split("_"))
+
+
 def print_result(result: Mapping[str, Any], as_json: bool) -> None:
     if as_json:
         print(json.dumps(result))
         return
     for key, value in result.items():
-        name = " ".join(_SCORE_NAMES.get(word, word) for word in key.split("_"))
         shown = f"{value:.2f}" if isinstance(value, float) else "unknown" if value is None else value
-        print(printable(f"{name:<17} {shown}"))
+        print(printable(f"{score_name(key):<17} {shown}"))

@@ -1,5 +1,6 @@
 """Commands that write and score headlines."""
 
+import json
 import os
 import re
 import sys
@@ -15,8 +16,11 @@ from jaxsumm.cli.app import (
     CheckpointName,
     Encoding,
     Metrics,
+    RecallBytes,
+    ReferenceFiles,
     RunFolder,
     Settings,
+    SourcesFile,
     app,
     print_result,
     with_encoding,
@@ -25,6 +29,7 @@ from jaxsumm.errors import UserError
 from jaxsumm.terminal import printable
 
 _LINES_AT_ONCE = 2048
+_FIRST_EXAMPLE = b'{"example": 1, "source": '  # How a file from --per-example starts.
 _SETTING = re.compile(r"\s*[\w.]+\s*=.*", re.DOTALL)
 
 
@@ -74,6 +79,10 @@ def evaluate(
     split: Annotated[str, typer.Option(metavar="NAME", help="train, valid or test.")] = "test",
     data: Annotated[str | None, typer.Option(metavar="PATH", help="Another corpus, or a test set alone.")] = None,
     outputs: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the headlines to this file.")] = None,
+    per_example: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write each example's source, references, output and scores as JSON Lines."),
+    ] = None,
     checkpoint: CheckpointName = "best",
     metric: Metrics = None,
     as_json: AsJson = False,
@@ -83,8 +92,11 @@ def evaluate(
     from jaxsumm.run.trained_on import LeakError
     from jaxsumm.storage.writing import require_not_read
 
-    if outputs:
-        _require_safe_to_write(outputs, run, data)
+    files = {option: path for option, path in {"--outputs": outputs, "--per-example": per_example}.items() if path}
+    if len({path.resolve() for path in files.values()}) < len(files):
+        raise UserError(f"--outputs and --per-example both name {outputs}; give each a file of its own")
+    for option, path in files.items():
+        _require_safe_to_write(path, option, run, data)
     jaxsumm.tune_process()
     try:
         evaluation = jaxsumm.evaluate(run, split, data, with_encoding(settings, encoding), checkpoint, metric or ())
@@ -96,22 +108,22 @@ def evaluate(
     print_result(
         facts | {"phase": evaluation.summarizer.phase, "step": evaluation.summarizer.step} | evaluation.scores, as_json
     )
+    code = [vars(module).get("__file__") for module in list(sys.modules.values()) if isinstance(module, ModuleType)]
+    for option, path in files.items():
+        require_not_read(path, code, option)  # Only now is it known what a metric or an encoder imports.
+    if per_example:
+        with per_example.open("w", encoding="utf-8") as file:
+            file.writelines(f"{json.dumps(row)}\n" for row in evaluation.per_example())
     if outputs:
-        code = [vars(module).get("__file__") for module in list(sys.modules.values()) if isinstance(module, ModuleType)]
-        require_not_read(outputs, code, "--outputs")  # Only now is it known what a metric or an encoder imports.
         outputs.write_text("".join(f"{printable(line)}\n" for line in evaluation.outputs), encoding="utf-8")
 
 
 @app.command()
 def score(
     outputs: Annotated[str, typer.Argument(metavar="OUTPUTS", help="Any system's headlines, one a line.")],
-    references: Annotated[
-        list[str], typer.Argument(metavar="REFERENCES...", help="A file for each set of references.")
-    ],
-    recall_bytes: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Also give recall on the first N bytes (DUC-2004: 75).")
-    ] = None,
-    sources: Annotated[str | None, typer.Option(metavar="FILE", help="The sources, if a --metric reads them.")] = None,
+    references: ReferenceFiles,
+    recall_bytes: RecallBytes = None,
+    sources: SourcesFile = None,
     metric: Metrics = None,
     as_json: AsJson = False,
     encoding: Encoding = None,
@@ -130,15 +142,15 @@ def _file_and_settings(arguments: list[str]) -> tuple[str | None, list[str]]:
     return next(iter(files), None), [word for word in arguments if word not in files]
 
 
-def _require_safe_to_write(outputs: Path, location: str, data: str | None) -> None:
-    """An earlier file of headlines may be replaced, also in the run's folder."""
+def _require_safe_to_write(outputs: Path, option: str, location: str, data: str | None) -> None:
+    """An earlier file of headlines or of examples may be replaced, also in the run's folder."""
     from jaxsumm.data.formats.layout import places_read
     from jaxsumm.run.folder import Run
     from jaxsumm.storage.paths import in_bucket, listing
     from jaxsumm.storage.writing import require_not_read
 
     if outputs.is_dir() or not outputs.parent.is_dir():
-        raise UserError(f"--outputs must name a file in a local folder that exists, not {outputs}")
+        raise UserError(f"{option} must name a file in a local folder that exists, not {outputs}")
     run = Run(location)
     settings = run.config
     named = (
@@ -150,4 +162,8 @@ def _require_safe_to_write(outputs: Path, location: str, data: str | None) -> No
         settings.model.pretrained,
     )
     inputs = [place for name in named if name and not in_bucket(name) for place in places_read(name)]
-    require_not_read(outputs, [*inputs, *(path for path in listing(run.path) if path.suffix != ".txt")], "--outputs")
+    own = [path for path in listing(run.path) if path.suffix != ".txt"]
+    if outputs.is_file():
+        with outputs.open("rb") as file:
+            own = [] if file.read(len(_FIRST_EXAMPLE)) == _FIRST_EXAMPLE else own
+    require_not_read(outputs, [*inputs, *own], option)

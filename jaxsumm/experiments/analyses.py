@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsumm.experiments.intervals import Interval, t_interval
-from jaxsumm.scores import ROUGE_NAMES, repetition_ratio, score_each, words
+from jaxsumm.scores import ROUGE_NAMES, References, repetition_ratio, score_each, words
 
 # For each measure, a value for each example. Their mean is the measure of the whole set.
 Measures = dict[str, Float[np.ndarray, " examples"]]
@@ -32,18 +32,21 @@ _FEWEST_IN_A_GROUP = 5
 def measure(headlines: Sequence[str], sources: Sequence[str], references: Sequence[Sequence[str]]) -> Measures:
     rouge = score_each(headlines, references)
     tokens = [words(headline) for headline in headlines]
-    length = np.array([len(each) for each in tokens], np.float64)
-    repeats = length - [len(set(each)) for each in tokens]
+    repeats, length = _repeats_and_length(tokens)
     copied = [sum(map(set(words(source)).__contains__, each)) for each, source in zip(tokens, sources, strict=True)]
-    ratios = [repetition_ratio([headline], [targets]) for headline, targets in zip(headlines, references, strict=True)]
     return {name: rouge[name] for name in ROUGE_NAMES} | {
-        "repetition_rate": _pooled_share(repeats, length),
-        "repetition_ratio": np.array(ratios),
+        **repetition_measures(headlines, references),
         "rouge_rp": (1 - repeats / np.maximum(length, 1)) * rouge["rougeL"],  # Xu's eq. 12
         "length": length,
         "copied": _pooled_share(np.array(copied, np.float64), length),
         "function_word_endings": np.array([100.0 * _ends_on_function_word(headline) for headline in headlines]),
     }
+
+
+def repetition_measures(headlines: Sequence[str], references: References) -> Measures:
+    ratios = [repetition_ratio([headline], [targets]) for headline, targets in zip(headlines, references, strict=True)]
+    rate = _pooled_share(*_repeats_and_length(list(map(words, headlines))))
+    return {"repetition_rate": rate, "repetition_ratio": np.array(ratios)}
 
 
 def first_words(source: str, count: int) -> str:
@@ -79,6 +82,10 @@ def tag_shares(tags: Iterable[str]) -> dict[str, float]:
 
 def error_to_gold(shares: Mapping[str, float], gold: Mapping[str, float]) -> float:
     return float(np.mean([(shares[name] - gold[name]) ** 2 for name in TAG_CLASSES]))
+
+
+def _repeats_and_length(tokens: list[list[str]]) -> Float[np.ndarray, "2 examples"]:
+    return np.array([(len(each) - len(set(each)), len(each)) for each in tokens], np.float64).T
 
 
 def _pooled_share(

@@ -31,6 +31,14 @@ def t_interval(values: Float[np.ndarray, " examples"]) -> Interval:
     return Interval(float(values.mean()), margin)
 
 
+def t_test(values: Float[np.ndarray, " examples"]) -> float:
+    """The two-sided p of a mean of 0. It is below 0.05 where `t_interval` leaves out 0."""
+    from scipy.special import stdtr
+
+    mean, error = abs(values.mean()), math.sqrt(values.var(ddof=1) / len(values))
+    return float(2 * stdtr(len(values) - 1, -mean / error) if error else mean == 0)
+
+
 def crossed_interval(values: Float[np.ndarray, "seeds examples"]) -> Interval:
     """The interval for the mean over all seeds and all examples that might have been drawn.
 

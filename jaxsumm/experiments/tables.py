@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import math
 import re
 import textwrap
 from collections.abc import Mapping
@@ -97,6 +98,11 @@ class Table:
 
 def number(value: float, digits: int = 2, signed: bool = False) -> str:
     return f"{value:{'+' if signed and round(value, digits) else ''}z,.{digits}f}".replace("-", "−")
+
+
+def digits_for(largest: float) -> int:
+    """A metric may have any scale: it gets the four figures that ROUGE has."""
+    return min(max(3 - math.floor(math.log10(largest or 10)), 2), 10)
 
 
 def _one_line(text: str) -> str:

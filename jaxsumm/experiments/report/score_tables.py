@@ -9,7 +9,7 @@ from jaxsumm.config import flatten, to_dict
 from jaxsumm.experiments.claims import EARLY_ROUGE_2, findings
 from jaxsumm.experiments.published import XU, published_for
 from jaxsumm.experiments.study import SPLIT_NAMES, Difference, Study, System
-from jaxsumm.experiments.tables import Cell, Table, number
+from jaxsumm.experiments.tables import Cell, Table, digits_for, number
 
 _HEADINGS = {
     "rouge1": "ROUGE-1",
@@ -202,11 +202,9 @@ def _measured(study: Study, system: System, name: str) -> Cell:
 
 
 def _digits(study: Study, measure: str) -> int:
-    """A metric may have any scale: it gets the four figures that ROUGE has."""
     if measure not in study.metrics:
         return _DIGITS.get(measure, 2)
-    largest = max(abs(system.values(measure).mean()) for system in study.scored if system.has(measure))
-    return min(max(3 - math.floor(math.log10(largest or 1)), 2), 10)
+    return digits_for(max(abs(system.values(measure).mean()) for system in study.scored if system.has(measure)))
 
 
 def _trained_on(system: System) -> Cell:
