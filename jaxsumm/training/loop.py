@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from jaxsumm import terminal
 from jaxsumm.errors import Interrupted
+from jaxsumm.run.checkpoints import NotFinite
 from jaxsumm.run.progress import PhaseProgress, Progress
 from jaxsumm.training import cluster, schedules
 from jaxsumm.training.dispatcher import Dispatcher
@@ -28,6 +29,13 @@ class PhaseLoop:
         return self.progress.phases[self.phase.name]
 
     def run(self, state: TrainState, judge_start: bool) -> None:
+        try:
+            self._train(state, judge_start)
+        except (cluster.SharedError, NotFinite, Interrupted):
+            self.writer.wait()  # A save that failed came first, and its error is the one to mend.
+            raise
+
+    def _train(self, state: TrainState, judge_start: bool) -> None:
         config, name, total, now = self.phase.config, self.phase.name, self.phase.total_steps, self._now
         validate_every = schedules.steps_between_validations(config, name, now.steps_per_epoch)
         dispatcher, poll = Dispatcher(self.phase, state, self.writer.log), cluster.Poll()
@@ -50,12 +58,17 @@ class PhaseLoop:
                 if now.step % validate_every == 0 or now.step == total:
                     must_save |= self._validate(dispatcher) or now.finished
                 is_overdue = time.monotonic() - saved_at >= config.checkpoint.every_seconds
-                stop_signal, overdue_step = poll(self.stop.signal, now.step if is_overdue else 0)
+                stop_signal, overdue_step, has_failed = poll(
+                    self.stop.signal, now.step if is_overdue else 0, self.writer.has_failed
+                )
+                if has_failed:
+                    self.writer.wait()
                 if must_save or stop_signal or overdue_step > saved_step:
                     self._save(dispatcher)
                     saved_step, saved_at = now.step, time.monotonic()
                 if stop_signal:
                     raise Interrupted(stop_signal, f"saved; {_resumes(name, now.step)}")
+        self.writer.wait()
         reason = "finished" if now.step == total else "stopped early"
         terminal.say(f"{name} {reason}: best {self.validation.metric} {now.best_score:.2f} at step {now.best_step}")
         self.stop.check()
@@ -72,6 +85,7 @@ class PhaseLoop:
         name, now = self.phase.name, self._now
         now.training_seconds += dispatcher.drain(always_log=True)
         scores = self.validation(dispatcher.state.weights)
+        self.writer.wait()  # A log with two validations and no checkpoint could not resume.
         if self.writer.log:
             self.writer.log.write(name, now.step, {f"valid_{key}": value for key, value in scores.items()})
         is_best = now.record_validation(scores[self.validation.metric])

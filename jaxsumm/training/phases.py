@@ -41,14 +41,14 @@ class Phase:
     def __init__(
         self,
         config: Config,
-        examples: Examples,
+        examples: Examples | TokenizedExamples,
         generator: Generator | None = None,
         watch: Callable[[str], AbstractContextManager[Any]] = nullcontext,
     ) -> None:
         self.config, self._watch = config, watch
-        self.generator = generator or build_generator(config, examples.vocabulary)
-        self.examples = TokenizedExamples.of(examples, build_tokenizer(config, examples.vocabulary))
-        self.discriminator = build_discriminator(config, examples.vocabulary)
+        self.examples = tokenized(config, examples) if isinstance(examples, Examples) else examples
+        self.generator = generator or build_generator(config, self.examples.words.vocabulary)
+        self.discriminator = build_discriminator(config, self.examples.words.vocabulary)
         # A step that samples gains less from a tight source width, and takes longer to compile.
         buckets = config.length_buckets if self.name == "ml" else math.ceil(config.length_buckets / 2)
         seed, shards = (config.seed, PHASES.index(self.name)), devices.shard_count(config.micro_batches)
@@ -141,8 +141,8 @@ class PolicyPhase(Phase):
 
     name = "rl"
 
-    def __init__(self, config: Config, examples: Examples, *arguments: Any, **options: Any) -> None:
-        super().__init__(config, examples, *arguments, **options)
+    def __init__(self, config: Config, *arguments: Any, **options: Any) -> None:
+        super().__init__(config, *arguments, **options)
         self.objective, self.reward = PolicyObjective(config.rl), Reward(config.rl)
         self._logits = devices.parallel_read(self.discriminator_update.logits)
 
@@ -227,6 +227,10 @@ class PolicyPhase(Phase):
 PHASE_TYPES: dict[str, type[Phase]] = {
     phase.name: phase for phase in (LikelihoodPhase, DiscriminatorPhase, PolicyPhase)
 }
+
+
+def tokenized(config: Config, examples: Examples) -> TokenizedExamples:
+    return TokenizedExamples.of(examples, build_tokenizer(config, examples.vocabulary))
 
 
 def load_shards(config: Config, examples: TokenizedExamples, indices: Indices, shape: Shape) -> tuple[Indices, Shard]:

@@ -1,8 +1,15 @@
 """The run's folder as training sees it. The leader alone touches it, and tells the other processes what it read."""
 
+from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import ExitStack, closing
+from copy import deepcopy
 from dataclasses import asdict
+from functools import partial
+from threading import Thread
 from typing import Any
+
+import jax
 
 from jaxsumm.config import Config
 from jaxsumm.errors import UserError
@@ -38,6 +45,16 @@ class RunWriter(ExitStack):
     """Holds the lock and the log until its block ends."""
 
     log: MetricsLog | None = None  # Only the leader has one.
+    _saving: Future[None] | None = None
+
+    def __exit__(self, error_type: type[BaseException] | None, *error: Any) -> Any:
+        """The lock outlasts a save under way, even one that a second Ctrl-C does not wait for."""
+        if self._saving and error_type is KeyboardInterrupt:
+            held = self.pop_all()
+            self._saving.add_done_callback(lambda _: held.close())
+        elif self._saving:
+            self.callback(_say_any_failure, self._saving)
+        return super().__exit__(error_type, *error)
 
     def claim(self, run: Run, config: Config) -> None:
         """Refuse, before any preparing, a folder that is not ours, is in use, or holds another run."""
@@ -55,12 +72,25 @@ class RunWriter(ExitStack):
         return Vocabulary.from_json(start["vocabulary"]), Progress.from_dict(start["progress"]), start["parts"]
 
     def save(self, progress: Progress, state: TrainState) -> None:
+        """Copy the state to the host, and write it while training goes on. One save at a time is under way."""
+        self.wait()
+        if self.log:
+            progress.log_bytes = self.log.size
+            parts = jax.device_get(state.to_parts())
+            self._saving = _in_background(partial(self._write, self.log, deepcopy(progress), parts))
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether `wait` would raise. Only the leader knows."""
+        return bool(self._saving and self._saving.done() and self._saving.exception())
+
+    def wait(self) -> None:
+        """Until the last save is whole. If it failed, every process raises its error."""
         with cluster.together():
-            if self.log:
-                self._require_lock()
-                self.log.flush()
-                progress.log_bytes = self.log.size
-                self._checkpoints.save(progress, state.to_parts())
+            if saving := self._saving:
+                saving.exception()  # Waits. If that is cut short, the save is still under way.
+                self._saving = None
+                saving.result()
 
     def best(self, progress: Progress) -> Weights:
         """What the phase that has just ended hands on to the next."""
@@ -68,6 +98,11 @@ class RunWriter(ExitStack):
 
     def selected(self) -> SelectedCheckpoint:
         return SelectedCheckpoint(*cluster.from_leader(lambda: list(self._checkpoints.select() or ())))
+
+    def _write(self, log: MetricsLog, progress: Progress, parts: Parts) -> None:
+        self._require_lock()
+        log.flush()
+        self._checkpoints.save(progress, parts)
 
     def _holds_results(self) -> bool:
         """A run with no checkpoint and no row in its log has nothing to lose, and may start with other settings."""
@@ -108,3 +143,22 @@ class RunWriter(ExitStack):
             self._run.refuse(f"its {name} phase is {before:,} steps long, and {name}.steps can only grow")
         if now := progress.phases.get(name):
             now.finished = now.step >= after or now.out_of_patience(config.phase(name).patience)
+
+
+def _in_background(work: Callable[[], None]) -> Future[None]:
+    """Not in an executor, whose thread Python would wait for as it exits."""
+    outcome: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    Thread(target=run, name="saving", daemon=True).start()
+    return outcome
+
+
+def _say_any_failure(saving: Future[None]) -> None:
+    if error := saving.exception():
+        say(f"The last save failed too: {error}")

@@ -13,6 +13,7 @@ from jaxsumm.data.corpus import lasting_name
 from jaxsumm.data.in_memory import Data, as_location
 from jaxsumm.data.prepare import prepare
 from jaxsumm.data.store import Store
+from jaxsumm.data.tokenized import TokenizedExamples
 from jaxsumm.errors import UserError
 from jaxsumm.generators import check_buildable, first_weights, run_vocabulary
 from jaxsumm.objectives.policy import PolicyObjective
@@ -28,7 +29,7 @@ from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.training import cluster, devices, memory
 from jaxsumm.training.interrupts import StopRequest
 from jaxsumm.training.loop import PhaseLoop
-from jaxsumm.training.phases import PHASE_TYPES
+from jaxsumm.training.phases import PHASE_TYPES, tokenized
 from jaxsumm.training.run_writer import RunWriter, begun_record, begun_vocabulary
 from jaxsumm.training.state import TrainState, Weights
 from jaxsumm.training.validation import Validation
@@ -132,7 +133,8 @@ def _run_phases(
 ) -> None:
     """`parts` is the latest checkpoint or, in a new run, the first weights."""
     with stop.at_once():
-        examples, held_out = store.examples("train", vocabulary), store.examples("valid", vocabulary)
+        examples = tokenized(config, store.examples("train", vocabulary))
+        held_out = TokenizedExamples.of(store.examples("valid", vocabulary), examples.tokenizer)
         phases = [PHASE_TYPES[name](config, examples) for name in progress.remaining(config)]
         for phase in phases:
             phase.check()

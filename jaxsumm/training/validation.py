@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxsumm.data.batch_schedule import FILLER, Shape, round_up
-from jaxsumm.data.batches import Examples
 from jaxsumm.data.tokenized import TokenizedExamples
 from jaxsumm.interfaces import Source
 from jaxsumm.scores import load_metric, score
@@ -26,11 +25,11 @@ _REWARD = "reward"
 class Validation:
     """One fixed sample of the validation split, the same for every seed. `metric` picks the best checkpoint."""
 
-    def __init__(self, phase: Phase, examples: Examples) -> None:
+    def __init__(self, phase: Phase, examples: TokenizedExamples) -> None:
         config, settings = phase.config, phase.config.validation
         self._config = replace(config, decode=replace(config.decode, beam_size=1)) if settings.greedy else config
-        self._phase, self._examples = phase, TokenizedExamples.of(examples, phase.examples.tokenizer)
-        shuffled = np.random.default_rng(config.data.split_seed).permutation(len(examples))
+        self._phase, self._examples = phase, examples
+        shuffled = np.random.default_rng(config.data.split_seed).permutation(len(examples.words))
         self._indices = np.sort(shuffled[: settings.examples])
         self._totals = devices.parallel_read(phase.discriminator_update.totals)
         self._logits = jax.jit(phase.discriminator.logits)

@@ -2,10 +2,13 @@
 
 import os
 import sys
+from contextlib import nullcontext
+from unittest import mock
 
 import jax
 
 from jaxsumm import UserError, train
+from jaxsumm.run import checkpoint_files
 
 
 def fails_in_process_1(batch):
@@ -25,10 +28,13 @@ if __name__ == "__main__":
         ("nowhere" if is_second else data, "no-data", []),
         (data, "taken", []),
         (data, "reward", own_reward),
+        (data, "full", ["ml.steps=1000000", "ml.validate_every_examples=6000000", "checkpoint.every_seconds=0.5"]),
     ]
     for corpus, out, settings in attempts:
+        full_disk = mock.patch.object(checkpoint_files, "_write_parts", side_effect=OSError("the disk is full"))
         try:
-            train(config, corpus, out, settings)
+            with full_disk if out == "full" else nullcontext():
+                train(config, corpus, out, settings)
         except UserError as error:
             print(f"{out}: {error}", flush=True)
     print("headlines:", train(config, data, "run").summarize(["ba ce di do .", "du bo ca ca be ."]), flush=True)

@@ -71,6 +71,7 @@ def test_two_processes_agree_with_one_and_only_the_first_speaks(toy, job):
         "no-data: in process 1: .*nowhere",
         "taken: taken holds something other than a run",
         "reward: in process 1: .*the judge is away.*resumes after rl step 2",
+        "full: cannot write full/checkpoints/ml-.*the disk is full",
     ],
 )
 def test_a_fault_in_one_process_is_raised_in_both(job, message):
