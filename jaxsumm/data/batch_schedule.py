@@ -6,16 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
+from jaxsumm.data.ladder import Shape, ladder_of, lowest_rung, round_up
+
 FILLER = -1
 _OUTLIER_SHARE = 0.02
 _FEWEST_BATCHES_IN_A_BUCKET = 8
+# Over the tokens of one planned epoch, so that others seldom need a higher rung. The outliers' few batches vary most.
+_MARGIN, _OUTLIER_MARGIN = 1.01, 1.1
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
-
-
-class Shape(NamedTuple):
-    source: int
-    target: int
-    tokens: int  # Room for the real target tokens of one shard of the batch.
 
 
 class _Epoch(NamedTuple):
@@ -30,6 +28,7 @@ class BatchSchedule:
     Within a bucket, every batch gets the same mix of short and long targets. That keeps the count of target tokens
     nearly constant, so the vocabulary projection has one tight size and no batch leans towards short headlines.
     `shards` (devices times micro-batches) adds filler rows and sizes `Shape.tokens`; it never changes the examples.
+    Nor does `few_widths`, which pads every bucket but the last to one width.
     """
 
     def __init__(
@@ -40,33 +39,43 @@ class BatchSchedule:
         buckets: int,
         seed: tuple[int, ...],
         shards: int = 1,
+        few_widths: bool = False,
     ) -> None:
         self.steps_per_epoch = math.ceil(len(source_lengths) / batch_size)
         self.shard_rows = math.ceil(batch_size / shards)
         self._batch_size, self._shards, self._seed = batch_size, shards, seed
         self._target_lengths = target_lengths.astype(np.int16)
         buckets = min(buckets, self.steps_per_epoch // _FEWEST_BATCHES_IN_A_BUCKET)
-        widths, bucket_of = _bucket(source_lengths, target_lengths, buckets)
-        self._members = [np.flatnonzero(bucket_of == bucket) for bucket in range(len(widths))]
-        self._epoch = self._plan_epoch(0)
-        tokens = self._most_tokens_in_a_shard(self._epoch.batches)
-        self.shapes = [
-            Shape(source, target, self._room_for(tokens[self._epoch.buckets == bucket].max(initial=0), target))
-            for bucket, (source, target) in enumerate(widths)
-        ]
+        self._widths, bucket_of = _bucket(source_lengths, target_lengths, buckets)
+        self._members = [np.flatnonzero(bucket_of == bucket) for bucket in range(len(self._widths))]
+        self._epoch: _Epoch | None = None
+        self.shapes = self._ladder(few_widths)
 
     def batch(self, step: int) -> tuple[Int[np.ndarray, " rows"], Shape]:
         """The example in each global row (or FILLER) at `step`, counted from 1."""
         number, position = divmod(step - 1, self.steps_per_epoch)
-        if number != self._epoch.number:
-            self._epoch = self._plan_epoch(number)
-        indices, shape = self._epoch.batches[position], self.shapes[self._epoch.buckets[position]]
-        if self._most_tokens_in_a_shard(indices[None])[0] > shape.tokens:
-            shape = shape._replace(tokens=self.shard_rows * shape.target)
-        return indices, shape
+        if self._epoch is None or number != self._epoch.number:
+            self._epoch = self._plan_epoch(self._seed, number)
+        indices, widths = self._epoch.batches[position], self._widths[self._epoch.buckets[position]]
+        return indices, lowest_rung(self.shapes, Shape(*widths, int(self._most_tokens_in_a_shard(indices[None])[0])))
 
-    def _plan_epoch(self, number: int) -> _Epoch:
-        random = np.random.default_rng([*self._seed, number])
+    def _ladder(self, few_widths: bool) -> list[Shape]:
+        """Sized by an epoch that is the same for every seed. The top rung holds any batch, and is seldom reached."""
+        epoch, shapes = self._plan_epoch((), 0), []
+        tokens = self._most_tokens_in_a_shard(epoch.batches)
+        if len(self._widths) == 1:  # Then every epoch deals out the same lengths.
+            return [Shape(*self._widths[0], min(round_up(tokens.max(), 8), self.shard_rows * self._widths[0][1]))]
+        most = int(np.sort(self._target_lengths)[-self.shard_rows :].sum())
+        for bucket, (source, target) in enumerate(self._widths):
+            margin = _MARGIN if bucket + 1 < len(self._widths) else _OUTLIER_MARGIN
+            room = round_up(margin * tokens[epoch.buckets == bucket].max(initial=0) + 2, 8)
+            source = max(source, self._widths[-2][0]) if few_widths else source
+            shapes.append(Shape(source, target, min(room, self.shard_rows * target, most)))
+        shapes = list({shape[:2]: shape for shape in ladder_of(shapes)}.values())
+        return ladder_of([*shapes, shapes[-1]._replace(tokens=most)])
+
+    def _plan_epoch(self, seed: tuple[int, ...], number: int) -> _Epoch:
+        random = np.random.default_rng([*seed, number])
         batches, left_over = [], np.empty(0, np.int64)
         for members in self._members:
             # What does not fill a batch moves up to the next, wider bucket.
@@ -92,14 +101,6 @@ class BatchSchedule:
 
     def _most_tokens_in_a_shard(self, batches: Int[np.ndarray, "steps rows"]) -> Int[np.ndarray, " steps"]:
         return self._lengths(batches).reshape(len(batches), self._shards, -1).sum(-1).max(-1)
-
-    def _room_for(self, tokens: int, target_width: int) -> int:
-        """A little more than the first epoch needed, so that later epochs seldom need another shape."""
-        return min(round_up(1.005 * tokens + 2, 8), self.shard_rows * target_width)
-
-
-def round_up(value: float, multiple: int) -> int:
-    return math.ceil(value / multiple) * multiple
 
 
 def _bucket(

@@ -11,8 +11,9 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxsumm.config import PHASES, Config
-from jaxsumm.data.batch_schedule import BatchSchedule, Shape, round_up
+from jaxsumm.data.batch_schedule import BatchSchedule
 from jaxsumm.data.batches import Examples
+from jaxsumm.data.ladder import Shape, ladder_for_samples, lowest_rung
 from jaxsumm.data.tokenized import TokenizedExamples
 from jaxsumm.generators import build_generator, build_tokenizer
 from jaxsumm.interfaces import Generator
@@ -25,10 +26,6 @@ from jaxsumm.training.devices import Metrics
 from jaxsumm.training.rewarding import Rollout, with_width
 from jaxsumm.training.state import OBJECTIVE_WEIGHTS, START_WEIGHTS, TrainState, Weights
 from jaxsumm.training.updates import DiscriminatorUpdate, GeneratorUpdate, Shard, StepScalars, WordPairs, rollout
-
-# Sampled lengths are known only after the rollout. These few multiples of a bucket's size keep compiling rare.
-_SAMPLE_WIDTHS = (1.35,)
-_SAMPLE_TOKENS = (1.12, 1.75)
 
 Indices = Int[np.ndarray, " rows"]
 
@@ -50,9 +47,10 @@ class Phase:
         self.generator = generator or build_generator(config, self.examples.words.vocabulary)
         self.discriminator = build_discriminator(config, self.examples.words.vocabulary)
         # A step that samples gains less from a tight source width, and takes longer to compile.
-        buckets = config.length_buckets if self.name == "ml" else math.ceil(config.length_buckets / 2)
+        samples = self.name != "ml"
+        buckets = math.ceil(config.length_buckets / 2) if samples else config.length_buckets
         seed, shards = (config.seed, PHASES.index(self.name)), devices.shard_count(config.micro_batches)
-        self.batches = BatchSchedule(*self.examples.lengths, config.batch_size, buckets, seed, shards)
+        self.batches = BatchSchedule(*self.examples.lengths, config.batch_size, buckets, seed, shards, samples)
         self.total_steps = schedules.total_steps(config, self.name, self.batches.steps_per_epoch)
         self.discriminator_update = DiscriminatorUpdate(config.discriminator, self.discriminator)
         self._sampler = cache(self._compile_sampler)
@@ -145,6 +143,9 @@ class PolicyPhase(Phase):
         super().__init__(config, *arguments, **options)
         self.objective, self.reward = PolicyObjective(config.rl), Reward(config.rl)
         self._logits = devices.parallel_read(self.discriminator_update.logits)
+        needs, length = self.objective.needs, config.decode.max_length + 1
+        rows = self.batches.shard_rows
+        self.update_shapes = ladder_for_samples(self.batches.shapes, rows, needs.samples, needs.reference, length)
 
     def start(self, weights: Weights) -> TrainState:
         trained, read = self._trained_generator(weights), {"generator": weights["generator"]}
@@ -168,28 +169,27 @@ class PolicyPhase(Phase):
             logits = np.asarray(self._logits(state.weights["discriminator"], None, sampled.word_pairs)[0])
         with self._watch("rewards"):
             rewards = self._rewards(sampled, logits)
-        width, capacity = self._update_shape(shape, *map(int, sizes))
-        judged = sampled.with_reference(width) if "discriminator" in state.moments else None
-        return self.update(state, self.scalars(step), self._rewarded(shards, tokens, rewards, judged, width), capacity)
+        shape = self._update_shape(shape, *map(int, sizes))
+        judged = sampled.with_reference() if "discriminator" in state.moments else None
+        shards = self._rewarded(shards, tokens, rewards, judged, shape)
+        return self.update(state, self.scalars(step), shards, shape.tokens)
 
     def check(self) -> None:
         """Try a user's objective, and the memory of the widest update, which one long sample brings about."""
-        config, needs, shape = self.config, self.objective.needs, max(self.batches.shapes)
-        width, capacity = self._update_shape(shape, config.decode.max_length + 1, 0)
-        positions = self.batches.shard_rows * (needs.samples + needs.reference) * width
+        config, needs, shape = self.config, self.objective.needs, self.update_shapes[-1]
+        positions = self.batches.shard_rows * (needs.samples + needs.reference) * shape.target
         is_large = memory.might_not_fit(positions * self.generator.feature_size * self.generator.members)
         if not (is_large or self.objective.is_outside):
             return
         shards = self.load(1)[2]
-        shards = shards._replace(batch=jax.tree.map(lambda ids: with_width(ids, shape.source), shards.batch))
         tokens = np.zeros((*shards.rows.shape, needs.samples + needs.greedy, 1), np.int32)
-        shards = self._rewarded(shards, tokens, {"reward": np.float32(tokens[..., 0])}, None, width)
+        shards = self._rewarded(shards, tokens, {"reward": np.float32(tokens[..., 0])}, None, shape)
         state = jax.eval_shape(lambda: self.start({"generator": self.generator.init(0)}))
         remedy = (
             f"Lower rl.samples ({needs.samples}) or decode.max_length ({config.decode.max_length:,}), "
             f"or raise micro_batches ({config.micro_batches})"
         )
-        lowered = self.update.lower(state, self.scalars(1), shards, capacity)
+        lowered = self.update.lower(state, self.scalars(1), shards, shape.tokens)
         if is_large:
             memory.require_room(lowered, "an rl step", remedy)
 
@@ -210,18 +210,18 @@ class PolicyPhase(Phase):
         zeros = np.zeros_like(rewards["reward"])
         return {name: rewards.get(name, zeros) for names in cluster.gather(list(rewards)) for name in names}
 
-    def _rewarded(self, shards: Shard, tokens: np.ndarray, rewards: Any, judged: WordPairs | None, width: int) -> Shard:
-        batch = shards.batch._replace(target=with_width(shards.batch.target, width))
-        samples: Any = with_width(tokens[..., : self.objective.needs.samples, :], width)
-        return Shard(batch, shards.rows, samples, rewards, judged)
+    def _rewarded(self, shards: Shard, tokens: np.ndarray, rewards: Any, judged: Any, shape: Shape) -> Shard:
+        """What the update reads, padded to `shape`."""
+        like_source, like_target = (partial(with_width, width=width) for width in (shape.source, shape.target))
+        batch = jax.tree.map(like_source, shards.batch)._replace(target=like_target(shards.batch.target))
+        samples: Any = like_target(tokens[..., : self.objective.needs.samples, :])
+        pairs: Any = judged and (like_source(judged.articles), like_target(judged.headlines))
+        return Shard(batch, shards.rows, samples, rewards, pairs and WordPairs(*pairs))
 
-    def _update_shape(self, shape: Shape, longest: int, sampled_tokens: int) -> tuple[int, int]:
-        """The width of the update's scan, and how many positions it projects onto the vocabulary."""
-        needs, widest = self.objective.needs, max(self.config.decode.max_length + 1, shape.target)
-        width = _first_that_fits(longest, [math.ceil(ratio * shape.target) for ratio in _SAMPLE_WIDTHS], widest)
-        sizes = [round_up(ratio * needs.samples * shape.tokens, 8) for ratio in _SAMPLE_TOKENS]
-        for_samples = _first_that_fits(sampled_tokens, sizes, self.batches.shard_rows * needs.samples * width)
-        return width, for_samples + needs.reference * shape.tokens
+    def _update_shape(self, batch: Shape, longest: int, sampled_tokens: int) -> Shape:
+        """Its target is the width of the update's scan, and its tokens are those projected onto the vocabulary."""
+        tokens = sampled_tokens + self.objective.needs.reference * batch.tokens
+        return lowest_rung(self.update_shapes, Shape(batch.source, max(batch.target, longest), tokens))
 
 
 PHASE_TYPES: dict[str, type[Phase]] = {
@@ -239,7 +239,3 @@ def load_shards(config: Config, examples: TokenizedExamples, indices: Indices, s
     own = indices[rows.ravel()]
     batch = examples.batch(own, shape.source, shape.target)
     return own, Shard(jax.tree.map(lambda array: array.reshape(*rows.shape, -1), batch), rows)
-
-
-def _first_that_fits(needed: int, sizes: list[int], largest: int) -> int:
-    return next((size for size in sizes if needed <= size < largest), largest)

@@ -34,9 +34,9 @@ class Rollout:
     def word_pairs(self) -> WordPairs:
         return self._pairs(self._words[..., 1:, :])
 
-    def with_reference(self, width: int | None = None) -> WordPairs:
+    def with_reference(self) -> WordPairs:
         """Each reference beside the first sample, for the discriminator to learn from."""
-        return self._pairs(self._words[..., :2, :width])
+        return self._pairs(self._words[..., :2, :])
 
     def rewards(
         self, reward: Reward, logits: Float[np.ndarray, "*rows hyp"] | None

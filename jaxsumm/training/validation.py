@@ -9,7 +9,8 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from jaxsumm.data.batch_schedule import FILLER, Shape, round_up
+from jaxsumm.data.batch_schedule import FILLER
+from jaxsumm.data.ladder import Shape, round_up
 from jaxsumm.data.tokenized import TokenizedExamples
 from jaxsumm.interfaces import Source
 from jaxsumm.scores import load_metric, score

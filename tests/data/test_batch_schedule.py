@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from jaxsumm.data.batch_schedule import FILLER, BatchSchedule
+from jaxsumm.data.ladder import ladder_for_samples
 
 
 def lengths(count, seed=0):
@@ -30,7 +31,7 @@ def case(request):
 def test_an_epoch_holds_each_example_once_in_shapes_that_fit(case):
     sources, targets, batch_size, buckets, _, shards = case
     plan = BatchSchedule(*case)
-    assert len(plan.shapes) <= buckets
+    assert len(plan.shapes) <= buckets + 1
     for number in range(2):
         batches = epoch(plan, number)
         chosen = examples_of(batches)
@@ -44,13 +45,28 @@ def test_an_epoch_holds_each_example_once_in_shapes_that_fit(case):
             assert shard_tokens.max() <= shape.tokens <= plan.shard_rows * shape.target
 
 
-def test_the_number_of_shards_changes_no_example_row_or_width(case):
+def test_shards_and_padding_change_no_example_or_row(case):
     batch_size = case[2]
-    for (one, shape), (many, sharded_shape) in zip(
-        epoch(BatchSchedule(*case[:-1], 1)), epoch(BatchSchedule(*case)), strict=True
-    ):
+    for (one, _), (many, _) in zip(epoch(BatchSchedule(*case[:-1], 1)), epoch(BatchSchedule(*case, True)), strict=True):
         assert many[:batch_size].tolist() == one.tolist()
-        assert sharded_shape[:2] == shape[:2]
+
+
+def test_every_seed_has_one_ladder_whose_rungs_grow_on_every_axis(case):
+    ladder = BatchSchedule(*case).shapes
+    assert BatchSchedule(*case[:4], (77, 1), case[5]).shapes == ladder
+    assert (np.diff(ladder, axis=0) >= 0).all()
+
+
+def test_a_phase_that_samples_has_two_rollouts_and_four_updates_which_hold_any_samples(case):
+    plan, random = BatchSchedule(*case, few_widths=True), np.random.default_rng(case[4])
+    samples, with_reference, length = int(random.integers(1, 5)), bool(random.integers(2)), int(random.integers(2, 40))
+    ladder = ladder_for_samples(plan.shapes, plan.shard_rows, samples, with_reference, length)
+    assert len({shape[:2] for shape in plan.shapes}) <= 2
+    assert len(ladder) <= 4
+    assert (np.diff(ladder, axis=0) >= 0).all()
+    for batch in plan.shapes:
+        longest = plan.shard_rows * samples * length + with_reference * batch.tokens
+        assert (np.array(ladder[-1]) >= (batch.source, max(batch.target, length), longest)).all()
 
 
 def test_a_batch_is_a_function_of_the_seed_and_the_step():
@@ -69,7 +85,7 @@ def test_buckets_save_padding_in_few_shapes(shards):
     shapes = [shape for _, shape in epoch(plan)]
     assert sources.sum() / sum(32 * shape.source for shape in shapes) > 0.75
     assert targets.sum() / sum(shards * shape.tokens for shape in shapes) > (0.9 if shards == 1 else 0.75)
-    assert len({shape for number in range(5) for _, shape in epoch(plan, number)}) <= 10
+    assert len({shape for number in range(5) for _, shape in epoch(plan, number)}) <= 8
 
 
 def test_the_order_of_batches_does_not_follow_their_length():
