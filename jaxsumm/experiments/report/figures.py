@@ -1,12 +1,7 @@
-"""The papers' figures. Each is drawn once, and saved as SVG for the page and as PDF for a paper."""
+"""The papers' figures."""
 
-import io
 import math
-import textwrap
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 import matplotlib
@@ -19,50 +14,23 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from jaxsumm.config import Config
 from jaxsumm.experiments.analyses import by_length, length_groups
+from jaxsumm.experiments.report.drawing import GREY, LABEL_WIDTH, LINE, Drawing, canvas, saved, wrapped
 from jaxsumm.experiments.report.score_tables import heading, main_measures
 from jaxsumm.experiments.study import Study, System
 from jaxsumm.scores import ROUGE_NAMES, metric_name
 
 _COLOURS = ("#33475b", "#1f77c4", "#e07b00", "#17966b", "#c8435c", "#8260c4", "#3aaecb", "#9a7b3c", "#d274b5")
-_GREY = "#8a939d"
-_STYLE: Any = {
-    "text.parse_math": False,  # "$5 and $10" is text.
-    "font.size": 9,
-    "svg.hashsalt": "jaxsumm",
-    "pdf.fonttype": 42,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": "#c5cbd2",
-    "axes.titlelocation": "left",
-    "axes.titlesize": 9.5,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "axes.formatter.useoffset": False,
-    "grid.color": "#eceff2",
-    **dict.fromkeys(("axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"), "#55606c"),
-    **dict.fromkeys(("xtick.color", "ytick.color"), "#c5cbd2"),
-}
 _MOST_POINTS = 120
 _ROUND_STEPS = (1, 2, 5, 10)
-_WIDTH, _LINE = 10.0, 0.15  # Inches.
-_LABEL_WIDTH = 40
 
 Rows = list[dict[str, Any]]
-
-
-@dataclass(frozen=True)
-class Drawing:
-    name: str
-    title: str
-    note: str
-    files: dict[str, bytes]  # By suffix.
 
 
 def colours(study: Study) -> dict[str, str]:
     names = [system.name for system in study.variants]
     many = map(to_hex, matplotlib.colormaps["turbo"](np.linspace(0.05, 0.95, len(names))))
     variants = dict(zip(names, _COLOURS if len(names) <= len(_COLOURS) else many, strict=False))
-    return {system.name: variants.get(system.name, _GREY) for system in study.systems}
+    return {system.name: variants.get(system.name, GREY) for system in study.systems}
 
 
 def differences(study: Study) -> Drawing | None:
@@ -72,12 +40,12 @@ def differences(study: Study) -> Drawing | None:
     if len(study.variants) < 2 or not names:
         return None
     colour_of, measures = colours(study), main_measures(study)
-    with _canvas(len(measures), 0.9 + (0.12 + _LINE * _most_lines(names)) * len(names), sharey=True) as (
+    with canvas(len(measures), 0.9 + (0.12 + LINE * _most_lines(names)) * len(names), sharey=True) as (
         figure,
         panels,
     ):
         for axes, measure in zip(panels, measures, strict=True):
-            axes.axvline(0, color=_GREY, linewidth=0.8)
+            axes.axvline(0, color=GREY, linewidth=0.8)
             for place, name in enumerate(names):
                 difference, colour = study.difference(name, measure), colour_of[name]
                 if not difference:
@@ -85,11 +53,11 @@ def differences(study: Study) -> Drawing | None:
                 mean, margin = difference.interval
                 fill = colour if difference.holds else "white"
                 axes.errorbar(mean, place, xerr=margin if margin < math.inf else None, fmt="o", color=colour, mfc=fill)
-            axes.set(title=_label(heading(measure)), ylim=(len(names) - 0.4, -0.6))
+            axes.set(title=wrapped(heading(measure)), ylim=(len(names) - 0.4, -0.6))
             axes.xaxis.set_major_locator(MaxNLocator(5, steps=_ROUND_STEPS))
-        panels[0].set_yticks(range(len(names)), map(_label, names))
+        panels[0].set_yticks(range(len(names)), map(wrapped, names))
         note = f"From {study.reference}, with paired 95% intervals. A filled mark is a difference that holds."
-        return _saved(figure, "differences", "The differences at a glance", note)
+        return saved(figure, "differences", "The differences at a glance", note)
 
 
 def learning_curves(study: Study) -> Drawing | None:
@@ -121,7 +89,7 @@ def against_length(study: Study, measure: str, source: str) -> Drawing | None:
     points = {each.name: by_length(each.values(measure), each.values("length"), groups) for each in systems}
     if not any(points.values()):
         return None
-    with _canvas(1, 2.9) as (figure, (axes,)):
+    with canvas(1, 2.9) as (figure, (axes,)):
         for place, (name, intervals) in enumerate(points.items()):
             shift = (place - (len(points) - 1) / 2) * min(0.06, 0.5 / len(points))
             means, margins = np.array(list(intervals.values())).reshape(-1, 2).T
@@ -132,7 +100,7 @@ def against_length(study: Study, measure: str, source: str) -> Drawing | None:
         axes.set(xlabel="Words in the generated headline", ylabel=heading(measure), xlim=(-0.5, len(groups) - 0.5))
         _legend(figure, study, systems)
         note = f"{source}, with 95% t intervals over examples. A group of fewer than five is left out."
-        return _saved(figure, f"{measure.replace('_', '-')}-by-length", f"{heading(measure)} by length", note)
+        return saved(figure, f"{measure.replace('_', '-')}-by-length", f"{heading(measure)} by length", note)
 
 
 def _curves(
@@ -151,7 +119,7 @@ def _curves(
     }
     if not any(logs.values()):
         return None
-    with _canvas(len(panels), 2.7) as (figure, all_axes):
+    with canvas(len(panels), 2.7) as (figure, all_axes):
         for axes, (key, label) in zip(all_axes, panels.items(), strict=True):
             for system, seeds in reversed(logs.items()):  # The first, often the reference, lies on top.
                 _plot_seeds(axes, [_series(rows, key) for rows in seeds], colours(study)[system])
@@ -160,7 +128,7 @@ def _curves(
             axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
         _legend(figure, study, [system for system in study.variants if logs[system.name]])
         several = any(len(seeds) > 1 for seeds in logs.values())
-        return _saved(
+        return saved(
             figure,
             name,
             title,
@@ -216,41 +184,18 @@ def _likelihood(row: dict[str, Any], config: Config) -> dict[str, float]:
     return {"ml_loss": row["loss"] - others}
 
 
-@contextmanager
-def _canvas(panels: int, height: float, sharey: bool = False) -> Iterator[tuple[Figure, Sequence[Axes]]]:
-    with matplotlib.rc_context(matplotlib.rcParamsDefault | _STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure((max(_WIDTH, 2 * panels), height), layout="constrained")
-        yield figure, list(figure.subplots(1, panels, sharey=sharey, squeeze=False)[0])
-
-
 def _legend(figure: Figure, study: Study, systems: list[System]) -> None:
     if len(study.variants) > 1:
         names = [system.name for system in systems]
-        labels = list(map(_label, names))
-        columns = min(len(names), 120 // (min(max(map(len, names)), _LABEL_WIDTH) + 6))
+        labels = list(map(wrapped, names))
+        columns = min(len(names), 120 // (min(max(map(len, names)), LABEL_WIDTH) + 6))
         lines = [Line2D([], [], color=colours(study)[system.name], linewidth=2) for system in systems]
         legend = figure.legend(
             lines, labels, loc="outside lower center", ncols=columns, frameon=False, handlelength=1.4
         )
         rows = math.ceil(len(legend.texts) / columns)
-        figure.set_figheight(figure.get_figheight() + (0.05 + _LINE * _most_lines(names)) * rows)
-
-
-def _label(name: str) -> str:
-    """Wrapped, not cut: a grid's names may differ only in the middle."""
-    return textwrap.fill(name, _LABEL_WIDTH, break_on_hyphens=False)
+        figure.set_figheight(figure.get_figheight() + (0.05 + LINE * _most_lines(names)) * rows)
 
 
 def _most_lines(names: list[str]) -> int:
-    return max(_label(name).count("\n") + 1 for name in names)
-
-
-def _saved(figure: Figure, name: str, title: str, note: str) -> Drawing:
-    files = {}
-    for suffix, undated in {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.items():
-        file = io.BytesIO()
-        figure.savefig(file, format=suffix, metadata=undated)
-        figure.set_layout_engine("none")  # Laying out is half of the work, and once is enough.
-        files[suffix] = file.getvalue()
-    return Drawing(name, title, note, files)
+    return max(wrapped(name).count("\n") + 1 for name in names)

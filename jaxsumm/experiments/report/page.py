@@ -14,8 +14,8 @@ from jaxsumm.errors import UserError
 from jaxsumm.experiments.load_study import load_study
 from jaxsumm.experiments.output_folder import renew_files
 from jaxsumm.experiments.report import figures, score_tables
+from jaxsumm.experiments.report.drawing import Drawing
 from jaxsumm.experiments.report.examples import browsed_examples, side_by_side
-from jaxsumm.experiments.report.figures import Drawing
 from jaxsumm.experiments.report.parts_of_speech import parts_of_speech
 from jaxsumm.experiments.study import SPLIT_NAMES, Study, System
 from jaxsumm.experiments.tables import Table
