@@ -34,7 +34,7 @@ def export(run: Location, out: Location, checkpoint: str = "best") -> Path:
     with writing(folder), drafting(folder) as draft:
         if origin := origin_of(config, original.vocabulary):
             fitted = config.fitted_to(original.vocabulary.long_headline)
-            save_for_transformers(draft, origin, selected.parts["generator"], fitted, original.vocabulary.tokenized)
+            save_for_transformers(draft, origin, selected.parts["generator"], fitted, original.vocabulary)
         else:
             _save_slim_run(Run(draft), original, selected)
     return folder

@@ -20,9 +20,11 @@ from jaxtyping import Int
 
 from jaxsumm.config import Config
 from jaxsumm.data.batches import Examples, TagColumn
+from jaxsumm.data.headline_capitals import learn_capitals
 from jaxsumm.data.lexicon import EncodedPairs, Lexicon
 from jaxsumm.data.ragged import map_array
 from jaxsumm.errors import UserError
+from jaxsumm.text.capitals import Capitals
 from jaxsumm.text.cleaning import source_digests
 from jaxsumm.text.tags import require_tagger
 from jaxsumm.text.vocabulary import Vocabulary, tag_set
@@ -68,7 +70,8 @@ class Store:
         """The commonest words of the training split and its tags, or those of `base`, which ids must go on meaning."""
         if base is None:
             base = self._commonest_words(config.data.vocab_size, config.data.min_count)
-        untagged = replace(base, tags={}, tagger=None, long_headline=self._long_headline or base.long_headline)
+        long_headline, capitals = self._long_headline or base.long_headline, self._capitals or base.capitals
+        untagged = replace(base, tags={}, tagger=None, long_headline=long_headline, capitals=capitals)
         if not config.model.tags:
             return untagged
         tagger = self.tagger_for(config.data.spacy_model)
@@ -104,6 +107,16 @@ class Store:
         if "train" not in self.splits:
             return None
         return int(np.quantile(self.pairs("train").targets.lengths, 0.99, method="inverted_cdf"))
+
+    @cached_property
+    def _capitals(self) -> Capitals | None:
+        if "train" not in self.splits:
+            return None
+        ranking = _read_json(self.path / "ranking.json")
+        names = {
+            word for word, usual in zip(ranking["words"], ranking["spellings"], strict=True) if not usual.islower()
+        }
+        return learn_capitals(self.pairs("train"), self.lexicon, names)
 
     def _tag_index(self, tagger: str) -> dict[str, dict[str, list[str]]]:
         if not self.tag_folder(tagger).is_dir():

@@ -8,6 +8,7 @@ from jaxsumm.interfaces import Params
 from jaxsumm.pretrained import names
 from jaxsumm.pretrained.origin import PIECES_FILE, Origin
 from jaxsumm.text.stand_ins import SYMBOLS
+from jaxsumm.text.vocabulary import Vocabulary
 
 _SENTINELS = 100
 _CARD = """\
@@ -42,12 +43,13 @@ For CTranslate2: `ct2-transformers-converter --model FOLDER --output_dir NEW`. T
 
 ## What it writes
 
-A headline in sentence case, or in lower case for a source without capitals. jaxsumm then gives each word the
-source's or the corpus's spelling, and closes or drops stray brackets, so a few of its lines differ in those ways.
+A headline in {case}.
+jaxsumm then gives each word the source's or the corpus's spelling, and closes or drops stray brackets, so a few of its
+lines differ in those ways.
 """
 
 
-def save_for_transformers(folder: Path, origin: Origin, params: Params, config: Config, tokenized: bool) -> None:
+def save_for_transformers(folder: Path, origin: Origin, params: Params, config: Config, vocabulary: Vocabulary) -> None:
     from safetensors.numpy import save
 
     architecture, special, decode = origin.architecture, origin.special, config.decode
@@ -72,7 +74,10 @@ def save_for_transformers(folder: Path, origin: Origin, params: Params, config: 
         name=origin.name if origin.revision else Path(origin.name).name,
         revision=origin.revision or "unknown",
         checksum=origin.checksum,
-        form="tokenised as its corpus was" if tokenized else "plain text",
+        form="tokenised as its corpus was" if vocabulary.tokenized else "plain text",
+        case="Title Case"
+        if vocabulary.in_title_case
+        else "sentence case, or in lower case for a source without capitals",
         limit=config.data.max_source_tokens,
         symbols="` " + " ".join(SYMBOLS) + " `",
         stand_ins=" ".join(SYMBOLS.values()),

@@ -16,12 +16,11 @@ from jaxsumm.config import DataConfig
 from jaxsumm.interfaces import CONTINUES_WORD, PAD, STARTS_WORD, Source, SpecialIds, Tokenizer
 from jaxsumm.text.render import render_words
 from jaxsumm.text.stand_ins import Alphabet, StandIns
-from jaxsumm.text.tokens import as_texts, tokenize, tokenize_source
+from jaxsumm.text.tokens import as_texts, is_in_capitals, tokenize, tokenize_source
 from jaxsumm.text.vocabulary import EOS, UNK, Vocabulary, word_of
 
 END, UNKNOWN = 1, 2
 _SPACE = "▁"
-_CAPITALS_PER_SMALL_LETTER = 3
 
 
 def special_ids(pieces: int, rows: int) -> SpecialIds:
@@ -125,7 +124,4 @@ class PieceTokenizer(Tokenizer):
 
 def _without_capitals(forms: Sequence[str]) -> Sequence[str]:
     """A text in capitals, in lower case. Any other stays as it is."""
-    text = "".join(forms)
-    if sum(map(str.isupper, text)) > _CAPITALS_PER_SMALL_LETTER * sum(map(str.islower, text)):
-        return [form.lower() for form in forms]
-    return forms
+    return [form.lower() for form in forms] if is_in_capitals("".join(forms)) else forms

@@ -1,13 +1,15 @@
 """Extended ids to the text that a person would print."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 
 from jaxsumm.interfaces import Source
+from jaxsumm.text.capitals import Capitals, positions
 from jaxsumm.text.cleaning import PENN_ESCAPES, straighten
 from jaxsumm.text.punctuation import Token, punctuate
-from jaxsumm.text.tokens import SENTENCE_OPENERS, has_capitals
+from jaxsumm.text.tokens import SENTENCE_OPENERS, has_capitals, is_in_capitals
 from jaxsumm.text.vocabulary import EOS, HYPHEN, SPECIAL_COUNT, UNK, Vocabulary, word_of
 
 # Words that start a sentence without starting the name that follows them.
@@ -17,6 +19,8 @@ _FUNCTION_WORDS = frozenset(
 )
 _RAW_SPELLINGS = PENN_ESCAPES | {"``": '"', "''": '"', "`": "'", HYPHEN: "-"}
 _NO_VOCABULARY = Vocabulary(())
+_LONGEST_ACRONYM = 3
+_NO_NAME = re.compile(r".{3}(ed|ing|ly|ous|ive|able|ical|tions?|ments?|it(y|ies)|ness)$")
 
 
 def words_of(ids: Iterable[int], source: Source, vocabulary: Vocabulary) -> list[str]:
@@ -49,7 +53,7 @@ def render_words(words: Iterable[str], source: Source, vocabulary: Vocabulary = 
         spellings = punctuate(tokens, reading.forms)
     else:
         spellings = [" " + spelling for spelling in spellings]
-    return "".join(_with_first_capitals(spellings) if reading.cased else spellings).lstrip(" ")
+    return "".join(_with_capitals(spellings, vocabulary.capitals) if reading.cased else spellings).lstrip(" ")
 
 
 def _printed(ids: Iterable[int]) -> list[int]:
@@ -72,6 +76,9 @@ class _Reading:
         # In capitals or Title Case, a capital does not mark a name.
         long_words = [spelling for spelling in self.spellings if len(spelling) > 3 and spelling.isalpha()]
         self.all_capitalized = len(long_words) > 2 and all(word[0].isupper() for word in long_words)
+        self.in_capitals = self.all_capitalized and vocabulary.capitals is not None and is_in_capitals(text)
+        if vocabulary.in_title_case and not self.cased:  # Its small letters tell as little.
+            self.cased = self.all_capitalized = True
 
     def align(self, keys: Sequence[str]) -> list[int | None]:
         """For each word, the place in the source that shares the most neighbours with it, if there is one."""
@@ -102,7 +109,7 @@ class _Reading:
         if usual and usual.casefold() != spelling.casefold():  # digits that the vocabulary masks
             usual = None
         if self.all_capitalized:
-            return usual or spelling
+            return usual or (_guessed(spelling, self.vocabulary) if self.in_capitals else spelling)
         if not (self._starts_sentence(place) and spelling == spelling.capitalize() and self.cased):
             return spelling
         if spelling.lower() in _FUNCTION_WORDS:
@@ -124,9 +131,20 @@ class _Reading:
         return place < len(self.spellings) and self.spellings[place][:1].isupper()
 
 
-def _with_first_capitals(forms: Iterable[str]) -> Iterator[str]:
-    is_first = True
-    for form in forms:
+def _guessed(capitals: str, vocabulary: Vocabulary) -> str:
+    """An unknown word that came in capitals is an acronym if short, and a name unless its ending says otherwise."""
+    word = capitals.lower()
+    if word in _FUNCTION_WORDS:
+        return word
+    if len(word) <= _LONGEST_ACRONYM or not (word.isalpha() and capitals.isupper()):
+        return capitals
+    singular = vocabulary.id_of(word[:-1]) if word.endswith("s") else UNK
+    if singular != UNK:
+        return vocabulary.spelling(singular) + "s"
+    return word if _NO_NAME.search(word) else word.capitalize()
+
+
+def _with_capitals(forms: Sequence[str], capitals: Capitals | None) -> Iterator[str]:
+    for form, position in zip(forms, positions(forms, capitals is not None), strict=True):
         spelling = form.lstrip(" ")
-        yield form.replace(spelling, spelling.capitalize()) if is_first and spelling.islower() else form  # "eBay" stays
-        is_first = spelling in ("?", "!") or (is_first and not any(map(str.isalnum, spelling)))
+        yield form.replace(spelling, (capitals or Capitals()).applied(spelling, position))

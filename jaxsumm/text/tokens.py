@@ -21,6 +21,7 @@ NEGATION = "n't"
 SENTENCE_OPENERS = frozenset({".", "!", "?", ":", "...", "…", '"', "``", "''"})
 
 _INSPECTED_CHARACTERS = 5000
+_CAPITALS_PER_SMALL_LETTER = 3
 _INITIALS = re.compile(r"\b([a-z]\.){2,}")
 _RAW_SIGN = re.compile(
     r"""
@@ -107,6 +108,10 @@ def has_capitals(text: str) -> bool:
     """Gigaword's `UNK` does not count."""
     text = text.replace("UNK", "")
     return text != text.lower()
+
+
+def is_in_capitals(text: str) -> bool:
+    return sum(map(str.isupper, text)) > _CAPITALS_PER_SMALL_LETTER * sum(map(str.islower, text))
 
 
 def _has_columns(value: object) -> bool:

@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property, lru_cache
 from typing import Any
 
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import SpecialIds
+from jaxsumm.text.capitals import INSIDE, Capitals
 from jaxsumm.text.cleaning import straighten
 
 # The special tokens are indices with no spelling, so no text can be read as one.
@@ -46,6 +47,7 @@ class Vocabulary:
     tagger: str | None = None
     long_headline: int | None = None  # Of 100 training headlines, 99 have no more tokens than this.
     pretrained: dict[str, Any] | None = field(default=None, repr=False)  # A T5's origin, sizes and pieces.
+    capitals: Capitals | None = field(default=None, repr=False)  # Of the training headlines. 0.1.0 learnt none.
 
     @classmethod
     def from_words(
@@ -88,7 +90,7 @@ class Vocabulary:
         return lru_cache(maxsize=1 << 17)(read)
 
     def __getstate__(self) -> dict[str, object]:
-        return asdict(self)  # Without the caches.
+        return {each.name: getattr(self, each.name) for each in fields(self)}  # Without the caches.
 
     def tag_ids(self, stream: str, tags: Sequence[str]) -> list[int]:
         ids = {tag: index for index, tag in enumerate(self.tags[stream])}
@@ -97,6 +99,10 @@ class Vocabulary:
     @cached_property
     def cased(self) -> bool:
         return any(spelling != spelling.lower() for word, spelling in self.spellings.items() if word != "unk")
+
+    @property
+    def in_title_case(self) -> bool:
+        return self.capitals is not None and INSIDE in self.capitals.raised
 
     @cached_property
     def _ids(self) -> dict[str, int]:
@@ -110,7 +116,7 @@ class Vocabulary:
         return "##" in words and not _DIGIT.search(words)
 
     def to_json(self) -> str:
-        saved = {key: value for key, value in asdict(self).items() if value or key != "pretrained"}
+        saved = {key: value for key, value in asdict(self).items() if value or key not in ("pretrained", "capitals")}
         return json.dumps({"format_version": FORMAT_VERSION, **saved})
 
     @classmethod
@@ -123,6 +129,7 @@ class Vocabulary:
                 )
             tags = {stream: tuple(names) for stream, names in saved["tags"].items()}
             facts = saved["tagger"], int(saved.get("long_headline") or 0) or None, saved.get("pretrained")
-            return cls(tuple(saved["words"]), saved["spellings"], saved["tokenized"], tags, *facts)
+            capitals = Capitals.from_record(saved["capitals"]) if "capitals" in saved else None
+            return cls(tuple(saved["words"]), saved["spellings"], saved["tokenized"], tags, *facts, capitals)
         except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
             raise UserError(f"The vocabulary is damaged: {error!r}") from error

@@ -1,12 +1,14 @@
 """The SentencePiece tokenizer."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from jaxsumm.config import DataConfig
 from jaxsumm.interfaces import STARTS_WORD
+from jaxsumm.text.capitals import INSIDE, Capitals
 from jaxsumm.text.pieces import END, UNKNOWN, PieceTokenizer
 from jaxsumm.text.tokens import extended_ids, tokenize
 from jaxsumm.text.vocabulary import EOS, Vocabulary
@@ -60,6 +62,14 @@ def test_capitals_cost_no_pieces(tokenizer):
     assert tokenizer.source_ids(loud) == tokenizer.source_ids(quiet)
     assert tokenizer.target_ids("NORVALE TO BUY JAPAN", loud) == tokenizer.target_ids("norvale to buy japan", quiet)
     assert tokenizer.target_ids("NORVALE SAID IT WILL.", usual) == tokenizer.source_ids(usual)
+
+
+def test_title_case_is_learnt_as_it_is_printed_so_that_an_export_writes_it(pieces):
+    vocabulary = replace(VOCABULARY, capitals=Capitals((INSIDE,), {INSIDE: ("to",)}))
+    tokenizer, title = PieceTokenizer(DataConfig(), vocabulary, pieces, ROWS), "Norvale to Buy eBay"
+    (source,) = tokenizer.read(["Norvale said it will buy eBay."])
+    written = tokenizer.target_ids("Norvale To buy Ebay", source)
+    assert tokenizer._pieces.decode(written) == tokenizer.text(written, source) == title
 
 
 def test_a_blank_has_no_ids_and_a_long_source_is_cut_in_pieces(tokenizer):
