@@ -35,13 +35,29 @@ _SWITCHED_OFF: dict[str, dict[str, Any]] = {
     "decode.max_length": {"decode.fit_max_length": False},
 }
 
+_SIZED_KEYS = ("batch_size", "model.", "loss.", *(f"{phase}." for phase in PHASES))
+
 Overrides = Iterable[str] | Mapping[str, Any]
 
 
 def load_config(source: str | PathLike[str] | Config, overrides: Overrides = ()) -> Config:
     """Resolve a preset's name, a YAML file or a `Config`, and apply `key=value` strings or a mapping on top."""
     settings = flatten(to_dict(source)) if isinstance(source, Config) else _read_with_bases(str(source), Path())
-    return from_dict(_layered(settings, parse_overrides(overrides)))
+    settings = _layered(settings, parse_overrides(overrides))
+    config = from_dict(settings)
+    for pairs in config.from_pairs:  # A wrong value must not wait for a corpus of its size.
+        _sized(config, int(pairs))
+    return _sized(config, config.corpus_pairs) if config.corpus_pairs else config
+
+
+def _sized(config: Config, pairs: int) -> Config:
+    settings = flatten(to_dict(config)) | {"from_pairs": {}}
+    for least in sorted(map(int, config.from_pairs)):
+        if least <= pairs:
+            settings = _layered(settings, config.from_pairs[str(least)])
+    if pairs < config.rl.min_pairs and config.runs("ml"):
+        settings["rl.steps"] = 0
+    return from_dict(settings | {"rl.min_pairs": 0})
 
 
 def _layered(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -50,6 +66,14 @@ def _layered(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, A
     for key, switched_off in _SWITCHED_OFF.items():
         if changes.get(key) is not None:
             settings |= switched_off
+    if any(key.startswith("rl.") for key in changes):  # Whoever sets up the phase wants it.
+        settings["rl.min_pairs"] = 0
+    if "from_pairs" in changes:
+        changes = {**changes, "from_pairs": _by_size(changes["from_pairs"])}
+    elif by_size := base.get("from_pairs"):
+        own = _layered({}, changes)
+        left = {pairs: {key: each[key] for key in each.keys() - own.keys()} for pairs, each in by_size.items()}
+        settings["from_pairs"] = {pairs: each for pairs, each in left.items() if each}
     for key, built_in in BUILT_IN.items():
         value = changes.get(key)
         if value and all(name in built_in for name in (value if isinstance(value, Mapping) else [value])):
@@ -63,6 +87,17 @@ def _layered(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, A
         else:
             settings[key] = value
     return settings
+
+
+def _by_size(given: Any) -> dict[str, dict[str, Any]]:
+    """`from_pairs`, with text for its counts and dotted keys under them."""
+    given = {} if given is None else given
+    if not (isinstance(given, Mapping) and all(_count(n) and isinstance(each, Mapping) for n, each in given.items())):
+        raise UserError("from_pairs must have settings under counts of pairs, such as {100000: {ml.dropout: 0.1}}")
+    by_size = {str(_count(pairs)): flatten(each) for pairs, each in given.items()}
+    if wrong := [key for each in by_size.values() for key in each if not key.startswith(_SIZED_KEYS)]:
+        raise UserError(f"from_pairs cannot set {wrong[0]}, only batch_size and the keys of the model and the phases")
+    return by_size
 
 
 def _count(value: Any) -> int:
@@ -160,8 +195,8 @@ def _without_mappings(cls: Any, prefix: str = "") -> Any:
 
 
 def _mapping_setting(key: str, value: Any) -> Any:
-    value = frozen({} if value is None else value, key)
-    if key in ARGUMENT_KEYS or not isinstance(value, Mapping):
+    value = frozen(_by_size(value) if key == "from_pairs" else {} if value is None else value, key)
+    if key != "rl.reward" or not isinstance(value, Mapping):
         return value
     weights = FrozenDict({name: float(weight) if type(weight) is int else weight for name, weight in value.items()})
     return next(iter(weights)) if list(weights.values()) == [1] else weights

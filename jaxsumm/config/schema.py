@@ -20,7 +20,7 @@ BUILT_IN = {
 }
 ARGUMENT_KEYS = tuple(f"{key}_args" for key in BUILT_IN)
 # Each of these is one setting, though its value may be a mapping.
-MAPPING_KEYS = ("rl.reward", *ARGUMENT_KEYS)
+MAPPING_KEYS = ("rl.reward", "from_pairs", *ARGUMENT_KEYS)
 TAG_STREAMS = ("pos", "dep")
 PHASE_LENGTH_KEYS = ("steps", "epochs", "epochs_for_pairs")
 MAX_BEAM_SIZE = 256
@@ -127,6 +127,7 @@ class DiscriminatorConfig(PhaseConfig):
 
 @dataclass(frozen=True)
 class RLConfig(PhaseConfig):
+    min_pairs: int = 0
     objective: str = "policy-gradient"
     objective_args: Mapping[str, Any] = field(default_factory=FrozenDict)
     reward: str | Mapping[str, float] = "rouge-l"
@@ -205,6 +206,8 @@ class Config:
     length_buckets: int = 4
     precision: str = "float32"
     clip_each_member: bool = True
+    from_pairs: Mapping[str, Mapping[str, Any]] = field(default_factory=FrozenDict)
+    corpus_pairs: int | None = None
     data: DataConfig = field(default_factory=DataConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     loss: LossConfig = field(default_factory=LossConfig)

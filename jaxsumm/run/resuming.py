@@ -8,6 +8,7 @@ from typing import Any
 from jaxsumm.config import Config, from_dict, load_config
 from jaxsumm.config.command import Command, command_of
 from jaxsumm.config.comparing import as_overrides, by_key, differences
+from jaxsumm.config.sizing import sized_for
 from jaxsumm.run.folder import Record
 from jaxsumm.run.migrations import released_command
 from jaxsumm.terminal import say
@@ -29,7 +30,7 @@ def as_begun(config: Config, command: Command, begun: Config, begun_by: Command 
 
     Any difference that remains was asked for, and is the caller's to allow or refuse.
     """
-    begun_by = begun_by or released_command(begun, command)
+    config, begun_by = sized_for(config, begun.corpus_pairs), begun_by or released_command(begun, command)
     asked_for = (*command.keys, *begun_by.keys, "data.spacy_model")
     found = differences(begun, config, ignoring=asked_for) if command.preset == begun_by.preset else {}
     # No preset names a `module:name` or a URL, and a run must not choose the code that is imported.

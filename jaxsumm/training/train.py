@@ -9,6 +9,7 @@ from jaxsumm import plugins
 from jaxsumm.config import Config, flatten, to_dict
 from jaxsumm.config.checks import say_idle_keys
 from jaxsumm.config.loading import Overrides, parse_overrides
+from jaxsumm.config.sizing import sized_for
 from jaxsumm.data.corpus import lasting_name
 from jaxsumm.data.in_memory import Data, as_location
 from jaxsumm.data.prepare import prepare
@@ -33,7 +34,7 @@ from jaxsumm.training.phases import PHASE_TYPES, tokenized
 from jaxsumm.training.run_writer import RunWriter, begun_record, begun_vocabulary
 from jaxsumm.training.state import TrainState, Weights
 from jaxsumm.training.validation import Validation
-from jaxsumm.training.warm_start import require_same_architecture, warm_start
+from jaxsumm.training.warm_start import warm_start, with_architecture_of
 
 
 def train(
@@ -60,9 +61,8 @@ def train(
             say_idle_keys(config, changes)
             trusted = {"data.spacy_model": config.data.spacy_model, "model.encoder": config.model.encoder}
             parent = None if init is None else load(init, trusted)
-            if parent:
-                require_same_architecture(config, parent)
-                known = parent.vocabulary
+            if init is not None and parent:
+                config, known = with_architecture_of(Run(init).record, config, command), parent.vocabulary
             own_versions = check_trainable(config, parent is not None, known)
         start = warm_start(parent) if parent else {}
         versions = software_versions() | own_versions
@@ -77,6 +77,7 @@ def train(
 
         with stop.at_once():
             store = data if isinstance(data, Store) else prepare(data, config, used=begun.used_store if begun else None)
+            config = sized_for(config, store.sizes.get("train"), "The run")
             vocabulary = run_vocabulary(config, store.examples("train", store.vocabulary(config, known)))
         prepared_by = {"tagger": vocabulary.tagger, "reading": str(store.reading_version)}
         cluster.require_agreement({"the fingerprint of --data": store.fingerprint, **prepared_by})

@@ -2,15 +2,32 @@
 
 import jax
 
-from jaxsumm.config import Config, to_dict
-from jaxsumm.config.comparing import as_overrides, differences
+from jaxsumm.config import Config, load_config, to_dict
+from jaxsumm.config.command import Command
+from jaxsumm.config.comparing import as_overrides, by_key, differences
 from jaxsumm.errors import UserError
+from jaxsumm.run.folder import Record
+from jaxsumm.run.migrations import released_command
 from jaxsumm.summarizer import Summarizer
 from jaxsumm.training.state import Weights
 
+_NAMING_KEYS = ("model.encoder", "model.encoder_args", "model.pretrained")  # A run never chooses what is loaded.
 
-def require_same_architecture(config: Config, parent: Summarizer) -> None:
-    ours, theirs = to_dict(config)["model"], to_dict(parent.config)["model"]
+
+def with_architecture_of(parent: Record, config: Config, command: Command) -> Config:
+    """Where both commands leave the model to one preset, it is the parent's: a preset's follows the corpus."""
+    theirs, parent_command = parent.config, parent.command or released_command(parent.config, command)
+    taken = {key: by_key(config)[key] for each in config.from_pairs.values() for key in each}
+    if command.preset == parent_command.preset:
+        changed = differences(theirs, config, ignoring=(*command.keys, *parent_command.keys, *_NAMING_KEYS))
+        taken |= {key: value for key, (value, _) in changed.items()}
+    config = load_config(config, {key: value for key, value in taken.items() if key.startswith("model.")})
+    _require_same_architecture(config, theirs)
+    return config
+
+
+def _require_same_architecture(config: Config, parent: Config) -> None:
+    ours, theirs = to_dict(config)["model"], to_dict(parent)["model"]
     for settings in ours, theirs:
         settings["tags"].sort()
     unread = () if theirs["tags"] else ("model.tag_size", "model.tag_embedding_size")

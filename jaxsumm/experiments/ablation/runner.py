@@ -61,10 +61,13 @@ def ablate(
     """
     folder, data = Folder(out), as_location(data)
     loaded = checked(load_suite(suite, overrides), folder, split)
-    jobs, columns = _share_of(loaded, share), metric_columns(loaded, metrics)
+    _share_of(loaded, share)
+    columns = metric_columns(loaded, metrics)
     if jax.process_count() > 1:
         raise UserError("ablate runs in one process: start one for each machine or GPU, each with its own --share I/N")
     stores = _prepare(loaded, data, folder)
+    loaded = loaded.sized_for({name: store.sizes["train"] for name, store in stores.items()})
+    jobs = _share_of(loaded, share)
     require_same_data(folder, loaded, stores)
     texts = common_texts(folder, stores, split)
     trained_on = _trained_on(stores, texts, split)

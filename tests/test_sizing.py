@@ -1,0 +1,72 @@
+import pytest
+
+from jaxsumm import UserError, load_config, train
+from jaxsumm.config.sizing import sized_for
+from jaxsumm.run.folder import Run
+from tests.support.runs import SETTINGS
+
+GROWING = {
+    "from_pairs": {1000: {"ml.dropout": 0.1, "model": {"encoder_size": 64}}, 200: {"ml.dropout": 0.2, "ml.epochs": 2}},
+    "rl.min_pairs": 500,
+}
+
+
+@pytest.mark.parametrize(
+    ("pairs", "dropout", "width", "steps", "phases"),
+    [
+        (199, 0, 48, 100, ("ml",)),
+        (200, 0.2, 48, None, ("ml",)),
+        (500, 0.2, 48, None, ("ml", "rl")),
+        (1000, 0.1, 64, None, ("ml", "rl")),
+    ],
+)
+def test_every_size_that_a_corpus_reaches_is_applied_smallest_first(pairs, dropout, width, steps, phases):
+    sized = sized_for(load_config("tiny", GROWING), pairs)
+    assert (sized.ml.dropout, sized.model.encoder_size, sized.ml.steps, sized.phases) == (dropout, width, steps, phases)
+    assert sized == load_config("tiny", GROWING | {"corpus_pairs": pairs}) == sized_for(sized, 10**9)
+
+
+def test_what_a_user_sets_holds_at_every_size():
+    config = load_config(load_config("tiny", GROWING), ["ml.dropout=0", "rl.reward=rouge-2"])
+    assert sized_for(config, 10).phases == ("ml", "rl")
+    large = sized_for(config, 10**6)
+    assert (large.ml.dropout, large.model.encoder_size) == (0, 64)
+
+
+def test_the_only_phase_is_never_skipped():
+    assert sized_for(load_config("tiny", GROWING | {"ml.steps": 0}), 10).phases == ("rl",)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ("{many: {ml.dropout: 0}}", "counts of pairs"),
+        ("{10: 3}", "counts of pairs"),
+        ("{10: {data.vocab_size: 5}}", "cannot set data.vocab_size"),
+        ("{10: {ml.dropout: 2}}", "ml.dropout must be"),
+        ("{10: {ml.drop_out: 0}}", "did you mean ml.dropout"),
+    ],
+)
+def test_a_wrong_entry_is_refused_before_any_corpus_reaches_it(given, message):
+    with pytest.raises(UserError, match=message):
+        load_config("tiny", [f"from_pairs={given}"])
+
+
+def test_a_run_records_its_size_resumes_in_silence_and_hands_its_width_on(corpus, tmp_path, capfd):
+    width = load_config("tiny", SETTINGS).model.encoder_size
+    base = load_config("tiny", SETTINGS)
+    growing = {"ml.steps": 2, "rl.steps": 2, "rl.min_pairs": 10**6, "model.encoder_size": 2}
+    config = load_config(base, growing | {"from_pairs": {100: {"model.encoder_size": width}}})
+    train(config, corpus, tmp_path / "run")
+    said = capfd.readouterr().err
+    assert "skips the rl phase" in said
+    assert f"model.encoder_size={width}" in said
+    assert Run(tmp_path / "run").config.phases == ("ml",)
+
+    train(config, corpus, tmp_path / "run")
+    said = capfd.readouterr().err
+    assert "nothing left to train" in said
+    assert "keeps its own settings" not in said
+
+    wider = load_config(config, {"model.encoder_size": width, "from_pairs": {100: {"model.encoder_size": 2 * width}}})
+    assert train(wider, corpus, tmp_path / "next", init=tmp_path / "run").config.model.encoder_size == width
