@@ -108,6 +108,7 @@ _RULES: dict[str, Rule] = {
     "decode.batch_size": _between(1, 2**16),
     "validation.examples": _POSITIVE,
     "log.every": _POSITIVE,
+    "log.examples": _between(0, 100),
     "checkpoint.every_steps": _POSITIVE,
     "checkpoint.every_seconds": _POSITIVE,
 }

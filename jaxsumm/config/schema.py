@@ -189,6 +189,7 @@ class ValidationConfig:
 @dataclass(frozen=True)
 class LogConfig:
     every: int = 20
+    examples: int = 4
     tensorboard: bool = False
 
 

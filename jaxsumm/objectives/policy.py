@@ -17,6 +17,7 @@ _BY_BASELINE: dict[str, Objective] = {"greedy": SCST(), "leave-one-out": RLOO(),
 _KEY = "rl.objective"
 _TAKEN_NAMES = frozenset(
     {"phase", "step", "loss", "learning_rate", "alpha", "gradient_norm", "reward", "greedy_reward", "length"}
+    | {"reward_spread", "wall_seconds", "examples_per_second"}
 )
 
 

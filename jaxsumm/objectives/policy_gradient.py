@@ -8,6 +8,8 @@ from jaxtyping import Array, Float
 from jaxsumm import losses
 from jaxsumm.interfaces import Needs, ObjectiveBatch, Params, Term, Terms
 
+_ROUNDING = 1e-5  # The mean of equal rewards may differ from them by this share.
+
 
 @dataclass(frozen=True)
 class SCST:
@@ -46,7 +48,9 @@ class LearnedBaseline:
 
 def reinforce(batch: ObjectiveBatch, baseline: Float[Array, "batch #samples #time"]) -> Terms:
     samples, advantages = batch.samples, batch.rewards[..., None] - baseline
+    is_zero = jnp.abs(advantages) <= _ROUNDING * jnp.abs(batch.rewards[..., None])
     return {
         "rl_loss": Term(losses.policy_gradient(samples.log_probs, advantages), samples.weights),
         "advantage": Term(advantages, samples.weights, scale=0),
+        "zero_advantages": Term(is_zero, losses.token_weights(samples.mask, "headline"), scale=0),
     }

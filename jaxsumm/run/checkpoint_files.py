@@ -28,7 +28,7 @@ from jaxsumm.errors import UserError
 from jaxsumm.run.progress import Progress
 from jaxsumm.storage.paths import Location, in_bucket, reaching
 from jaxsumm.storage.publish import drafting
-from jaxsumm.storage.writing import copy_folder, writing
+from jaxsumm.storage.writing import copy_folder, write_whole, writing
 
 _NOTES = "checkpoint.json"
 _PART_NAME = re.compile(r"[a-z][a-z0-9_]*")  # It names a folder, and the notes may be a stranger's.
@@ -51,6 +51,9 @@ def write(folder: epath.Path, checkpoint: Checkpoint) -> None:
     checksums = {name: checksum(part) for name, part in checkpoint.parts.items()}
     notes = {"progress": asdict(checkpoint.progress), "checksums": checksums}
     text = json.dumps(notes | {"checksum": _notes_checksum(notes)}, indent=2) + "\n"
+    if _holds(folder, checksums):  # It was saved before its validation could end.
+        write_whole(folder / _NOTES, text)
+        return
     with writing(folder), nullcontext(folder) if in_bucket(folder) else drafting(Path(folder).resolve()) as target:
         if _suits_orbax(target):
             _write_parts(Path(target), checkpoint.parts)
@@ -94,6 +97,11 @@ def checksum(tree: Mapping[str, Any]) -> str:
         array = np.asarray(leaf, order="C")
         value = zlib.crc32(array.data, zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), value))
     return f"{value:08x}"
+
+
+def _holds(folder: epath.Path, checksums: dict[str, str]) -> bool:
+    with writing(folder):
+        return (folder / _NOTES).exists() and json.loads(_read_notes(folder))["checksums"] == checksums
 
 
 def _read_notes(folder: epath.Path) -> bytes:

@@ -1,63 +1,115 @@
-"""`metrics.jsonl`, and the same curves for TensorBoard."""
+"""A run's logs: its numbers in `metrics.jsonl`, and a few validation outputs in `examples.jsonl`."""
 
 import json
-from collections.abc import Mapping
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
+
+from etils import epath
 
 from jaxsumm.errors import UserError
 from jaxsumm.run.folder import Run
+from jaxsumm.run.progress import Progress
 from jaxsumm.storage.paths import in_bucket
 from jaxsumm.storage.writing import flush, write_whole, writing
 
-_LOG = "metrics.jsonl"
+_METRICS, _EXAMPLES = "metrics.jsonl", "examples.jsonl"
+# Only these differ between a resumed run's log and an unbroken one's.
+CLOCK_FIELDS = ("wall_seconds", "examples_per_second")
+
+Row = dict[str, Any]
 
 
 class MetricsLog:
-    """Opening it cuts the log back to `size` bytes, where it stood at the checkpoint that training goes on from."""
+    """Opening it cuts the logs back to where they stood at the checkpoint that training goes on from."""
 
-    def __init__(self, run: Run, size: int, tensorboard: bool) -> None:
-        self._path, self._in_bucket = run.path / _LOG, in_bucket(run.path)
+    def __init__(self, run: Run, progress: Progress, tensorboard: bool = False) -> None:
         self._tensorboard = _tensorboard_writer(run) if tensorboard else None
-        kept = self._path.read_bytes()[:size] if self._path.exists() else b""
-        self._content = bytearray(kept[: kept.rfind(b"\n") + 1])
-        write_whole(self._path, bytes(self._content))
-
-    @property
-    def size(self) -> int:
-        return len(self._content)
+        self._metrics = _GrowingFile(run.path / _METRICS, progress.log_bytes)
+        self._examples = _GrowingFile(run.path / _EXAMPLES, progress.example_bytes)
+        self._began = time.monotonic()
+        with suppress(ValueError, KeyError, TypeError):  # A new log has no row, and those of 0.1.0 have no clock.
+            self._began -= json.loads(self._metrics.last_kept)["wall_seconds"]
 
     def write(self, phase: str, step: int, values: Mapping[str, float]) -> None:
-        row = json.dumps({"phase": phase, "step": step, **values}).encode() + b"\n"
-        self._content += row
-        if not self._in_bucket:
-            with writing(self._path), self._path.open("ab") as file:
-                file.write(row)
+        values = {**values, "wall_seconds": round(time.monotonic() - self._began, 3)}
+        self._metrics.append([{"phase": phase, "step": step, **values}])
         if self._tensorboard:
             for name, value in values.items():
                 self._tensorboard.add_scalar(f"{phase}/{name}", value, step)
 
+    def write_examples(self, phase: str, step: int, examples: Iterable[Mapping[str, str]]) -> None:
+        self._examples.append({"phase": phase, "step": step, **example} for example in examples)
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return self._metrics.size, self._examples.size
+
     def flush(self) -> None:
-        """Make the rows last, before a checkpoint counts on them. A bucket cannot append, so it gets them all again."""
-        if self._in_bucket:
-            write_whole(self._path, bytes(self._content))
-        else:
-            with writing(self._path):
-                flush(self._path)
+        """Make the rows last, before a checkpoint counts on them."""
+        self._metrics.flush()
+        self._examples.flush()
 
     def close(self) -> None:
         if self._tensorboard:
             self._tensorboard.close()
 
 
-def read_metrics(run: Run) -> list[dict[str, Any]]:
+class _GrowingFile:
+    """A bucket cannot append, so it gets all the rows again at each flush."""
+
+    def __init__(self, path: epath.Path, size: int) -> None:
+        found = path.read_bytes() if path.exists() else b""
+        kept = found[: found.rfind(b"\n", 0, size) + 1]
+        write_whole(path, kept)
+        self._path, self.size, self._whole = path, len(kept), bytearray(kept) if in_bucket(path) else None
+        self.last_kept = kept[kept.rfind(b"\n", 0, -1) + 1 :]
+
+    def append(self, rows: Iterable[Row]) -> None:
+        lines = b"".join(json.dumps(row).encode() + b"\n" for row in rows)
+        if self._whole is not None:
+            self._whole += lines
+        else:
+            with writing(self._path), self._path.open("ab") as file:
+                file.write(lines)
+        self.size += len(lines)
+
+    def flush(self) -> None:
+        if self._whole is not None:
+            write_whole(self._path, bytes(self._whole))
+        else:
+            with writing(self._path):
+                flush(self._path)
+
+
+def read_metrics(run: Run) -> list[Row]:
+    return list(metric_rows(run))
+
+
+def metric_rows(run: Run) -> Iterator[Row]:
+    return _rows(run.path / _METRICS)
+
+
+def example_rows(run: Run) -> Iterator[Row]:
+    return _rows(run.path / _EXAMPLES)
+
+
+def _rows(path: epath.Path) -> Iterator[Row]:
     """Every whole row; a run in progress may be in the middle of its last."""
-    path, rows = run.path / _LOG, []
-    for number, line in enumerate(path.read_bytes().split(b"\n")[:-1] if path.exists() else (), start=1):
-        try:
-            rows.append(json.loads(line))
-        except (ValueError, RecursionError):
-            raise UserError(f"{path}, line {number}: not a row of JSON") from None
-    return rows
+    if not path.exists():
+        return
+    with path.open("rb") as lines:
+        for number, line in enumerate(lines, start=1):
+            if not line.endswith(b"\n"):
+                return
+            try:
+                row = json.loads(line)
+            except (ValueError, RecursionError):
+                row = None
+            if not (isinstance(row, dict) and isinstance(row.get("phase"), str) and isinstance(row.get("step"), int)):
+                raise UserError(f"{path}, line {number}: not a row of JSON with a phase and a step")
+            yield row
 
 
 def _tensorboard_writer(run: Run) -> Any:

@@ -5,6 +5,9 @@ from typing import Any
 
 from jaxsumm.config import PHASES, Config
 
+# The sum and the count of each metric, over the steps since the log's last row.
+Window = dict[str, list[float]]
+
 
 @dataclass
 class PhaseProgress:
@@ -15,6 +18,8 @@ class PhaseProgress:
     best_score: float | None = None
     validations_since_best: int = 0
     training_seconds: float = 0.0  # Without compiling, validating and saving.
+    window: Window = field(default_factory=dict)
+    awaits_validation: bool = False  # That of `step` failed, and resuming begins with it.
 
     def record_validation(self, score: float) -> bool:
         """Count a validation at the current step, and say whether it is the best so far."""
@@ -37,11 +42,12 @@ class PhaseProgress:
 class Progress:
     phases: dict[str, PhaseProgress] = field(default_factory=dict)
     log_bytes: int = 0
+    example_bytes: int = 0
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Progress":
         phases = {name: PhaseProgress(**fields["phases"][name]) for name in PHASES if name in fields["phases"]}
-        return cls(phases, fields["log_bytes"])
+        return cls(phases, fields["log_bytes"], fields.get("example_bytes", 0))
 
     def remaining(self, config: Config) -> list[str]:
         return [name for name in config.phases if name not in self.phases or not self.phases[name].finished]

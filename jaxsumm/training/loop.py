@@ -38,24 +38,28 @@ class PhaseLoop:
     def _train(self, state: TrainState, judge_start: bool) -> None:
         config, name, total, now = self.phase.config, self.phase.name, self.phase.total_steps, self._now
         validate_every = schedules.steps_between_validations(config, name, now.steps_per_epoch)
-        dispatcher, poll = Dispatcher(self.phase, state, self.writer.log), cluster.Poll()
+        dispatcher, poll = Dispatcher(self.phase, state, self.writer.log, now.window), cluster.Poll()
         if judge_start:
             self._judge_start(dispatcher)
+        elif now.awaits_validation:
+            self._validate(dispatcher)
+            self._save(dispatcher)
         self.stop.check()
         saved_step, saved_at = now.step, time.monotonic()
         with terminal.progress(name, total, now.step) as advance:
             while not now.finished:
+                is_validated = (now.step + 1) % validate_every == 0 or now.step + 1 == total
                 try:
-                    dispatcher.step(now.step + 1)
+                    dispatcher.step(now.step + 1, is_validated)
                 except cluster.SharedError as error:  # A user's reward failed, before the update touched the state.
                     if now.step > saved_step:
                         self._save(dispatcher)
-                    raise cluster.SharedError(f"{error}. Once that is mended, {_resumes(name, now.step)}") from error
+                    raise _to_be_mended(error, name, now.step) from error
                 now.step += 1
                 advance(note=_brief(dispatcher.latest, "loss", "reward"))
 
                 must_save = now.step % (config.checkpoint.every_steps or total) == 0
-                if now.step % validate_every == 0 or now.step == total:
+                if is_validated:
                     must_save |= self._validate(dispatcher) or now.finished
                 is_overdue = time.monotonic() - saved_at >= config.checkpoint.every_seconds
                 stop_signal, overdue_step, has_failed = poll(
@@ -74,7 +78,9 @@ class PhaseLoop:
         self.stop.check()
 
     def _judge_start(self, dispatcher: Dispatcher) -> None:
-        scores = self.validation(dispatcher.state.weights)
+        scores, examples = self.validation(dispatcher.state.weights)
+        if self.writer.log:
+            self.writer.log.write_examples(self.phase.name, 0, examples)
         terminal.say(f"{self.phase.name} starts from validation {_brief(scores, *scores)}")
         if self.phase.config.validation.start_is_candidate:
             self._now.record_validation(scores[self.validation.metric])
@@ -83,11 +89,18 @@ class PhaseLoop:
     def _validate(self, dispatcher: Dispatcher) -> bool:
         """Score the current weights, end the phase if it is time, and say whether they are the best so far."""
         name, now = self.phase.name, self._now
-        now.training_seconds += dispatcher.drain(always_log=True)
-        scores = self.validation(dispatcher.state.weights)
+        now.training_seconds += dispatcher.drain()
+        now.awaits_validation = True
+        try:
+            scores, examples = self.validation(dispatcher.state.weights)
+        except cluster.SharedError as error:  # Such as a user's metric that failed.
+            self._save(dispatcher)
+            raise _to_be_mended(error, name, now.step) from error
+        now.awaits_validation = False
         self.writer.wait()  # A log with two validations and no checkpoint could not resume.
         if self.writer.log:
             self.writer.log.write(name, now.step, {f"valid_{key}": value for key, value in scores.items()})
+            self.writer.log.write_examples(name, now.step, examples)
         is_best = now.record_validation(scores[self.validation.metric])
         now.finished = now.step == self.phase.total_steps or now.out_of_patience(self.phase.config.phase(name).patience)
         terminal.say(f"{name} step {now.step}: validation {_brief(scores, *scores)}{'  (best)' if is_best else ''}")
@@ -96,6 +109,10 @@ class PhaseLoop:
     def _save(self, dispatcher: Dispatcher) -> None:
         self._now.training_seconds += dispatcher.drain()
         self.writer.save(self.progress, dispatcher.state)
+
+
+def _to_be_mended(error: Exception, phase: str, step: int) -> cluster.SharedError:
+    return cluster.SharedError(f"{error}. Once that is mended, {_resumes(phase, step)}")
 
 
 def _resumes(phase: str, step: int) -> str:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
@@ -28,6 +28,15 @@ from jaxsumm.training.state import OBJECTIVE_WEIGHTS, START_WEIGHTS, TrainState,
 from jaxsumm.training.updates import DiscriminatorUpdate, GeneratorUpdate, Shard, StepScalars, WordPairs, rollout
 
 Indices = Int[np.ndarray, " rows"]
+
+
+class Drawn(NamedTuple):
+    """A policy step's examples and samples, before the update."""
+
+    indices: Indices
+    loaded: Shard
+    rewarded: Shard
+    capacity: int
 
 
 class Phase:
@@ -151,8 +160,8 @@ class PolicyPhase(Phase):
         trained, read = self._trained_generator(weights), {"generator": weights["generator"]}
         if own := self.objective.init(self.generator.feature_size):
             trained[OBJECTIVE_WEIGHTS] = own
-        if self.objective.needs.start_policy:  # A copy, since a step reuses the memory of what it is given.
-            read[START_WEIGHTS] = jax.tree.map(lambda weight: weight.copy(), weights["generator"])
+        # For KL, which is always logged. A copy, since a step reuses the memory of what it is given.
+        read[START_WEIGHTS] = jax.tree.map(lambda weight: weight.copy(), weights["generator"])
         if self.config.adversarial:
             judge = weights.get("discriminator") or self._new_discriminator()
             (read if self.config.discriminator.frozen else trained)["discriminator"] = judge
@@ -161,18 +170,26 @@ class PolicyPhase(Phase):
     def schedule(self, step: int) -> dict[str, float]:
         return super().schedule(step) | {"alpha": schedules.alpha(self.config.rl, step * self.config.batch_size)}
 
-    def step(self, state: TrainState, step: int) -> tuple[TrainState, Metrics]:
+    def step(
+        self, state: TrainState, step: int, inspect: Callable[[Drawn], None] = lambda _: None
+    ) -> tuple[TrainState, Metrics]:
         (indices, shape, shards), needs = self.load(step), self.objective.needs
         tokens, sizes = self.sample(state.weights, step, shards, self.name, needs.samples, needs.greedy)
-        sampled, logits = Rollout(self.examples, indices, shards.batch, tokens), None
-        if self.config.adversarial:
-            logits = np.asarray(self._logits(state.weights["discriminator"], None, sampled.word_pairs)[0])
-        with self._watch("rewards"):
-            rewards = self._rewards(sampled, logits)
+        sampled, rewards = self.rewarded_rollout(state.weights, indices, shards, tokens)
         shape = self._update_shape(shape, *map(int, sizes))
         judged = sampled.with_reference() if "discriminator" in state.moments else None
-        shards = self._rewarded(shards, tokens, rewards, judged, shape)
-        return self.update(state, self.scalars(step), shards, shape.tokens)
+        rewarded = self._rewarded(shards, tokens, rewards, judged, shape)
+        inspect(Drawn(indices, shards, rewarded, shape.tokens))
+        return self.update(state, self.scalars(step), rewarded, shape.tokens)
+
+    def rewarded_rollout(
+        self, weights: Weights, indices: Indices, shards: Shard, tokens: np.ndarray
+    ) -> tuple[Rollout, dict[str, np.ndarray]]:
+        sampled, logits = Rollout(self.examples, indices, shards.batch, tokens), None
+        if self.config.adversarial:
+            logits = np.asarray(self._logits(weights["discriminator"], None, sampled.word_pairs)[0])
+        with self._watch("rewards"):
+            return sampled, self._rewards(sampled, logits)
 
     def check(self) -> None:
         """Try a user's objective, and the memory of the widest update, which one long sample brings about."""

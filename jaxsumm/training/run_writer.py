@@ -75,7 +75,7 @@ class RunWriter(ExitStack):
         """Copy the state to the host, and write it while training goes on. One save at a time is under way."""
         self.wait()
         if self.log:
-            progress.log_bytes = self.log.size
+            progress.log_bytes, progress.example_bytes = self.log.sizes
             parts = jax.device_get(state.to_parts())
             self._saving = _in_background(partial(self._write, self.log, deepcopy(progress), parts))
 
@@ -131,7 +131,7 @@ class RunWriter(ExitStack):
         else:
             run.create(record, vocabulary)
         if progress.remaining(config):
-            self.log = self.enter_context(closing(MetricsLog(run, progress.log_bytes, config.log.tensorboard)))
+            self.log = self.enter_context(closing(MetricsLog(run, progress, config.log.tensorboard)))
         return {"vocabulary": run.vocabulary.to_json(), "progress": asdict(progress), "parts": parts}
 
     def _fit_last_phase(self, config: Config, progress: Progress) -> None:
@@ -141,7 +141,7 @@ class RunWriter(ExitStack):
         before, after = (schedules.total_steps(each, name, steps_per_epoch) for each in (self._run.config, config))
         if after < before:
             self._run.refuse(f"its {name} phase is {before:,} steps long, and {name}.steps can only grow")
-        if now := progress.phases.get(name):
+        if (now := progress.phases.get(name)) and not now.awaits_validation:
             now.finished = now.step >= after or now.out_of_patience(config.phase(name).patience)
 
 

@@ -17,7 +17,7 @@ from jaxsumm import losses
 from jaxsumm.config import Config, PhaseConfig
 from jaxsumm.decoding.rollout import policy_samples
 from jaxsumm.decoding.search import begin
-from jaxsumm.interfaces import Batch, Generator, Headlines, Objective, ObjectiveBatch, Params, Terms
+from jaxsumm.interfaces import Batch, Generator, Headlines, Needs, Objective, ObjectiveBatch, Params, Terms
 from jaxsumm.model.discriminator import Discriminator
 from jaxsumm.objectives.discriminator import discriminator_objective
 from jaxsumm.objectives.terms import TermSums, share_of_loss
@@ -70,7 +70,7 @@ def rollout(
         return policy_samples(step, state, jnp.asarray(shard.batch.real), generator.special, uniforms).tokens
 
     tokens = devices.for_each_shard(decode, shards)
-    lengths = _drawn_positions(tokens[:, :, :samples], shards.batch.real, generator.special.end).sum(-1)
+    lengths = drawn_positions(tokens[:, :, :samples], shards.batch.real, generator.special.end).sum(-1)
     return tokens, (devices.largest(lengths), devices.largest(lengths.sum((1, 2))))
 
 
@@ -122,7 +122,8 @@ class GeneratorUpdate:
         if OBJECTIVE_WEIGHTS in trained:
             plain_adam = build_optimizer(PhaseConfig(clip_norm=settings.clip_norm), config.rl.baseline_learning_rate)
             state = state.updated(OBJECTIVE_WEIGHTS, gradients[OBJECTIVE_WEIGHTS], plain_adam)
-        return state, metrics | {"gradient_norm": optax.tree.norm(gradients["generator"])} | self._mean_rewards(shards)
+        rewards = mean_rewards(shards.rewards, shards.batch.real, self.objective.needs) if shards.rewards else {}
+        return state, metrics | {"gradient_norm": optax.tree.norm(gradients["generator"])} | rewards
 
     def _term_sums(
         self,
@@ -137,7 +138,7 @@ class GeneratorUpdate:
         # The reference joins the samples as one more hypothesis, in the same scan.
         parts: list[Any] = [(batch.target[:, None], batch.target_mask[:, None])] * needs.reference
         if shard.samples is not None:
-            parts.insert(0, (shard.samples, _drawn_positions(shard.samples, batch.real, generator.special.end)))
+            parts.insert(0, (shard.samples, drawn_positions(shard.samples, batch.real, generator.special.end)))
         tokens, mask = jax.tree.map(lambda *each: jnp.concatenate(each, axis=1), *parts)
 
         def score(params: Params) -> Headlines:
@@ -162,15 +163,19 @@ class GeneratorUpdate:
             given["start_log_probs"] = score(weights[START_WEIGHTS]).log_probs[:, :count]
         return _sums(self.objective(ObjectiveBatch(**given)))
 
-    def _mean_rewards(self, shards: Shard) -> Metrics:
-        if shards.rewards is None:
-            return {}
-        needs = self.objective.needs
-        parts = {name: values[..., : needs.samples].mean(-1) for name, values in shards.rewards.items()}
-        if needs.greedy:
-            parts["greedy_reward"] = shards.rewards["reward"][..., needs.samples]
-        sums, examples = devices.total((parts, shards.batch.real))
-        return {name: value / examples for name, value in sums.items()}
+
+def mean_rewards(
+    rewards: dict[str, Float[Array, "shards batch hyp"]], real: Bool[ArrayLike, "shards batch"], needs: Needs
+) -> Metrics:
+    """Over the global batch. The spread is the root of the mean variance among the samples of one example."""
+    parts = {name: values[..., : needs.samples].mean(-1) for name, values in rewards.items()}
+    if needs.greedy:
+        parts["greedy_reward"] = rewards["reward"][..., needs.samples]
+    if needs.samples > 1:
+        parts["reward_spread"] = rewards["reward"][..., : needs.samples].var(-1, ddof=1)
+    sums, examples = devices.total((parts, real))
+    means = {name: value / examples for name, value in sums.items()}
+    return {name: jnp.sqrt(mean) if name == "reward_spread" else mean for name, mean in means.items()}
 
 
 @dataclass(frozen=True)
@@ -207,7 +212,7 @@ def _sums(terms: Terms) -> dict[str, TermSums]:
     return {name: TermSums.of(term) for name, term in terms.items()}
 
 
-def _drawn_positions(
+def drawn_positions(
     samples: Int[Array, "*rows samples time"], real: Bool[ArrayLike, " *rows"], end: int
 ) -> Bool[Array, "*rows samples time"]:
     """Every token that was drawn: the end token is one of them, and what follows it is not."""

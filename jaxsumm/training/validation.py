@@ -4,15 +4,17 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Array, Float, Int
 
 from jaxsumm.data.batch_schedule import FILLER
 from jaxsumm.data.ladder import Shape, round_up
 from jaxsumm.data.tokenized import TokenizedExamples
-from jaxsumm.interfaces import Source
+from jaxsumm.interfaces import Batch, Generator, Params, Source
 from jaxsumm.scores import load_metric, score
 from jaxsumm.summarizer import Summarizer
 from jaxsumm.training import cluster, devices, memory
@@ -21,6 +23,11 @@ from jaxsumm.training.rewarding import Rollout
 from jaxsumm.training.state import Weights
 
 _REWARD = "reward"
+
+
+class Judgement(NamedTuple):
+    scores: dict[str, float]
+    examples: list[dict[str, str]]  # The same few each time: source, reference and output.
 
 
 class Validation:
@@ -32,6 +39,7 @@ class Validation:
         self._phase, self._examples = phase, examples
         shuffled = np.random.default_rng(config.data.split_seed).permutation(len(examples.words))
         self._indices = np.sort(shuffled[: settings.examples])
+        self._shown = np.searchsorted(self._indices, shuffled[: min(config.log.examples, settings.examples)]).tolist()
         self._totals = devices.parallel_read(phase.discriminator_update.totals)
         self._logits = jax.jit(phase.discriminator.logits)
         self._metrics = []
@@ -43,11 +51,12 @@ class Validation:
             self._metrics.append(load_metric(settings.metric, settings.metric_args, "validation.metric"))
             self.metric = self._metrics[0].name
 
-    def __call__(self, weights: Weights) -> dict[str, float]:
-        scores = {} if self._phase.name == "discriminator" else self._scores(devices.on_one_device(weights))
-        return scores | (self._accuracy(weights) if "discriminator" in weights else {})
+    def __call__(self, weights: Weights) -> Judgement:
+        trains_generator = self._phase.name != "discriminator"
+        scores, examples = self._decoded(devices.on_one_device(weights)) if trains_generator else ({}, [])
+        return Judgement(scores | (self._accuracy(weights) if "discriminator" in weights else {}), examples)
 
-    def _scores(self, weights: Weights) -> dict[str, float]:
+    def _decoded(self, weights: Weights) -> Judgement:
         """Each process decodes its share. The leader scores the whole, so all come to the same decision."""
         examples, indices, count = self._examples.words, self._indices.tolist(), jax.process_count()
         summarizer, own = Summarizer(self._config, examples.vocabulary, weights["generator"]), self._own_indices
@@ -55,14 +64,30 @@ class Validation:
             sources: list[Source] = list(self._examples.sources(own))
             decoded = summarizer.decode(sources)
             reward = self._total_reward(weights, decoded) if self.metric == _REWARD else 0.0
-        shares, rewards = zip(*cluster.gather([summarizer.spell(decoded[:, 0], sources), reward]), strict=True)
+            surprise = self._total_surprise(summarizer.generator, weights["generator"])
+        own_results = [summarizer.spell(decoded[:, 0], sources), reward, surprise]
+        shares, rewards, surprises = zip(*cluster.gather(own_results), strict=True)
         headlines = [shares[place % count][place // count] for place in range(len(indices))]
         references, texts = zip(
             *((examples.references(index), examples.source_text(index)) for index in indices), strict=True
         )
         scoring = partial(score, headlines, references, metrics=self._metrics, sources=texts)
         scores = dict(cluster.from_leader(lambda: list(map(list, scoring().items()))))  # A dict would be sorted.
-        return scores | ({_REWARD: sum(rewards) / len(indices)} if self.metric == _REWARD else {})
+        if self.metric == _REWARD:
+            scores[_REWARD] = sum(rewards) / len(indices)
+        scores.setdefault("loss", sum(surprises) / int(self._examples.lengths[1][self._indices].sum()))
+        shown = [{"source": texts[at], "reference": references[at][0], "output": headlines[at]} for at in self._shown]
+        return Judgement(scores, shown)
+
+    def _total_surprise(self, generator: Generator, params: Params) -> float:
+        """Σ -log P of the references' tokens, without noise or smoothing, in batches of one shape."""
+        rows, own = self._config.decode.batch_size, self._own_indices
+        sources, targets = (lengths[self._indices] for lengths in self._examples.lengths)
+        capacity, sums = round_up(int(np.sort(targets)[-rows:].sum()), 8), []
+        for indices in np.pad(own, (0, -len(own) % rows), constant_values=FILLER).reshape(-1, rows):
+            batch = self._examples.batch(indices, int(sources.max()), int(targets.max()))
+            sums.append(_surprise(generator, capacity, params, batch))
+        return float(np.sum(jax.device_get(sums), dtype=np.float64))
 
     def _total_reward(self, weights: Weights, decoded: Int[np.ndarray, "own 1 time"]) -> float:
         assert isinstance(self._phase, PolicyPhase)
@@ -103,3 +128,11 @@ class Validation:
     def _widest(self) -> Shape:
         source_lengths, target_lengths = self._examples.lengths
         return Shape(int(source_lengths.max()), int(target_lengths.max()), 0)
+
+
+@partial(jax.jit, static_argnames=("generator", "capacity"))
+def _surprise(generator: Generator, capacity: int, params: Params, batch: Batch) -> Float[Array, ""]:
+    tokens: Any = batch.target[:, None]
+    mask: Any = batch.target_mask[:, None]
+    scored = generator.score(params, generator.encode(params, batch), tokens, mask, None, capacity)
+    return -jnp.where(mask, scored.log_probs, 0).sum()

@@ -14,7 +14,7 @@ from jaxsumm.experiments.ablation.runner import plan
 from jaxsumm.experiments.load_study import load_study
 from jaxsumm.training.dispatcher import Dispatcher
 from tests.support import command
-from tests.support.runs import json_lines, same_weights
+from tests.support.runs import json_lines, same_weights, without_clock
 from tests.support.studies import result
 from tests.test_presets import REDUCED
 
@@ -90,7 +90,8 @@ def test_a_run_from_shared_phases_is_the_run_that_train_gives_alone(xu, news, tm
     own, copied = jaxsumm.train("xu2019/rouge-rp-adv", news, alone, SETTINGS | {"seed": 1}), jaxsumm.load(shared)
     assert own.config == copied.config
     assert same_weights((own.params, own.discriminator_params), (copied.params, copied.discriminator_params))
-    assert json_lines(shared / "metrics.jsonl") == json_lines(alone / "metrics.jsonl")
+    logs = [without_clock(json_lines(run / "metrics.jsonl")) for run in (shared, alone)]
+    assert logs[0] == logs[1]
     assert not same_weights(own.params, jaxsumm.load(shared.with_name("seed-0")).params)
     scores = jaxsumm.evaluate(shared).scores
     assert scores == pytest.approx(

@@ -24,10 +24,14 @@ def test_a_run_gives_the_headlines_that_it_gave(name, request):
 def test_its_own_command_takes_a_run_to_the_end_that_it_would_have_had(released, name, request):
     run, log = EXPECTED["runs"][name], released / name / "metrics.jsonl"
     before = json_lines(log)
-    jaxsumm.train(run["config"], run["data"], name, [*run["settings"], *tagger_of(name, request)])
+    # 0.1.0 logged single steps, which is what a window of one holds.
+    jaxsumm.train(run["config"], run["data"], name, [*run["settings"], "log.every=1", *tagger_of(name, request)])
     rows = json_lines(log)
     assert rows[: len(before)] == before
-    for row, expected in zip(rows[len(before) :], run["later_rows"], strict=True):
+    steps = {(row["phase"], row["step"]) for row in run["later_rows"]}
+    assert (rows[-1]["phase"], rows[-1]["step"]) in steps
+    later = [row for row in rows[len(before) :] if (row["phase"], row["step"]) in steps]
+    for row, expected in zip(later, run["later_rows"], strict=True):
         numbers = {key: value for key, value in expected.items() if key != "phase"}
         assert row["phase"] == expected["phase"]
         assert {key: row.get(key) for key in numbers} == pytest.approx(numbers, rel=1e-3, abs=1e-4)

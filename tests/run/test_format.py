@@ -50,6 +50,7 @@ WEIGHTS = {
     "baseline": "bias kernel",
 }
 PROGRESS = "steps_per_epoch step finished best_step best_score validations_since_best training_seconds"
+PROGRESS += " window awaits_validation"
 
 PAIRS = {"train": [("Rain falls on rain", "Rain"), ("Sun falls", "Sun falls")], "valid": [("Café rain", "rain")]}
 STORE = {
@@ -101,7 +102,8 @@ def read_part(checkpoint, name):
 
 
 def test_a_run_keeps_its_files_and_keys(run):
-    assert names_in(run) == {"run.json", "vocabulary.json", "metrics.jsonl", "trained_on.npz", "checkpoints"}
+    logs = "metrics.jsonl", "examples.jsonl"
+    assert names_in(run) == {"run.json", "vocabulary.json", *logs, "trained_on.npz", "checkpoints"}
     record, vocabulary = read_json(run / "run.json"), read_json(run / "vocabulary.json")
     assert set(record) == {"format", "config", "data", "store", "data_fingerprint", "init", "versions", "command"}
     assert set(record["command"]) == {"preset", "keys"}
@@ -119,11 +121,11 @@ def test_a_run_keeps_its_files_and_keys(run):
 
 def test_a_checkpoint_keeps_its_notes_arrays_and_checksums(run):
     last = run / "checkpoints" / "rl-00000010"
-    assert names_in(last) == {"checkpoint.json", "optimizers", *WEIGHTS}
+    assert names_in(last) == {"checkpoint.json", "optimizers", "start", *WEIGHTS}
     notes = read_json(last / "checkpoint.json")
     assert notes.pop("checksum") == f"{zlib.crc32(json.dumps(notes, sort_keys=True).encode()):08x}"
     assert set(notes) == {"progress", "checksums"}
-    assert set(notes["progress"]) == {"phases", "log_bytes"}
+    assert set(notes["progress"]) == {"phases", "log_bytes", "example_bytes"}
     assert notes["progress"]["log_bytes"] == (run / "metrics.jsonl").stat().st_size
     phases = notes["progress"]["phases"]
     assert {name: set(fields) for name, fields in phases.items()} == {

@@ -5,6 +5,7 @@ import pytest
 from jaxsumm import UserError
 from jaxsumm.run.folder import Run
 from jaxsumm.run.metrics import MetricsLog, read_metrics
+from jaxsumm.run.progress import Progress
 
 ROW = b'{"phase": "ml", "step": 1, "loss": 2.5}\n'
 
@@ -16,10 +17,17 @@ ROW = b'{"phase": "ml", "step": 1, "loss": 2.5}\n'
 )
 def test_the_log_goes_on_from_a_whole_row(tmp_path, found, size, steps):
     (tmp_path / "metrics.jsonl").write_bytes(found)
-    with closing(MetricsLog(Run(tmp_path), size, tensorboard=False)) as log:
-        log.write("ml", 2, {"loss": 2.0})
+    log = MetricsLog(Run(tmp_path), Progress(log_bytes=size))
+    log.write("ml", 2, {"loss": 2.0})
     assert [row["step"] for row in read_metrics(Run(tmp_path))] == steps
-    assert log.size == (tmp_path / "metrics.jsonl").stat().st_size
+    assert log.sizes[0] == (tmp_path / "metrics.jsonl").stat().st_size
+
+
+def test_wall_time_goes_on_from_the_last_row_that_is_kept(tmp_path):
+    rows = [ROW.replace(b"}", b', "wall_seconds": %d}' % seconds) for seconds in (1000, 5000, 9000)]
+    (tmp_path / "metrics.jsonl").write_bytes(b"".join(rows))
+    MetricsLog(Run(tmp_path), Progress(log_bytes=2 * len(rows[0]))).write("ml", 2, {"loss": 2.0})
+    assert 5000 <= read_metrics(Run(tmp_path))[-1]["wall_seconds"] < 9000
 
 
 def test_a_reader_skips_a_row_being_written_and_names_a_damaged_one(tmp_path):
@@ -32,7 +40,7 @@ def test_a_reader_skips_a_row_being_written_and_names_a_damaged_one(tmp_path):
 
 def test_tensorboard_reads_the_same_curve(tmp_path):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
-    with closing(MetricsLog(Run(tmp_path), 0, tensorboard=True)) as log:
+    with closing(MetricsLog(Run(tmp_path), Progress(), tensorboard=True)) as log:
         log.write("ml", 7, {"loss": 2.5})
     [event] = events.EventAccumulator(str(tmp_path / "tensorboard")).Reload().Tensors("ml/loss")
     assert (event.step, event.tensor_proto.float_val) == (7, [2.5])

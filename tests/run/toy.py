@@ -16,7 +16,8 @@ import numpy as np
 from jaxsumm import train
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
-from jaxsumm.run.metrics import read_metrics
+from jaxsumm.run.metrics import example_rows, read_metrics
+from tests.support.runs import without_clock
 
 # No split or batch divides by 4, and 13 not by 2. Every phase ends off its schedule, and `ml` in its second epoch.
 SETTINGS = """
@@ -130,9 +131,10 @@ def spoil(checkpoint, part="generator"):
 
 
 def assert_identical(out, expected):
-    """The same log, byte for byte, and the same last and best states, optimisers included."""
+    """The same logs but for the clock, and the same last and best states, optimisers included."""
     ours, theirs = Run(out), Run(expected)
-    assert (ours.path / "metrics.jsonl").read_bytes() == (theirs.path / "metrics.jsonl").read_bytes()
+    assert json.dumps(without_clock(read_metrics(ours))) == json.dumps(without_clock(read_metrics(theirs)))
+    assert list(example_rows(ours)) == list(example_rows(theirs))
     assert _progress(ours) == _progress(theirs)
     for choose in (Checkpoints.latest, Checkpoints.select):
         trees = [choose(Checkpoints(run)).parts for run in (ours, theirs)]
@@ -140,7 +142,7 @@ def assert_identical(out, expected):
 
 
 def assert_equal_up_to_rounding(out, expected):
-    ours, theirs = read_metrics(Run(out)), read_metrics(Run(expected))
+    ours, theirs = (without_clock(read_metrics(Run(run))) for run in (out, expected))
     assert [(row["phase"], *row) for row in ours] == [(row["phase"], *row) for row in theirs]
     for row, expected_row in zip(ours, theirs, strict=True):
         numbers = [list(each.values())[1:] for each in (row, expected_row)]

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 import jax
 
+from jaxsumm.run.metrics import CLOCK_FIELDS
+
 SETTINGS = {
     "batch_size": 16,
     "data.min_count": 4,  # Names stay out of the vocabulary, so the model learns to copy.
@@ -30,6 +32,10 @@ def logged(run, phase, name):
     """One column of a run's log, by step."""
     rows = json_lines(run / "metrics.jsonl")
     return {row["step"]: row[name] for row in rows if row["phase"] == phase and name in row}
+
+
+def without_clock(rows):
+    return [{name: value for name, value in row.items() if name not in CLOCK_FIELDS} for row in rows]
 
 
 def same_weights(first, second):

@@ -161,7 +161,7 @@ def test_a_reward_that_raises_loses_only_its_own_step(toy, tmp_path, monkeypatch
             del sys.modules["judge"]
 
     with pytest.raises(UserError, match=r"the judge is away.*resumes after rl step 2"):
-        train_with_reward("run", 3)
+        train_with_reward("run", 4)  # The first step calls it twice, for the log.
     assert checkpoint_names("run") == ["rl-00000002"]
     train_with_reward("run", None)
     assert "unbroken run's: reward" in capsys.readouterr().err
