@@ -26,7 +26,7 @@ def ablate(
     out: Annotated[str, typer.Option(metavar="DIR", help="A new folder, or an ablation to go on with.")],
     settings: Settings = None,
     split: Annotated[str, typer.Option(metavar="NAME", help="test, or valid to tune without seeing test.")] = "test",
-    share: Annotated[str, typer.Option(metavar="I/N", help="Do one of N shares of the runs, counted from 1.")] = "1/1",
+    share: Annotated[str, typer.Option(metavar="I/N", help="Be the Ith of N commands that share the work.")] = "1/1",
     system: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=FILE", help="Add a row for an outside system's headlines; NAME= drops it."),
@@ -52,7 +52,7 @@ def ablate(
         print(table.as_text(), end="\n\n", flush=True)
     for warning in study.warnings:
         say(warning)
-    if not study.waiting:  # Of several shares, the last to end writes it.
+    if not study.waiting:  # A share may end before the others.
         say(f"The report is {jaxsumm.report(out)}")
     if failed:
         raise UserError(f"{len(failed)} of the runs failed. The same command tries them again")

@@ -22,6 +22,7 @@ from jaxsumm.terminal import say
 
 LOCK = ".lock"  # The start of the names of a folder's lock files.
 RENEW_SECONDS = 5.0
+_RENEWALS_MISSED_BY_THE_LATE = 2
 _RENEWALS_MISSED_BY_THE_DEAD = 6
 _LOOKS_A_RENEWAL = 10
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
@@ -52,13 +53,39 @@ def lock(file: Location, guarded: Location, wait: bool = False) -> Iterator[Call
         yield lease.require_held
 
 
+class Lookout:
+    """Being refused a lock can take a renewal's time. This tells, with no wait, which of many are worth a try."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, tuple[str, float]] = {}
+
+    def may_be_free(self, file: Location) -> bool:
+        """Whether it has no lease, one that `flock` can speak for, or one whose renewal is overdue."""
+        found = _read(_lease_of(file))
+        if found is None or found.startswith(_machine()):
+            return True
+        if self._seen.get(str(file), (None,))[0] != found:
+            self._seen[str(file)] = found, time.monotonic()
+        return time.monotonic() - self._seen[str(file)][1] > RENEW_SECONDS * _RENEWALS_MISSED_BY_THE_LATE
+
+
+def _lease_of(file: Location) -> Location:
+    return file if in_bucket(file) else f"{file}.lease"
+
+
+def _read(lease: Location) -> str | None:
+    with suppress(FileNotFoundError), reaching(lease):
+        return locate(lease).read_bytes().decode(errors="replace")
+    return None
+
+
 def _acquire(file: Location, guarded: Location, held: ExitStack) -> "_Lease":
     if in_bucket(file):
         return held.enter_context(_Lease(file, guarded, machine=None).kept())
     path = Path(file)
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor = held.enter_context(path.open("ab")).fileno()
-    lease = _Lease(f"{path}.lease", guarded, _machine() if _flock(descriptor, guarded) else None)
+    lease = _Lease(_lease_of(path), guarded, _machine() if _flock(descriptor, guarded) else None)
     # A holder removes the file as it leaves, which may be before we look at the lease or while we watch it.
     if _is_at(descriptor, path) and held.enter_context(lease.kept()) and _is_at(descriptor, path):
         held.callback(lease.remove_if_held, path)
@@ -123,7 +150,7 @@ class _Lease:
 
     def _take(self) -> None:
         while not self._created():
-            found = self._read()
+            found = _read(self._path)
             if found is not None:
                 if self._machine and found.startswith(self._machine):  # We have its `flock`, so it is dead.
                     self._renew()
@@ -136,7 +163,7 @@ class _Lease:
                 return
 
     def _is_abandoned(self, found: str) -> bool:
-        overdue, patience = RENEW_SECONDS * 2, RENEW_SECONDS * _RENEWALS_MISSED_BY_THE_DEAD
+        overdue, patience = RENEW_SECONDS * _RENEWALS_MISSED_BY_THE_LATE, RENEW_SECONDS * _RENEWALS_MISSED_BY_THE_DEAD
         if not self._stays(found, overdue):
             return False
         say(f"{self._guarded} is locked; waiting {patience - overdue:.0f} s more to see whether its holder is alive")
@@ -162,7 +189,7 @@ class _Lease:
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             time.sleep(RENEW_SECONDS / _LOOKS_A_RENEWAL)
-            if (found := self._read()) is None:
+            if (found := _read(self._path)) is None:
                 return False
             if found != content:
                 raise _in_use(self._guarded)
@@ -181,12 +208,7 @@ class _Lease:
 
     def _is_anothers(self) -> bool:
         """Once lost it stays lost, even after the new holder has ended and removed the file."""
-        return not (self._read() or "").startswith(self._holder)
-
-    def _read(self) -> str | None:
-        with suppress(FileNotFoundError), reaching(self._path):
-            return self._path.read_bytes().decode(errors="replace")
-        return None
+        return not (_read(self._path) or "").startswith(self._holder)
 
 
 def _in_use(guarded: Location) -> InUse:

@@ -44,6 +44,11 @@ def reaching(location: Location) -> Iterator[None]:
         raise UserError(f"cannot reach {location}: {error}") from error
 
 
+def exists(location: Location) -> bool:
+    with reaching(location):
+        return locate(location).exists()
+
+
 def listing(location: Location) -> list[epath.Path]:
     """What a folder holds, by name; nothing if it is no folder."""
     folder = locate(location)

@@ -4,11 +4,14 @@ import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import TypeVar
 
 from jaxsumm.storage.lock import LOCK, lock
 from jaxsumm.storage.paths import files_in, listing
 from jaxsumm.storage.writing import flush
+
+AnyPath = TypeVar("AnyPath", bound=PurePath)
 
 
 def has_content(path: Path) -> bool:
@@ -28,14 +31,14 @@ def publish(
     if is_whole(folder):
         yield None
         return
-    with lock(folder.with_name(f".{folder.name}{LOCK}"), folder, wait=True) as require_held:
+    with lock(lock_of(folder), folder, wait=True) as require_held:
         if is_whole(folder):
             yield None
             return
         if has_content(folder):
             folder.rename(_own_draft(folder))
         for left in listing(folder.parent):
-            if left.name.startswith(f"{_shared_draft(folder).name}-"):
+            if left.name.startswith(f"{draft_of(folder).name}-"):
                 shutil.rmtree(left, ignore_errors=True)
         with drafting(folder, resume) as draft:
             yield draft
@@ -45,26 +48,35 @@ def publish(
 @contextmanager
 def drafting(folder: Path, resume: bool = False) -> Iterator[Path]:
     """`publish`, for a caller that holds a lock already. If two do build at once, the first to finish wins."""
-    draft = _shared_draft(folder) if resume else _own_draft(folder)
+    draft = draft_of(folder) if resume else _own_draft(folder)
     draft.mkdir(parents=True, exist_ok=resume)
     try:
         yield draft
-        for path in files_in(draft):
-            if Path(path).stat().st_nlink == 1:  # A link is to a file that was published before, perhaps read-only.
-                flush(path)
-        try:
-            draft.rename(folder)
-        except OSError:
-            if not has_content(folder):
-                raise
+        put_in_place(draft, folder)
     finally:
         if not resume:
             shutil.rmtree(draft, ignore_errors=True)
 
 
-def _shared_draft(folder: Path) -> Path:
-    return folder.with_name(f".{folder.name}.draft")
+def put_in_place(draft: Path, folder: Path) -> None:
+    for path in files_in(draft):
+        if Path(path).stat().st_nlink == 1:  # A link is to a file that was published before, perhaps read-only.
+            flush(path)
+    try:
+        draft.rename(folder)
+    except OSError:
+        if not has_content(folder):
+            raise
+
+
+def lock_of(folder: AnyPath) -> AnyPath:
+    return folder.parent / f".{folder.name}{LOCK}"
+
+
+def draft_of(folder: AnyPath) -> AnyPath:
+    """The one that outlives its builder."""
+    return folder.parent / f".{folder.name}.draft"
 
 
 def _own_draft(folder: Path) -> Path:
-    return folder.with_name(f"{_shared_draft(folder).name}-{uuid.uuid4().hex[:8]}")
+    return folder.with_name(f"{draft_of(folder).name}-{uuid.uuid4().hex[:8]}")

@@ -4,8 +4,10 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from etils.epath.backend import fsspec_backend
 
 from jaxsumm.errors import UserError
 from jaxsumm.storage.paths import Location, files_in, in_bucket, listing, locate, reaching
@@ -49,6 +51,29 @@ def flush(location: Location) -> None:
         os.fsync(file.fileno())
 
 
+def remove(location: Location) -> None:
+    """A file, or a folder with all that it holds, if it is there."""
+    with writing(location):
+        path = locate(location)
+        (path.rmtree if path.is_dir() else path.unlink)(missing_ok=True)
+
+
+def copy_file(origin: Location, target: Location, never_changes: bool = False) -> None:
+    """Within one disk or one bucket. One that never changes needs no space where there are hard links."""
+    with writing(target):
+        if in_bucket(target):
+            fsspec_backend.fs(target).cp_file(str(origin), str(target))  # The bytes stay on the server.
+            return
+        copy = Path(target)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.unlink(missing_ok=True)
+        if never_changes:
+            with suppress(OSError):
+                copy.hardlink_to(origin)
+        if not copy.exists():
+            shutil.copy2(origin, copy)
+
+
 def copy_folder(origin: Location, target: Location, leave_out: Iterable[str] = ()) -> None:
     """Between disks and buckets, either way."""
     folder = locate(target)
@@ -72,5 +97,5 @@ def require_not_read(output: Location, inputs: Iterable[Location | None], option
     for place in inputs:
         if place and in_bucket(place) == in_bucket(output):
             for path in files_in(place):
-                if path == locate(output) or (not in_bucket(path) and Path(path).samefile(output)):
+                if path == locate(output) or (not in_bucket(path) and Path(path).samefile(Path(output))):
                     raise UserError(f"{option} would write over {path}, which this command or its run reads")

@@ -2,10 +2,10 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any, Self
+from typing import Any, ClassVar
 
 from jaxsumm.errors import Interrupted
 from jaxsumm.training import cluster
@@ -14,19 +14,26 @@ _NOTHING_LOST = "no training was lost; the same command resumes"
 
 
 class StopRequest:
-    """Notes a signal, for the loop to act on at the end of its step."""
+    """Notes a signal, for the loop to act on at the end of its step. A block within another's gives the outer one."""
+
+    _listening: ClassVar["StopRequest | None"] = None
 
     def __init__(self) -> None:
         self.signal = 0
         self._at_once = False
         self._previous: dict[int, Any] = {}
 
-    def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread():
+    def __enter__(self) -> "StopRequest":
+        if threading.current_thread() is not threading.main_thread():
+            return self
+        if StopRequest._listening is None:
             self._previous = {number: signal.signal(number, self._note) for number in (signal.SIGINT, signal.SIGTERM)}
-        return self
+            StopRequest._listening = self
+        return StopRequest._listening
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if StopRequest._listening is self:
+            StopRequest._listening = None
         for number, handler in self._previous.items():
             signal.signal(number, handler)
         if self.signal and error_type is None:  # The caller may have more runs in mind.
@@ -42,6 +49,12 @@ class StopRequest:
                 yield
             finally:
                 self._at_once = False
+
+    def by_leader(self, work: Callable[..., Any], *arguments: Any) -> Any:
+        """`at_once`, for work of the leader alone. All get its result, as JSON gives it back."""
+        with self.at_once():
+            result = work(*arguments) if cluster.is_leader() else None
+        return cluster.gather(result)[0]
 
     def check(self) -> None:
         """Stop now if any process was asked to."""

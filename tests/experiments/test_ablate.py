@@ -25,7 +25,7 @@ XU = ["coverage", "rouge", "rouge-mle", "rouge-rp", "rouge-rp-adv"]
 
 @pytest.fixture(scope="module")
 def xu(news, tmp_path_factory):
-    """Xu's suite with two seeds, in two shares. Also gives what each share printed."""
+    """Xu's suite with two seeds, in two shares of which the first comes too late. Also gives what each printed."""
     out = tmp_path_factory.mktemp("xu") / "out"
     arguments = "ablate", "xu2019", "--data", news, "--out", out, "seeds=2", *ARGUMENTS
     with mock.patch("jax.clear_caches"):  # All ten runs decode with one program.
@@ -56,13 +56,13 @@ def write_suite(folder, **fields):
     return folder / "suite.yaml"
 
 
-def test_xus_suite_runs_in_shares_and_the_last_one_writes_the_report(xu):
+def test_a_share_runs_all_of_xus_suite_if_no_other_does(xu):
     out, (first, last) = xu
     assert (first.status, last.status) == (0, 0), first.err + last.err
-    assert "Not finished yet: 5 of 10 runs" in first.err
-    assert "report.html" not in first.err
+    assert first.err.index("coverage, seed 1: train ml") < first.err.index("coverage, seed 0: train ml")
+    assert "10 of 10 runs are finished already" in last.err
     assert [first.err.count(text) for text in ("Training on", "Pairs:", ".draft")] == [1, 1, 0]
-    assert "report.html" in last.err
+    assert "report.html" in first.err
     assert [line.split()[:2] for line in last.out.splitlines()[2:7]] == [[name, "2"] for name in XU]
     phases = sorted(path.name.split("-")[0] for path in (out / "phases").glob("[!.]*"))
     assert phases == ["discriminator"] * 2 + ["ml"] * 2 + ["rl"] * 8
@@ -255,15 +255,6 @@ def test_a_dry_run_lists_the_work_and_writes_nothing(tmp_path):
     assert lines[5] == "coverage, seed 1: train ml, score on test"
     assert lines[9] == "rouge-rp-adv, seed 1: reuse ml, train discriminator, train rl, score on test"
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize("count", [1, 2, 4, 7])
-def test_shares_take_every_run_once(tmp_path, count):
-    suite = write_suite(tmp_path, base="tiny", grid={"rl.alpha": [0.5, 1]})
-    shares = [list(plan(suite, tmp_path / "out", share=(index + 1, count))) for index in range(count)]
-    jobs = [(job.config.seed, job.config.rl.alpha) for share in shares for job in share]
-    assert jobs == [(seed, alpha) for seed in range(3) for alpha in (0.5, 1)]
-    assert max(map(len, shares)) - min(map(len, shares)) <= 1
 
 
 def test_two_taggers_do_not_share_one_training(tmp_path):

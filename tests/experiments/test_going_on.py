@@ -12,6 +12,7 @@ from scipy import stats
 
 import jaxsumm
 from jaxsumm.experiments.ablation.runner import plan
+from jaxsumm.experiments.ablation.schedule import Schedule
 from jaxsumm.experiments.load_study import load_study
 from jaxsumm.experiments.report import score_tables
 from tests.released.conftest import released  # noqa: F401
@@ -47,6 +48,11 @@ def write_module(monkeypatch):
     forget()
 
 
+@pytest.fixture
+def no_runs(monkeypatch):
+    monkeypatch.setattr(Schedule, "run", lambda *_: None)
+
+
 def extend_suite(text):
     Path("suite.yaml").write_text(Path("suite.yaml").read_text() + text)
 
@@ -67,23 +73,22 @@ def test_an_outside_system_stays_until_it_is_dropped():
     assert "gold" not in [system.name for system in ablate(systems={"gold": ""}).systems]
 
 
-def test_headlines_given_for_one_split_are_not_scored_on_the_other():
+def test_headlines_given_for_one_split_are_not_scored_on_the_other(no_runs):
     size = min(len(json_lines(Path(f"corpus/{split}.jsonl"))) for split in ("valid", "test"))
     shutil.rmtree("ablation")
     for path in Path("corpus/valid.jsonl"), Path("corpus/test.jsonl"):
         path.write_text("".join(path.read_text().splitlines(True)[:size]))
-    no_runs = {"share": (2, 4)}
-    ablate(split="valid", systems={"gold": write_gold("valid")}, **no_runs)
+    ablate(split="valid", systems={"gold": write_gold("valid")})
     with pytest.raises(jaxsumm.UserError, match=r"copy\.txt was given for the validation examples"):
-        ablate(systems={"renamed": shutil.copy("gold.txt", "copy.txt")}, **no_runs)
+        ablate(systems={"renamed": shutil.copy("gold.txt", "copy.txt")})
     assert json.loads(Path("ablation/suite.json").read_text())["split"] == "valid"
-    assert "gold" not in [system.name for system in ablate(**no_runs).systems]
-    assert (ablate(systems={"gold": write_gold("test")}, **no_runs)["gold"].values("rougeL") == 100).all()
+    assert "gold" not in [system.name for system in ablate().systems]
+    assert (ablate(systems={"gold": write_gold("test")})["gold"].values("rougeL") == 100).all()
 
 
-def test_a_systems_file_is_utf8_whatever_the_corpus_is():
+def test_a_systems_file_is_utf8_whatever_the_corpus_is(no_runs):
     Path("theirs.txt").write_text("Café\n" * len(json_lines(Path("corpus/test.jsonl"))), "utf-8")
-    options = {"out": "other", "share": (2, 4), "systems": {"theirs": "theirs.txt"}}
+    options = {"out": "other", "systems": {"theirs": "theirs.txt"}}
     assert set(ablate("data.encoding=cp1252", **options)["theirs"].trials[None].headlines) == {"Café"}
     Path("theirs.txt").write_text("Café\n", "cp1252")
     with pytest.raises(jaxsumm.UserError, match="is not UTF-8"):
@@ -205,7 +210,8 @@ def test_every_score_says_how_many_of_its_examples_were_trained_on():
     with pytest.raises(jaxsumm.UserError, match="has 3 of the 5 test sources"):
         ablate(out="leaky")
     Path("corpus/test.jsonl").write_text("".join(train[:2] + test[:3]))
-    study = ablate("ml.steps=1", out="leaky", share=(1, 2))
+    Path("suite.yaml").write_text(Path("suite.yaml").read_text().partition("  self-critical")[0])
+    study = ablate("ml.steps=1", out="leaky")
     assert result("leaky", "likelihood")["trained_on"] == 2
     for shown in study, load_study("leaky/runs/likelihood/seed-0"):
         table = score_tables.scores(shown)

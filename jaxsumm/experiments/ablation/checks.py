@@ -16,6 +16,8 @@ from jaxsumm.experiments.study import SPLIT_NAMES, Texts
 from jaxsumm.generators import origin_of
 from jaxsumm.run.migrations import completed
 from jaxsumm.run.tagger import with_lasting_tagger
+from jaxsumm.storage.paths import exists, listing
+from jaxsumm.storage.writing import UNFINISHED
 from jaxsumm.terminal import say
 from jaxsumm.training.train import check_trainable
 
@@ -90,8 +92,8 @@ def _differ(first: Texts, second: Texts) -> bool:
 
 
 def _require_ours_or_empty(folder: Folder) -> None:
-    if folder.path.exists() and not folder.exists:
-        ours = folder.path.is_dir() and all(entry.match(".*.unfinished") for entry in folder.path.iterdir())
+    if not folder.exists and exists(folder.path):
+        ours = folder.path.is_dir() and all(entry.name.endswith(UNFINISHED) for entry in listing(folder.path))
         if not ours and not folder.exists:  # Another share may have begun just now.
             raise UserError(f"{folder.path} holds something other than an ablation; choose a new folder for --out")
 

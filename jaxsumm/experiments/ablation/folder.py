@@ -1,4 +1,4 @@
-"""An ablation on disk.
+"""An ablation on a disk or in a bucket.
 
 suite.json                         the suite as last run: variants, seeds, split, metrics and versions
 results/SPLIT/VARIANT/seed-N.json  a finished run's scores and settings, with no corpus text
@@ -9,11 +9,13 @@ phases/                            each phase, trained once
 """
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from etils import epath
 
 from jaxsumm.config import Config, to_dict
 from jaxsumm.config.command import Command
@@ -24,13 +26,14 @@ from jaxsumm.experiments.ablation.stages import Stage
 from jaxsumm.experiments.ablation.suite import Job, Suite
 from jaxsumm.experiments.analyses import Measures
 from jaxsumm.experiments.json_files import reading_json, write_json
-from jaxsumm.experiments.output_folder import local_folder
 from jaxsumm.experiments.study import Texts, Trace, Trial
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.migrations import stored_config
 from jaxsumm.run.resuming import as_begun
-from jaxsumm.storage.paths import listing
+from jaxsumm.storage.paths import exists, listing, reaching
+from jaxsumm.storage.publish import draft_of
 from jaxsumm.storage.writing import write_whole
+from jaxsumm.terminal import say
 
 Versions = dict[str, str | None]
 
@@ -38,7 +41,7 @@ Versions = dict[str, str | None]
 class Finished(NamedTuple):
     """What a result or a run says that it was made from."""
 
-    path: Path
+    path: epath.Path
     settings: dict[str, Any]
     data_fingerprint: str
     word_vectors: str | None  # Their digest, which 0.1.0 did not record.
@@ -46,17 +49,17 @@ class Finished(NamedTuple):
 
 class Folder:
     def __init__(self, location: Location) -> None:
-        self.path = local_folder(location)
+        self.path = Run(location).path  # It holds runs, so it must have a name that a run may have.
         self.manifest = self.path / "suite.json"
 
     @property
     def exists(self) -> bool:
-        return self.manifest.is_file()
+        return exists(self.manifest)
 
-    def run(self, job: Job) -> Path:
+    def run(self, job: Job) -> epath.Path:
         return self.path / "runs" / _place(job)
 
-    def stage(self, stage: Stage) -> Path:
+    def stage(self, stage: Stage) -> epath.Path:
         if stage.word_vectors and self.begun(released := Stage(stage.config)):
             return self.stage(released)  # 0.1.0 named word vectors by their path.
         return self.path / "phases" / stage.name
@@ -64,16 +67,26 @@ class Folder:
     def begun(self, stage: Stage) -> Run | None:
         """The stage, finished or under way."""
         place = self.stage(stage)
-        return next((run for run in map(Run, (place, place.with_name(f".{place.name}.draft"))) if run.exists), None)
+        return next((run for run in map(Run, (place, draft_of(place))) if run.exists), None)
 
-    def failure(self, job: Job, split: str) -> Path:
+    def failure(self, job: Job, split: str) -> epath.Path:
         return self.path / "outputs" / split / f"{_place(job)}.error"
 
+    def fail(self, job: Job, split: str, message: str) -> None:
+        say(f"{job} failed: {message}")
+        write_whole(self.failure(job, split), message)
+
+    def failure_message(self, job: Job, split: str) -> str | None:
+        with suppress(FileNotFoundError), reaching(self.path):
+            return self.failure(job, split).read_bytes().decode(errors="replace")
+        return None
+
     def is_scored(self, job: Job, split: str) -> bool:
-        return self._file("results", job, split).exists() and self._file("outputs", job, split).exists()
+        return exists(self._file("results", job, split)) and exists(self._file("outputs", job, split))
 
     def has_headlines(self, split: str) -> bool:
-        return any((self.path / "outputs" / split).glob("*/seed-*.json")) or bool(self.outside_headlines(split))
+        has_seeds = any(_seeds_in(variant, ".json") for variant in listing(self.path / "outputs" / split))
+        return has_seeds or bool(self.outside_headlines(split))
 
     def metric_values(self, split: str, texts: Texts) -> MetricValues:
         return MetricValues(self.path / "metrics" / split, texts)
@@ -100,10 +113,11 @@ class Folder:
 
     def finished(self, name: str) -> Iterator[Finished]:
         """A variant's results, then its runs. A result may outlive its run, and a run may not be scored yet."""
-        for path in sorted(self.path.glob(f"results/*/{folder_name(name)}/seed-*.json")):
-            with reading_json(path) as result:
-                yield Finished(path, dict(result["config"]), result["data_fingerprint"], result.get("word_vectors"))
-        for path in sorted(self.path.glob(f"runs/{folder_name(name)}/seed-*")):
+        for split in listing(self.path / "results"):
+            for path in _seeds_in(split / folder_name(name), ".json"):
+                with reading_json(path) as result:
+                    yield Finished(path, dict(result["config"]), result["data_fingerprint"], result.get("word_vectors"))
+        for path in _seeds_in(self.path / "runs" / folder_name(name)):
             if (run := Run(path)).exists:
                 record = run.record
                 yield Finished(
@@ -116,7 +130,7 @@ class Folder:
 
     def outside_headlines(self, split: str) -> dict[str, list[str]]:
         path = self.path / "outputs" / split / "systems.json"
-        if not path.exists():
+        if not exists(path):
             return {}
         with reading_json(path) as fields:
             return dict(fields["headlines"])
@@ -140,8 +154,8 @@ class Folder:
         facts: dict[str, Any],
     ) -> None:
         """Earlier commands' metrics stay, for as long as their values do."""
-        metrics = self._earlier("metrics")
-        metrics = {name: metrics[name] for name in metrics if any(self.path.glob(f"metrics/*/{folder_name(name)}"))}
+        stored = {path.name for each in listing(self.path / "metrics") for path in listing(each)}
+        metrics = {name: each for name, each in self._earlier("metrics").items() if folder_name(name) in stored}
         plan = {"name": suite.name, "split": split, "seeds": suite.seeds, "reference": suite.reference, **facts}
         plan |= {
             "metrics": metrics | {name: column.version for name, column in columns.items()},
@@ -180,8 +194,12 @@ class Folder:
         with reading_json(self.manifest) as fields:
             return dict(fields.get(key, {}))
 
-    def _file(self, kind: str, job: Job, split: str) -> Path:
+    def _file(self, kind: str, job: Job, split: str) -> epath.Path:
         return self.path / kind / split / f"{_place(job)}.json"
+
+
+def _seeds_in(folder: epath.Path, suffix: str = "") -> list[epath.Path]:
+    return [path for path in listing(folder) if path.name.startswith("seed-") and path.name.endswith(suffix)]
 
 
 def _place(job: Job) -> str:

@@ -9,10 +9,10 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from etils import epath
 
 from jaxsumm import plugins
 from jaxsumm.experiments.ablation.names import folder_name
@@ -22,6 +22,7 @@ from jaxsumm.experiments.json_files import reading_json, write_json
 from jaxsumm.experiments.study import Texts
 from jaxsumm.run.folder import software_versions
 from jaxsumm.scores import ROUGE_NAMES, LoadedMetric, MetricSpec, load_metric, load_metrics, score_each
+from jaxsumm.storage.paths import exists
 
 
 class Column(NamedTuple):
@@ -54,14 +55,14 @@ def metric_columns(suite: Suite, asked: Sequence[MetricSpec]) -> dict[str, Colum
 
 @dataclass(frozen=True)
 class MetricValues:
-    folder: Path
+    folder: epath.Path
     texts: Texts
 
     def read(self, versions: Mapping[str, str], headlines: list[str]) -> Measures:
         """Those that there are."""
         found = {}
         for name, version in versions.items():
-            if (path := self._file(name, version, headlines)).exists():
+            if exists(path := self._file(name, version, headlines)):
                 with reading_json(path) as fields:
                     found[name] = np.array(fields["values"], np.float64).reshape(len(headlines))
         return found
@@ -69,12 +70,12 @@ class MetricValues:
     def score(self, columns: Mapping[str, Column], headlines: list[str]) -> Measures:
         """Only what is missing is computed."""
         for name, (metric, version) in columns.items():
-            if not (path := self._file(name, version, headlines)).exists():
+            if not exists(path := self._file(name, version, headlines)):
                 scores = score_each(headlines, self.texts.references, metrics=[metric], sources=self.texts.sources)
                 write_json(path, {"values": scores[metric.name].tolist()})
         return self.read({name: column.version for name, column in columns.items()}, headlines)
 
-    def _file(self, name: str, version: str, headlines: list[str]) -> Path:
+    def _file(self, name: str, version: str, headlines: list[str]) -> epath.Path:
         return self.folder / folder_name(name) / f"{_digest([version, self._examples, headlines])}.json"
 
     @cached_property

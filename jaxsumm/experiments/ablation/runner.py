@@ -1,47 +1,43 @@
 """`ablate`: check everything, prepare once, then train and score whatever is left."""
 
-import gc
-import traceback
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from jaxsumm import plugins
+from jaxsumm.config import flatten, from_dict, to_dict
 from jaxsumm.config.loading import Overrides
 from jaxsumm.data.corpus import lasting_name
 from jaxsumm.data.in_memory import Data, as_location
-from jaxsumm.data.prepare import prepare
+from jaxsumm.data.prepare import UsedStore, prepare
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.ablation.checks import checked, common_texts, require_same_data
 from jaxsumm.experiments.ablation.folder import Folder
-from jaxsumm.experiments.ablation.metrics import Column, MetricValues, metric_columns
+from jaxsumm.experiments.ablation.metrics import Column, metric_columns
 from jaxsumm.experiments.ablation.outside_systems import outside_headlines
-from jaxsumm.experiments.ablation.stages import Stage, amend_record, copy_run, stages_of
+from jaxsumm.experiments.ablation.schedule import Schedule
+from jaxsumm.experiments.ablation.stages import is_finished, stages_of
 from jaxsumm.experiments.ablation.stored_study import stored_study
 from jaxsumm.experiments.ablation.suite import Job, Settings, Suite, blamed_on, check_names, load_suite
+from jaxsumm.experiments.ablation.worker import Scoring, Worker
 from jaxsumm.experiments.analyses import first_words
 from jaxsumm.experiments.study import SPLIT_NAMES, Study, Texts, first_words_name, usual_headline_length
-from jaxsumm.experiments.trials import run_trial
-from jaxsumm.run.checkpoints import Checkpoints
-from jaxsumm.run.folder import Location, Run, software_versions
+from jaxsumm.run.folder import Location, software_versions
 from jaxsumm.run.trained_on import TrainedOn
 from jaxsumm.scores import MetricSpec
-from jaxsumm.storage.publish import has_content, publish
-from jaxsumm.storage.writing import write_whole
-from jaxsumm.summarizer import load
+from jaxsumm.storage.paths import exists
+from jaxsumm.storage.writing import remove
 from jaxsumm.terminal import say
-from jaxsumm.training import devices
-from jaxsumm.training.train import train
+from jaxsumm.training import cluster, devices
+from jaxsumm.training.interrupts import StopRequest
 
 
 class Outcome(NamedTuple):
     study: Study
-    failed: list[Job]  # Of this call's share.
+    failed: list[Job]
 
 
 def ablate(
@@ -55,53 +51,32 @@ def ablate(
     systems: Mapping[str, Location] | None = None,
     metrics: Sequence[MetricSpec] = (),
 ) -> Outcome:
-    """Run what is left of `suite` in `out`, or of its share I of N.
+    """Run what is left of `suite` in `out`: alone, or as share I of N that work on it side by side.
 
     `systems` names outside systems' output files. `metrics` are names or functions, each of which adds a column.
+    In a job of several processes, each of them makes this call.
     """
-    folder, data = Folder(out), as_location(data)
-    loaded = checked(load_suite(suite, overrides), folder, split)
-    _share_of(loaded, share)
-    columns = metric_columns(loaded, metrics)
-    if jax.process_count() > 1:
-        raise UserError("ablate runs in one process: start one for each machine or GPU, each with its own --share I/N")
-    stores = _prepare(loaded, data, folder)
-    loaded = loaded.sized_for({name: store.sizes["train"] for name, store in stores.items()})
-    jobs = _share_of(loaded, share)
-    require_same_data(folder, loaded, stores)
-    texts = common_texts(folder, stores, split)
-    trained_on = _trained_on(stores, texts, split)
-    length = loaded.first_words or usual_headline_length(stores[loaded.reference])
-    files = [*loaded.systems.items(), *((name, str(file)) for name, file in (systems or {}).items())]
-    own_rows = [*loaded.variants, first_words_name(length)]
-    check_names([*own_rows, *(name for name, file in files if file)])
-    outside = outside_headlines(folder, dict(files), split, len(texts))
-    if taken := outside.keys() & own_rows:
-        raise UserError(f"{folder.path} has an outside system named {min(taken)}; drop it with --system {min(taken)}=")
-    corpus = lasting_name(data)
-    facts = {"corpus": Path(corpus).name, "first_words": length, "code": software_versions()["code"]}
-    folder.begin(loaded, split, texts, outside, columns, facts | {"trained_on": trained_on})
-    values = folder.metric_values(split, texts)
-    # These come first, so that a broken metric is met before any training.
-    for headlines in [first_words(source, length) for source in texts.sources], *outside.values():
-        values.score(columns, headlines)
-
-    worker = _Worker(folder, split, texts, corpus, stores, trained_on, columns, values)
-    left = [job for job in jobs if not folder.is_scored(job, split)]
-    say(f"{len(jobs) - len(left)} of {len(jobs)} runs are finished already")
-    if left:
-        say(f"Training on {devices.describe()}")
-        if advice := devices.unused_gpu_advice():
-            say(advice)
-    failed = [job for job in jobs if job not in left and not worker.attempt(job)]
-    for number, job in enumerate(left, 1):
-        say(f"\n[{number}/{len(left)}] {job}")
-        if not worker.attempt(job):
-            failed.append(job)
-        # Or memory would grow with every run. Compiled programs come back from the cache on disk.
-        jax.clear_caches()
-        gc.collect()
-    return Outcome(stored_study(folder), failed)
+    with cluster.membership(), StopRequest() as stop:
+        with stop.at_once():
+            _check_share(share)
+            folder, data, asked = Folder(out), as_location(data), load_suite(suite, overrides)
+        loaded, used = _as_it_goes_on(asked, folder, split, stop)
+        with stop.at_once():
+            columns = metric_columns(loaded, metrics)
+            stores = _prepare(loaded, data, used)
+            loaded = loaded.sized_for({name: store.sizes["train"] for name, store in stores.items()})
+        cluster.require_agreement({f"the fingerprint of {name}'s data": stores[name].fingerprint for name in stores})
+        with stop.at_once():
+            scoring = _begin(loaded, folder, split, data, stores, systems, columns) if cluster.is_leader() else None
+        with stop.at_once():
+            if not folder.exists:
+                raise UserError(f"{folder.path} is not there; put --out in a bucket or on a disk that all hosts see")
+        schedule = Schedule(folder, loaded.jobs, split, share)
+        worker = Worker(folder, stores, scoring, schedule, stop)
+        stop.by_leader(_take_stock, loaded.jobs, split, worker)
+        schedule.run(worker.do, stop)
+        with stop.at_once():
+            return Outcome(stored_study(folder), [job for job in loaded.jobs if exists(folder.failure(job, split))])
 
 
 def plan(
@@ -114,127 +89,99 @@ def plan(
     metrics: Sequence[MetricSpec] = (),
 ) -> dict[Job, str]:
     """What `ablate` would do for each run. It checks the suite, reads no corpus and writes nothing."""
+    _check_share(share)
     folder, steps = Folder(out), {}
     loaded = checked(load_suite(suite, overrides), folder, split)
     metric_columns(loaded, metrics)
     planned: set[str] = set()
-    for job in _share_of(loaded, share):
+    for job in loaded.jobs:
         if folder.is_scored(job, split):
             steps[job] = "finished"
             continue
         actions = []
-        for stage in () if has_content(folder.run(job)) else stages_of(job.config, job.word_vectors):
-            is_there = stage.name in planned or has_content(folder.stage(stage))
+        for stage in () if is_finished(folder.run(job)) else stages_of(job.config, job.word_vectors):
+            is_there = stage.name in planned or is_finished(folder.stage(stage))
             actions.append(f"{'reuse' if is_there else 'resume' if folder.begun(stage) else 'train'} {stage.phase}")
             planned.add(stage.name)
         steps[job] = ", ".join([*actions, f"score on {SPLIT_NAMES[split]}"])
     return steps
 
 
-@dataclass
-class _Worker:
-    folder: Folder
-    split: str
-    texts: Texts
-    corpus: str
-    stores: dict[str, Store]
-    trained_on: dict[str, int | None]
-    columns: dict[str, Column]
-    values: MetricValues
-    broken: dict[str, Exception] = field(default_factory=dict)  # A phase that failed would only fail again.
-
-    def attempt(self, job: Job) -> bool:
-        """Say whether the run finished. `Interrupted` is no `Exception`, so it stops the suite."""
-        failure = self.folder.failure(job, self.split)
-        failure.unlink(missing_ok=True)
-        try:
-            if not self.folder.is_scored(job, self.split):
-                self._finish(job)
-            if self.columns:
-                headlines = self.folder.trial(job, self.split)[0].headlines
-                self.folder.add_scores(job, self.split, self.values.score(self.columns, headlines))
-        except Exception as error:
-            if not isinstance(error, UserError):
-                say(traceback.format_exc())
-            message = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
-            say(f"{job} failed: {message}")
-            write_whole(failure, message)
-            traceback.clear_frames(error.__traceback__)  # They hold the failed run's arrays.
-            return False
-        return True
-
-    def _finish(self, job: Job) -> None:
-        stages, store = stages_of(job.config, job.word_vectors), self.stores[job.variant]
-        with publish(self.folder.run(job)) as draft:
-            if draft:
-                before = None
-                for stage in stages:
-                    before = self._trained(stage, before, job)
-                assert before
-                copy_run(before, draft, config=job.config, data=self.corpus)
-        run, encoder = Run(self.folder.run(job)), job.config.model.encoder
-        if run.record.init or Checkpoints(run).progress().remaining(job.config):
-            raise UserError(f"{run.path} is not the run that ablate made; move it out of the ablation")
-        summarizer = load(run.path, {"model.encoder": encoder} if plugins.is_outside(encoder, "model.encoder") else {})
-        provenance = {
-            "trained_on": self.trained_on[job.variant],
-            "data_fingerprint": store.fingerprint,
-            "versions": {stage.phase: (self.folder.begun(stage) or run).record.versions for stage in stages},
-        }
-        self.folder.save(job, self.split, run_trial(run, summarizer, store, self.split, self.texts), provenance)
-
-    def _trained(self, stage: Stage, before: Run | None, job: Job) -> Run:
-        if stage.name in self.broken:
-            raise self.broken[stage.name]
-        try:
-            with publish(self.folder.stage(stage), resume=True) as draft:
-                if draft:
-                    self._train(stage, before, job, draft)
-                else:
-                    say(f"{stage.phase} is trained already")
-        except Exception as error:
-            self.broken[stage.name] = error
-            raise
-        return Run(self.folder.stage(stage))
-
-    def _train(self, stage: Stage, before: Run | None, job: Job, draft: Path) -> None:
-        is_new = not _has_trained(Run(draft), stage.phase)
-        if before and is_new:
-            copy_run(before, draft, config=stage.config, versions=before.record.versions | software_versions())
-        elif stage.word_vectors and Run(draft).exists:  # They may be named by another path now.
-            amend_record(draft, config=stage.config)
-        try:
-            train(stage.config, self.stores[job.variant], draft)
-        finally:
-            if is_new and Run(draft).exists:
-                # The code that ran is that of this command's start, whatever its files hold by now.
-                unused = {} if stage.phase == "rl" else {"objective": None, "reward": None}
-                amend_record(draft, versions={**Run(draft).record.versions, **job.inputs, **unused})
+def _check_share(share: tuple[int, int]) -> None:
+    if not 1 <= share[0] <= share[1]:
+        raise UserError(f"--share I/N needs I from 1 to N, not {share[0]}/{share[1]}")
 
 
-def _has_trained(run: Run, phase: str) -> bool:
-    """Until then a stage is copied afresh, so that it records the reward as mended and not as it failed."""
-    return any(name == phase and step > 0 for name, step in Checkpoints(run).newest_first())
+def _as_it_goes_on(asked: Suite, folder: Folder, split: str, stop: StopRequest) -> tuple[Suite, dict[str, UsedStore]]:
+    """The checked suite, and the stores that its variants began on. The leader reads the folder for all."""
+    settings = {
+        f"{key} of {name}": value
+        for name, config in asked.variants.items()
+        for key, value in flatten(to_dict(config)).items()
+    }
+    cluster.require_agreement({"--out": str(folder.path), "--split": split, "seeds": asked.seeds, **settings})
+
+    def read() -> list[Any]:
+        suite = checked(asked, folder, split)
+        used = {name: store for name, config in suite.variants.items() if (store := folder.used_store(config))}
+        return [{name: to_dict(config) for name, config in suite.variants.items()}, suite.inputs, used]
+
+    variants, inputs, used = stop.by_leader(read)
+    suite = replace(asked, variants={name: from_dict(each) for name, each in variants.items()}, inputs=inputs)
+    return suite, {name: UsedStore(*store) for name, store in used.items()}
 
 
-def _share_of(suite: Suite, share: tuple[int, int]) -> list[Job]:
-    """Runs that stand together, since they have phases in common, for which another share would have to wait."""
-    (index, count), jobs = share, suite.jobs
-    if not 1 <= index <= count:
-        raise UserError(f"--share I/N needs I from 1 to N, not {index}/{count}")
-    return [job for place, job in enumerate(jobs) if place * count // len(jobs) == index - 1]
+def _begin(
+    suite: Suite,
+    folder: Folder,
+    split: str,
+    data: str,
+    stores: dict[str, Store],
+    systems: Mapping[str, Location] | None,
+    columns: dict[str, Column],
+) -> Scoring:
+    """The last checks, and then the first writes."""
+    require_same_data(folder, suite, stores)
+    texts = common_texts(folder, stores, split)
+    trained_on = _trained_on(stores, texts, split)
+    length = suite.first_words or usual_headline_length(stores[suite.reference])
+    files = [*suite.systems.items(), *((name, str(file)) for name, file in (systems or {}).items())]
+    own_rows = [*suite.variants, first_words_name(length)]
+    check_names([*own_rows, *(name for name, file in files if file)])
+    outside = outside_headlines(folder, dict(files), split, len(texts))
+    if taken := outside.keys() & own_rows:
+        raise UserError(f"{folder.path} has an outside system named {min(taken)}; drop it with --system {min(taken)}=")
+    corpus = lasting_name(data)
+    facts = {"corpus": Path(corpus).name, "first_words": length, "code": software_versions()["code"]}
+    folder.begin(suite, split, texts, outside, columns, facts | {"trained_on": trained_on})
+    values = folder.metric_values(split, texts)
+    # These come first, so that a broken metric is met before any training.
+    for headlines in [first_words(source, length) for source in texts.sources], *outside.values():
+        values.score(columns, headlines)
+    return Scoring(split, texts, corpus, trained_on, columns, values)
 
 
-def _prepare(suite: Suite, data: str, folder: Folder) -> dict[str, Store]:
+def _take_stock(jobs: list[Job], split: str, worker: Worker) -> None:
+    scored = [job for job in jobs if worker.folder.is_scored(job, split)]
+    say(f"{len(scored)} of {len(jobs)} runs are finished already")
+    if len(scored) < len(jobs):
+        say(f"Training on {devices.describe()}")
+        if advice := devices.unused_gpu_advice():
+            say(advice)
+    for job in jobs:
+        remove(worker.folder.failure(job, split))  # Each command tries again what failed before it began.
+    for job in scored:
+        worker.add_metrics(job)
+
+
+def _prepare(suite: Suite, data: str, used: dict[str, UsedStore]) -> dict[str, Store]:
     prepared: dict[object, Store] = {}
     stores = {}
     # Those with tags come first, so that a missing spaCy model is met before any work.
     for name, config in sorted(suite.variants.items(), key=lambda variant: not variant[1].model.tags):
         needs = config.data, bool(config.model.tags)
         with blamed_on(f"variant {name}"):
-            stores[name] = prepared[needs] = prepared.get(needs) or prepare(
-                data, config, used=folder.used_store(config)
-            )
+            stores[name] = prepared[needs] = prepared.get(needs) or prepare(data, config, used=used.get(name))
             stores[name].vocabulary(config)
     return stores
 

@@ -5,19 +5,21 @@ A checkpoint carries the whole progress of its run, so `train` takes a copy for 
 
 import hashlib
 import json
-import shutil
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+from etils import epath
 
 from jaxsumm.config import PHASES, Config
 from jaxsumm.config.command import command_of
 from jaxsumm.config.comparing import FREE_KEYS, Differences, Settings, differences
 from jaxsumm.run.folder import Run
 from jaxsumm.run.migrations import stored_config
-from jaxsumm.storage.writing import write_whole
+from jaxsumm.storage.paths import Location, files_in, in_bucket
+from jaxsumm.storage.publish import draft_of, has_content, put_in_place
+from jaxsumm.storage.writing import copy_file, remove, write_whole
 
 _UNUSED_BY_GREEDY_DECODING = ("beam_size", "mbr_over_beam", "samples", "temperature", "length_penalty")
 _DEFAULTS = stored_config({})  # Not today's, so that no new key or default gives a stage another name.
@@ -53,18 +55,38 @@ def changed_settings(earlier: Settings, now: Settings) -> Differences:
     return differences(earlier, now, ignoring=(*FREE_KEYS, "data.word_vectors"))
 
 
-def copy_run(origin: Run, folder: Path, **changes: Any) -> None:
+def is_finished(place: Location) -> bool:
+    """On a disk, a stage or a run appears by a rename. In a bucket it counts once it has its record."""
+    return Run(place).exists if in_bucket(place) else has_content(Path(place))
+
+
+def publish_draft(place: epath.Path) -> None:
+    if in_bucket(place):
+        publish_copy(Run(draft_of(place)), place)
+        remove(draft_of(place))
+    else:
+        put_in_place(Path(draft_of(place)), Path(place))
+
+
+def publish_copy(origin: Run, place: epath.Path, **changes: Any) -> None:
+    target = place if in_bucket(place) else draft_of(place)
+    remove(target)  # What a kill has left.
+    copy_run(origin, target, **changes)
+    if target != place:
+        publish_draft(place)
+
+
+def copy_run(origin: Run, folder: epath.Path, **changes: Any) -> None:
     """Fill `folder` with `origin`, with `changes` to its record. That comes last, so a reader finds a whole run."""
-    for path in _files(Path(origin.path)):
-        copy = folder / path.relative_to(origin.path)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        copy.unlink(missing_ok=True)
-        (_link if path.is_relative_to(origin.path / "checkpoints") else shutil.copy2)(path, copy)
+    for path in files_in(origin.path):
+        if path.name != "run.json" and path.name[0] != ".":
+            name = path.relative_to(origin.path)
+            copy_file(path, folder / name, never_changes=name.parts[0] == "checkpoints")
     record = replace(origin.record, **changes)
     Run(folder).create(replace(record, command=command_of(record.config, {})), origin.vocabulary)
 
 
-def amend_record(folder: Path, **changes: Any) -> None:
+def amend_record(folder: epath.Path, **changes: Any) -> None:
     write_whole(folder / "run.json", replace(Run(folder).record, **changes).to_json())
 
 
@@ -84,15 +106,3 @@ def _up_to(config: Config, last: str) -> Config:
         unused = {key: getattr(_DEFAULTS.decode, key) for key in _UNUSED_BY_GREEDY_DECODING}
         sections["decode"] = replace(config.decode, **unused)
     return replace(config, **sections)
-
-
-def _files(run: Path) -> Iterator[Path]:
-    return (path for path in run.rglob("*") if path.is_file() and path.name != "run.json" and path.name[0] != ".")
-
-
-def _link(path: Path, copy: Path) -> None:
-    """Checkpoints never change, so their copies need no space where the file system has hard links."""
-    try:
-        copy.hardlink_to(path)
-    except OSError:
-        shutil.copy2(path, copy)

@@ -63,8 +63,8 @@ def _read_into(system: System, folder: Folder, job: Job, split: str) -> list[Ver
         if run and run.exists and (run in earlier or run is last or not changed_settings(run.config, job.config)):
             system.logs[seed] = read_metrics(run)
             break
-    if folder.failure(job, split).exists():
-        system.failures[seed] = folder.failure(job, split).read_text("utf-8", errors="replace")
+    if (failure := folder.failure_message(job, split)) is not None:
+        system.failures[seed] = failure
     if not folder.is_scored(job, split):
         return []
     system.trials[seed], versions = folder.trial(job, split)

@@ -1,0 +1,150 @@
+"""Doing an ablation's tasks. All processes of a job train together; the leader alone scores and writes."""
+
+import gc
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+from etils import epath
+
+from jaxsumm import plugins
+from jaxsumm.data.store import Store
+from jaxsumm.errors import UserError
+from jaxsumm.experiments.ablation.folder import Folder
+from jaxsumm.experiments.ablation.metrics import Column, MetricValues
+from jaxsumm.experiments.ablation.schedule import Schedule, Task
+from jaxsumm.experiments.ablation.stages import (
+    amend_record,
+    copy_run,
+    is_finished,
+    publish_copy,
+    publish_draft,
+    stages_of,
+)
+from jaxsumm.experiments.ablation.suite import Job
+from jaxsumm.experiments.study import Texts
+from jaxsumm.experiments.trials import run_trial
+from jaxsumm.run.checkpoints import Checkpoints, NotFinite
+from jaxsumm.run.folder import Run, software_versions
+from jaxsumm.storage.publish import draft_of
+from jaxsumm.summarizer import load
+from jaxsumm.terminal import say
+from jaxsumm.training import cluster
+from jaxsumm.training.interrupts import StopRequest
+from jaxsumm.training.train import train
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """What every run is scored on. Only the leader has it."""
+
+    split: str
+    texts: Texts
+    corpus: str
+    trained_on: dict[str, int | None]
+    columns: dict[str, Column]
+    values: MetricValues
+
+
+@dataclass
+class Worker:
+    folder: Folder
+    stores: dict[str, Store]
+    scoring: Scoring | None
+    schedule: Schedule
+    stop: StopRequest
+    _latest: Job | None = None
+
+    def do(self, task: Task) -> str | None:
+        """Gives the message of a failure. `Interrupted` is no `Exception`, so it stops the suite."""
+        if self._latest not in (None, task.job):
+            # Or memory would grow with every run. Compiled programs come back from the cache on disk.
+            jax.clear_caches()
+            gc.collect()
+        self._latest = task.job
+        if not task.stage:
+            return self.stop.by_leader(_failure_of, partial(self._score, task))
+        # Processes can go on together only after an error that all of them have met.
+        survivable = (Exception,) if jax.process_count() == 1 else (cluster.SharedError, NotFinite)
+        return _failure_of(partial(self._train, task), survivable)
+
+    def add_metrics(self, job: Job) -> None:
+        """To a run that an earlier command has scored."""
+        assert self.scoring
+        folder, split, values, columns = self.folder, self.scoring.split, self.scoring.values, self.scoring.columns
+
+        def add() -> None:
+            folder.add_scores(job, split, values.score(columns, folder.trial(job, split)[0].headlines))
+
+        if columns and (failure := _failure_of(add)) is not None:
+            folder.fail(job, split, failure)
+
+    def _train(self, task: Task) -> None:
+        assert task.stage
+        place = self.folder.stage(task.stage)
+        draft = draft_of(place)
+        is_new = self.stop.by_leader(self._begin, task, draft)
+        try:
+            train(task.stage.config, self.stores[task.job.variant], draft)
+        finally:
+            if is_new and cluster.is_leader() and Run(draft).exists:
+                amend_record(draft, versions=Run(draft).record.versions | _inputs(task))
+        self.stop.by_leader(self._finish, task, place)
+
+    def _begin(self, task: Task, draft: epath.Path) -> bool:
+        """Until it has trained, a stage is copied afresh, so that it records a reward as mended, not as it failed."""
+        assert task.stage
+        stage = task.stage
+        is_new = not any(name == stage.phase and step > 0 for name, step in Checkpoints(Run(draft)).newest_first())
+        if task.before and is_new:
+            before = Run(self.folder.stage(task.before))
+            versions = before.record.versions | software_versions() | _inputs(task)
+            copy_run(before, draft, config=stage.config, versions=versions)
+        elif stage.word_vectors and Run(draft).exists:  # They may be named by another path now.
+            amend_record(draft, config=stage.config)
+        return is_new
+
+    def _finish(self, task: Task, place: epath.Path) -> None:
+        self.schedule.require_held(task)
+        publish_draft(place)
+
+    def _score(self, task: Task) -> None:
+        assert self.scoring
+        assert task.before
+        folder, scoring, job = self.folder, self.scoring, task.job
+        run, store, encoder = Run(folder.run(job)), self.stores[job.variant], job.config.model.encoder
+        if not is_finished(run.path):
+            publish_copy(Run(folder.stage(task.before)), run.path, config=job.config, data=scoring.corpus)
+        if run.record.init or Checkpoints(run).progress().remaining(job.config):
+            raise UserError(f"{run.path} is not the run that ablate made; move it out of the ablation")
+        summarizer = load(run.path, {"model.encoder": encoder} if plugins.is_outside(encoder, "model.encoder") else {})
+        stages = stages_of(job.config, job.word_vectors)
+        provenance = {
+            "trained_on": scoring.trained_on[job.variant],
+            "data_fingerprint": store.fingerprint,
+            "versions": {stage.phase: (folder.begun(stage) or run).record.versions for stage in stages},
+        }
+        trial = run_trial(run, summarizer, store, scoring.split, scoring.texts)
+        try:  # Metrics come first, since another share may write the report as soon as this run is saved.
+            measures = scoring.values.score(scoring.columns, trial.headlines)
+        finally:
+            folder.save(job, scoring.split, trial, provenance)
+        folder.add_scores(job, scoring.split, measures)
+
+
+def _inputs(task: Task) -> dict[str, str | None]:
+    """The code that runs is that of this command's start, whatever its files hold by now."""
+    assert task.stage
+    return {**task.job.inputs, **({} if task.stage.phase == "rl" else {"objective": None, "reward": None})}
+
+
+def _failure_of(work: Callable[[], object], survivable: tuple[type[Exception], ...] = (Exception,)) -> str | None:
+    try:
+        work()
+    except survivable as error:
+        if not isinstance(error, UserError):
+            say(traceback.format_exc())
+        return str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+    return None
