@@ -39,7 +39,7 @@ def ablate(
     part, systems, settings = _share(share), _systems(system or []), with_encoding(settings, encoding)
     jaxsumm.tune_process()
     from jaxsumm.experiments.ablation.runner import plan
-    from jaxsumm.experiments.report import score_tables
+    from jaxsumm.experiments.report import planning, score_tables
 
     if dry_run:
         for job, steps in plan(suite, out, settings, split=split, share=part, metrics=metric or ()).items():
@@ -50,8 +50,8 @@ def ablate(
     )
     for table in filter(None, (score_tables.scores(study), score_tables.differences(study))):
         print(table.as_text(), end="\n\n", flush=True)
-    for warning in study.warnings:
-        say(warning)
+    for remark in filter(None, (planning.detectable(study), planning.best_run(study, out), *study.warnings)):
+        say(remark)
     if not study.waiting:  # A share may end before the others.
         say(f"The report is {jaxsumm.report(out)}")
     if failed:
@@ -65,10 +65,13 @@ def report(
         str | None, typer.Option(metavar="NAME", help="The model that tags the headlines, if not data.spacy_model.")
     ] = None,
     encoder: Encoder = None,
+    difference: Annotated[
+        list[float] | None, typer.Option(metavar="SIZE", help="Say how many seeds would detect it. May be repeated.")
+    ] = None,
 ) -> None:
-    """Write report.html, and its tables and figures as files, also while training goes on."""
+    """Write report.html and report.tex, and their tables and figures as files, also while training goes on."""
     jaxsumm.tune_process()
-    print(printable(str(jaxsumm.report(folder, spacy_model, encoder))))
+    print(printable(str(jaxsumm.report(folder, spacy_model, encoder, difference or ()))))
 
 
 @ratings.command()

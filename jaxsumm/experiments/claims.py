@@ -10,7 +10,7 @@ from jaxsumm.experiments.published import Published, published_for, published_ro
 from jaxsumm.experiments.study import Difference, Study, System
 
 EARLY_ROUGE_2 = "early_rouge2"
-_LOWER_IS_BETTER = ("repetition_rate",)
+LOWER_IS_BETTER = ("repetition_rate",)
 
 
 class Claim(NamedTuple):
@@ -33,7 +33,7 @@ class Finding(NamedTuple):
         """Whether the claim's direction holds; and, if the interval rules out the published size, that too."""
         if self.ours.seeds < 2:
             return "inconclusive"
-        sign = -1 if self.claim.measure in _LOWER_IS_BETTER else 1
+        sign = -1 if self.claim.measure in LOWER_IS_BETTER else 1
         least, most = sorted((sign * self.ours.interval.low, sign * self.ours.interval.high))
         if most < self.claim.least_gain:
             return "failed"

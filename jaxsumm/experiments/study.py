@@ -10,6 +10,8 @@ from jaxsumm.config import Config
 from jaxsumm.data.store import Store
 from jaxsumm.experiments.analyses import Measures, first_words, measure
 from jaxsumm.experiments.intervals import Interval, crossed_interval
+from jaxsumm.experiments.power import Power
+from jaxsumm.scores import ROUGE_NAMES, metric_name
 
 BROWSED_EXAMPLES = 100
 SPLIT_NAMES = {"valid": "validation", "test": "test"}
@@ -64,6 +66,8 @@ class System:
     logs: dict[int, list[dict[str, Any]]] = field(default_factory=dict)  # Each seed's metrics, finished or not.
     failures: dict[int, str] = field(default_factory=dict)
     trained_on: int | None = None  # How many of the examples it was trained on, if that is known.
+    folders: dict[int, str] = field(default_factory=dict)  # Each seed's run, from the ablation's folder.
+    validation: dict[int, dict[str, float]] = field(default_factory=dict)  # Its scores on that whole split, if any.
 
     @classmethod
     def from_headlines(cls, name: str, headlines: list[str], texts: Texts) -> Self:
@@ -86,6 +90,21 @@ class Difference(NamedTuple):
         return self.seeds != 1 and self.interval.excludes_zero
 
 
+class GridPoint(NamedTuple):
+    """A variant with a value for each key of the suite's grid. Points that nothing tells apart have one `row`."""
+
+    variant: str
+    values: dict[str, str]
+    row: str
+
+
+class ValidatedRun(NamedTuple):
+    variant: str
+    seed: int
+    score: float
+    folder: str
+
+
 @dataclass(frozen=True)
 class Study:
     title: str
@@ -98,6 +117,7 @@ class Study:
     notes: list[str]
     metrics: list[str] = field(default_factory=list)  # Those beside ROUGE.
     obstacle: str | None = None  # Why a single run cannot be scored.
+    grid: list[GridPoint] = field(default_factory=list)
 
     def __getitem__(self, name: str) -> System:
         return {system.name: system for system in self.systems}[name]
@@ -132,8 +152,44 @@ class Study:
         leaked = [f"Trained on some of the {len(self.texts):,} examples that they are scored on: {', '.join(leaks)}."]
         return [*failed, *waiting, *unscored, *leaked * bool(leaks), *self.notes]
 
+    @property
+    def deciding_measure(self) -> str:
+        """The metric that chose every variant's checkpoints, or ROUGE-L if there is no one such column."""
+        chosen = {
+            (each.config.validation.metric, each.config.validation.metric_args) for each in self.systems if each.config
+        }
+        name = metric_name(chosen.pop()[0]) if len(chosen) == 1 else None
+        return next((each for each in reversed([*ROUGE_NAMES, *self.metrics]) if each.split()[0] == name), "rougeL")
+
+    @property
+    def is_scored_on_validation(self) -> bool:
+        measure = self.deciding_measure
+        return all(measure in each.validation.get(seed, {}) for each in self.variants for seed in each.folders)
+
+    @property
+    def runs_by_validation(self) -> list[ValidatedRun]:
+        """Best first. All are judged alike: on the whole split if all have been, or else as training measured them."""
+        measure, is_whole, runs = self.deciding_measure, self.is_scored_on_validation, []
+        for system in self.variants:
+            for seed, folder in system.folders.items():
+                facts = system.trials[seed].training
+                in_training = facts["phases"][facts["phase"]].get(f"valid_{measure.split()[0]}")
+                if (score := system.validation[seed][measure] if is_whole else in_training) is not None:
+                    runs.append(ValidatedRun(system.name, seed, score, folder))
+        return sorted(runs, key=lambda run: -run.score)
+
     def difference(self, name: str, measure: str) -> Difference | None:
         """A system − the reference, paired by example and by seed. None if they share no seed, or one lacks it."""
+        if not (paired := self._paired(name, measure)):
+            return None
+        values, seeds = paired
+        return Difference(crossed_interval(values), seeds)
+
+    def power(self, name: str, measure: str) -> Power | None:
+        """What studies of this difference can detect. None with fewer than two seeds, or if nothing varies."""
+        return Power.of(paired[0]) if (paired := self._paired(name, measure)) else None
+
+    def _paired(self, name: str, measure: str) -> tuple[Float[np.ndarray, "seeds examples"], int] | None:
         if not (self.reference and self[name].has(measure) and self[self.reference].has(measure)):
             return None
         pairs = [
@@ -147,7 +203,7 @@ class Study:
         seeds, differences = zip(*pairs, strict=True)
         # Our own measures are stored rounded, which must not pass for a difference.
         values = np.stack(differences) if measure in self.metrics else np.stack(differences).round(5)
-        return Difference(crossed_interval(values), len(set(seeds) - {None}))
+        return values, len(set(seeds) - {None})
 
 
 def first_words_name(count: int) -> str:

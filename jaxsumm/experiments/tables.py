@@ -5,21 +5,16 @@ import io
 import math
 import re
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from jaxsumm.data.formats.sheets import write_rows
+from jaxsumm.experiments import latex
 from jaxsumm.terminal import printable
 
 _MARKDOWN_SPECIALS = re.compile(r"[\\`*_\[\]<>|&$~@]|:(?=\S)|(?<=www)\.")
-_LONGEST_DETAIL_ON_A_LINE = 12  # Four intervals beside their numbers are wider than a page.
-_LATEX = str.maketrans(
-    {character: "\\" + character for character in "&%$#_{}"}
-    | {character: "{" + character + "}" for character in "[]*"}  # After \\ they would be read as its arguments.
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", '"': r"\texttt{\char34}", "`": r"\textasciigrave{}"}
-    | {"±": r"$\pm$", "−": "$-$", "†": r"\dag{}"}
-)
+# In characters: where a narrow LaTeX table folds its names and headings, and what it takes for prose.
+_NAME_WIDTH, _HEADING_WIDTH, _PROSE = 20, 8, 50
 
 
 @dataclass(frozen=True)
@@ -30,6 +25,12 @@ class Cell:
     detail: str = ""
     holds: bool = False
     numbers: Mapping[str, float] = field(default_factory=dict)
+    short_detail: str = ""  # For a narrow LaTeX table.
+    best: bool = False
+
+    @property
+    def is_bold(self) -> bool:
+        return self.holds or self.best
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,13 @@ class Table:
     note: str
     header: list[str]
     rows: list[list[Cell]]
+    not_in_latex: Sequence[str] = ()  # The headings of columns that a paper can do without.
+
+    @property
+    def caption(self) -> str:
+        """The note, with what only the LaTeX needs."""
+        is_shortened = any(cell.short_detail for row in self.rows for cell in row)
+        return self.note + " In a narrow table, ± is half the interval." * is_shortened
 
     @property
     def numeric(self) -> list[bool]:
@@ -70,7 +78,7 @@ class Table:
             list(map(_markdown, self.header)),
             ["---:" if numeric else "---" for numeric in self.numeric],
             *(
-                [("**{}**" if cell.holds else "{}").format(_markdown(_plain(cell))) for cell in row]
+                [("**{}**" if cell.is_bold else "{}").format(_markdown(_plain(cell))) for cell in row]
                 for row in self.rows
             ),
         ]
@@ -78,17 +86,19 @@ class Table:
         return f"**{_markdown(self.title)}**\n\n{grid}\n\n{_markdown(self.note)}\n"
 
     def as_latex(self) -> str:
-        """A `tabular` for the booktabs package, to be put into a `table` with \\input."""
-        lengths = [max(len(row[column].text) for row in self.rows) for column in range(len(self.header))]
-        layout = "".join(
-            "r" if numeric else "l" if length < 50 else r"p{0.6\linewidth}"
-            for numeric, length in zip(self.numeric, lengths, strict=True)
-        )
-        header = " & ".join(map(_latex, self.header))
-        body = "".join(" & ".join(map(_latex_cell, row)) + " \\\\\n" for row in self.rows)
-        return (
-            f"% {_one_line(self.title)}. {_one_line(self.note)}\n\\begin{{tabular}}{{{layout}}}\n"
-            f"\\toprule\n{header} \\\\\n\\midrule\n{body}\\bottomrule\n\\end{{tabular}}\n"
+        """A `tabular` for booktabs and graphicx that fits a column or a page, to be put into a `table` with \\input."""
+        sides = {
+            column: "r" if numeric else "l"
+            for column, numeric in enumerate(self.numeric)
+            if self.header[column] not in self.not_in_latex
+        }
+        header = [_latex_heading(self.header[column], side) for column, side in sides.items()]
+        body = [[_latex_cell(row[column], side, column > 0) for column, side in sides.items()] for row in self.rows]
+        lines = [" & ".join(cells) + " \\\\\n" for cells in (header, *body)]
+        gap = latex.either("", r"\addlinespace[3pt]") + "\n"
+        return f"% {_one_line(self.title)}. {_one_line(self.caption)}\n" + latex.fitted(
+            f"\\begin{{tabular}}{{@{{}}{''.join(sides.values())}@{{}}}}\n\\toprule\n{lines[0]}\\midrule\n"
+            f"{gap.join(lines[1:])}\\bottomrule\n\\end{{tabular}}"
         )
 
     def as_files(self) -> dict[str, bytes]:
@@ -123,13 +133,16 @@ def _markdown(text: str) -> str:
     return _MARKDOWN_SPECIALS.sub(r"\\\g<0>", _one_line(text))
 
 
-def _latex(text: str) -> str:
-    return re.sub("-(?=-)", "-{}", _one_line(text).translate(_LATEX))
+def _latex_heading(text: str, side: str) -> str:
+    lines = latex.stacked(latex.folded(text, _HEADING_WIDTH), side)
+    return lines.replace("ROUGE-", latex.either("ROUGE", "R") + "-")
 
 
-def _latex_cell(cell: Cell) -> str:
-    text = rf"\textbf{{{_latex(cell.text)}}}" if cell.holds else _latex(cell.text)
-    detail = rf"{{\scriptsize {_latex(cell.detail)}}}"
-    if len(cell.detail) > _LONGEST_DETAIL_ON_A_LINE:
-        return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{text}\\[-2pt]{detail}\end{{tabular}}"
-    return f"{text} {detail}" if cell.detail else text
+def _latex_cell(cell: Cell, side: str, may_be_prose: bool) -> str:
+    if may_be_prose and len(cell.text) >= _PROSE:
+        return rf"\parbox[t]{{0.5\linewidth}}{{\raggedright\strut {latex.prose(cell.text, unbroken=12)}\strut}}"
+    pieces = [rf"\textbf{{{line}}}" if cell.is_bold else line for line in latex.folded(cell.text, _NAME_WIDTH)]
+    if cell.detail:
+        detail = latex.either(latex.escaped(cell.detail), latex.escaped(cell.short_detail or cell.detail))
+        pieces.append(rf"{{\scriptsize {detail}}}")
+    return latex.stacked(pieces, side)

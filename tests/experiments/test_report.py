@@ -11,7 +11,7 @@ from jaxsumm.experiments.load_study import load_study
 from jaxsumm.experiments.report import figures, page, score_tables
 from jaxsumm.experiments.report.examples import browsed_examples, split_as
 from jaxsumm.experiments.study import Study, System, Texts, Trace, Trial
-from tests.conftest import skip_unless_ci
+from tests.support.browser import browser_tab
 from tests.support.command import attempt
 from tests.support.studies import write_ablation
 
@@ -24,7 +24,6 @@ HEADLINES = {
     ODD: [["bank0 lowers rates rates", *["cuts"] * 4, MARKUP], ["cuts"] * 6],
     "=1+1": [[""] * 6],
 }
-CHROMIUM_FLAGS = "gpu", "quic", "background-networking", "component-update", "sync"
 
 
 @pytest.fixture(scope="module")
@@ -128,13 +127,8 @@ def test_a_printed_headline_is_cut_at_the_models_tokens(headline, tokens, pieces
 
 
 def test_the_page_works_offline_in_a_browser(reported):
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or skip_unless_ci("Chromium is not on PATH")
-    from playwright.sync_api import sync_playwright
-
     address, requests, complaints = (reported / "report.html").as_uri(), [], []
-    with sync_playwright() as playwright:
-        flags = ["--no-first-run", *(f"--disable-{flag}" for flag in CHROMIUM_FLAGS)]
-        tab = playwright.chromium.launch(executable_path=chromium, args=flags).new_page()
+    with browser_tab() as tab:
         tab.on("request", lambda request: requests.append(request.url))
         tab.on("console", lambda message: complaints.append(message.text))
         tab.on("pageerror", complaints.append)

@@ -31,9 +31,11 @@ def test_a_markdown_reader_finds_the_text_and_no_markup():
 
 def test_latex_spells_out_every_special_character():
     lines = TABLE.as_latex().splitlines()
-    assert lines[:2] == ["% From <b> \\x. A note.", r"\begin{tabular}{lr}"]
-    assert lines[5] == r"\textless{}b\textgreater{} & \textbf{$-$1.50} {\scriptsize $\pm$ 0.25} \\"
-    names = [line.partition(" & ")[0] for line in lines[5:-2]]
+    assert lines[0] == "% From <b> \\x. A note."
+    rows = [line for line in lines if " & " in line][1:]
+    assert rows[0].startswith(r"\textless{}b\textgreater{} & ")
+    assert [r"\textbf{$-$1.50}" in row for row in rows] == [True] + [False] * 7
+    names = [row.partition(" & ")[0] for row in rows]
     assert names[2:4] == [r"\$5 \& 10\%", "{[}/x{]}"]
     assert names[6] == r"\textbackslash{}input\{x\} \#\textasciitilde{}\textasciicircum{}-{}-"
 
@@ -42,10 +44,3 @@ def test_the_terminal_gets_one_plain_line_a_row():
     lines = TABLE.as_text().splitlines()
     assert [line.partition("  ")[0] for line in lines[2:-1]] == SHOWN
     assert lines[2].endswith("−1.50 ± 0.25 *")
-
-
-def test_latex_sets_an_interval_below_its_number():
-    table = Table("differences", "", "", ["Score"], [[Cell("+1.00", "[+0.50, +1.50]", numbers={"": 1})]])
-    assert table.as_latex().splitlines()[5] == (
-        r"\begin{tabular}[t]{@{}r@{}}+1.00\\[-2pt]{\scriptsize {[}+0.50, +1.50{]}}\end{tabular} \\"
-    )

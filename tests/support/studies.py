@@ -3,9 +3,11 @@
 import json
 from pathlib import Path
 
+import numpy as np
+
 from jaxsumm.config import load_config
 from jaxsumm.experiments.ablation.folder import Folder
-from jaxsumm.experiments.ablation.suite import Suite
+from jaxsumm.experiments.ablation.suite import Suite, load_suite
 from jaxsumm.experiments.analyses import measure
 from jaxsumm.experiments.study import Texts, Trace, Trial
 
@@ -27,6 +29,23 @@ def write_ablation(path, sources, references, headlines, outside=None, settings=
             folder.save(
                 job, "test", trial, {"data_fingerprint": "", "versions": {"ml": {"code": "now", "reward": None}}}
             )
+    return folder
+
+
+def write_invented_results(path, suite, gain, split="test", examples=40):
+    """Run `suite` in name only. A run's headlines have more of their references' words, the higher `gain(config)`."""
+    folder, suite, random = Folder(path), load_suite(suite), np.random.default_rng(0)
+    words = np.array([[f"w{word}" for word in random.permutation(99)[:16]] for _ in range(examples)])
+    texts = Texts([" ".join(row[::-1]) for row in words], [[" ".join(row[:8])] for row in words], tokenized=True)
+    facts = {"corpus": "news", "first_words": 9, "code": "now", "trained_on": dict.fromkeys(suite.variants, 0)}
+    folder.begin(suite, split, texts, {}, {}, facts)
+    for job in suite.jobs:
+        is_right = random.random((examples, 8)) < 0.35 + gain(job.config)
+        lines = [" ".join(row) for row in np.where(is_right, words[:, :8], random.choice(words[0, 8:], is_right.shape))]
+        at_best = TRAINING["phases"]["ml"] | {"valid_rougeL": 35 + 100 * gain(job.config) + job.config.seed % 2}
+        training = TRAINING | {"phases": {"ml": at_best}}
+        trial = Trial(lines, measure(lines, texts.sources, texts.references), training=training)
+        folder.save(job, split, trial, {"data_fingerprint": "", "versions": {}})
     return folder
 
 

@@ -144,6 +144,12 @@ class Folder:
             traces = [Trace(*trace) for trace in outputs["traces"]]
             return Trial(outputs["headlines"], measures, traces, training), versions
 
+    def scores(self, job: Job, split: str) -> dict[str, float]:
+        if not self.is_scored(job, split):
+            return {}
+        with reading_json(self._file("results", job, split)) as result:
+            return dict(result["scores"])
+
     def begin(
         self,
         suite: Suite,
@@ -160,6 +166,7 @@ class Folder:
         plan |= {
             "metrics": metrics | {name: column.version for name, column in columns.items()},
             "inputs": suite.inputs,
+            "grid": suite.grid,
             "variants": {name: to_dict(config) for name, config in suite.variants.items()},
             "commands": self._earlier("commands") | {name: asdict(each) for name, each in suite.commands.items()},
         }

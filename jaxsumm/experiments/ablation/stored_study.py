@@ -6,7 +6,7 @@ from jaxsumm.experiments.ablation.folder import Folder, Versions
 from jaxsumm.experiments.ablation.stages import changed_settings, stages_of
 from jaxsumm.experiments.ablation.suite import Job, Suite, blamed_on
 from jaxsumm.experiments.json_files import reading_json
-from jaxsumm.experiments.study import Study, System, first_words_system
+from jaxsumm.experiments.study import GridPoint, Study, System, first_words_system
 from jaxsumm.run.folder import Run
 from jaxsumm.run.metrics import read_metrics
 from jaxsumm.run.migrations import stored_config
@@ -51,6 +51,7 @@ def stored_study(folder: Folder) -> Study:
         outside = [System.from_headlines(*row, texts) for row in folder.outside_headlines(split).items()]
         rows = [*variants.values(), first_words_system(manifest["first_words"], texts), *outside]
         study = Study(suite.name, manifest["corpus"], split, texts, rows, suite.reference, suite.seeds, notes)
+        study = replace(study, grid=[GridPoint(*point) for point in manifest.get("grid", [])])
         return _with_metrics(study, folder, manifest.get("metrics", {}))
 
 
@@ -68,6 +69,7 @@ def _read_into(system: System, folder: Folder, job: Job, split: str) -> list[Ver
     if not folder.is_scored(job, split):
         return []
     system.trials[seed], versions = folder.trial(job, split)
+    system.folders[seed], system.validation[seed] = "/".join(folder.run(job).parts[-3:]), folder.scores(job, "valid")
     return versions
 
 

@@ -20,6 +20,7 @@ from jaxsumm.config.loading import PRESETS, Overrides, parse_overrides, preset_n
 from jaxsumm.config.schema import ARGUMENT_KEYS, BUILT_IN, PHASE_LENGTH_KEYS
 from jaxsumm.config.sizing import sized_for
 from jaxsumm.errors import UserError
+from jaxsumm.experiments.study import GridPoint
 
 MAX_RUNS = 1000
 _LONGEST_NAME = 200
@@ -57,6 +58,7 @@ class Suite:
     commands: dict[str, Command] = field(default_factory=dict)  # What each variant asks for itself.
     # For each variant, the versions of the user's code and the digest of the word vectors, once they are checked.
     inputs: dict[str, dict[str, str | None]] = field(default_factory=dict)
+    grid: list[GridPoint] = field(default_factory=list)
 
     @property
     def jobs(self) -> list[Job]:
@@ -92,9 +94,9 @@ def load_suite(source: str | Path | Settings, overrides: Overrides = ()) -> Suit
         _refuse_unknown_keys(fields)
         seeds = _seeds(changes.pop("seeds", fields.get("seeds", 3)))
         commands: dict[str, Command] = {}
-        variants, row_of = _rows(fields, len(seeds), partial(_resolve, fields, changes, path.parent, commands))
+        variants, grid = _rows(fields, len(seeds), partial(_resolve, fields, changes, path.parent, commands))
         reference = str(fields.get("reference", next(iter(variants))))
-        reference = row_of.get(reference, reference)
+        reference = next((row for name, values, row in grid if _label(name, values) == reference), reference)
         if reference not in variants:
             raise UserError(f"reference: {reference} is not one of the variants, which are: {', '.join(variants)}")
         systems = {str(name): _beside(path.parent, str(file)) for name, file in _mapping(fields, "systems").items()}
@@ -103,7 +105,7 @@ def load_suite(source: str | Path | Settings, overrides: Overrides = ()) -> Suit
             raise UserError(f"first_words must be a number of words from 1 to 1,000, not {first_words!r}")
         metrics = _metrics(fields.get("metrics"))
     commands = {name: commands[name] for name in variants}
-    return Suite(path.stem, variants, seeds, reference, systems, first_words, metrics, commands)
+    return Suite(path.stem, variants, seeds, reference, systems, first_words, metrics, commands, grid=grid)
 
 
 def check_names(names: list[str]) -> None:
@@ -171,10 +173,10 @@ def _seeds(given: Any) -> list[int]:
 
 def _rows(
     fields: Settings, seed_count: int, resolve: Callable[[dict[str, Settings]], dict[str, Config]]
-) -> tuple[dict[str, Config], dict[str, str]]:
+) -> tuple[dict[str, Config], list[GridPoint]]:
     """The named variants, each crossed with the grid's keys that have an effect on it.
 
-    Also gives the row that stands for each full combination, by the name that it would have had.
+    Also gives the row that stands for each full combination.
     """
     named, grid = _named_variants(fields), _grid(fields)
     if not named and not grid:
@@ -199,7 +201,9 @@ def _rows(
         if not unused:
             row_of = {label: _label(*row) for label, row in rows.items()}
             own = {row_of[label]: crossed[name] | point for label, (name, point) in rows.items()}
-            return configs if own.keys() == configs.keys() else resolve(own), row_of
+            shown = [{key: _shown(value) for key, value in point.items()} for point in points if point]
+            places = [GridPoint(name, point, row_of[_label(name, point)]) for name in crossed for point in shown]
+            return configs if own.keys() == configs.keys() else resolve(own), places
     need = [*idle.values()][-1].get(unused[0], "code of your own to take it")
     raise UserError(f"grid: {unused[0]} has no effect on any row: it needs {need}")
 

@@ -40,14 +40,17 @@ class Drawing:
     title: str
     note: str
     files: dict[str, bytes]  # By suffix.
+    inches: float  # Its width.
 
 
 @contextmanager
-def canvas(panels: int, height: float, sharey: bool = False) -> Iterator[tuple[Figure, Sequence[Axes]]]:
+def canvas(
+    panels: int, height: float, sharey: bool = False, width: float = _WIDTH, rows: int = 1
+) -> Iterator[tuple[Figure, Sequence[Axes]]]:
     with matplotlib.rc_context(matplotlib.rcParamsDefault | _STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure((max(_WIDTH, 2 * panels), height), layout="constrained")
-        yield figure, list(figure.subplots(1, panels, sharey=sharey, squeeze=False)[0])
+        figure = Figure((max(width, 2 * panels), height), layout="constrained")
+        yield figure, list(figure.subplots(rows, panels, sharey=sharey, squeeze=False).flat)
 
 
 def wrapped(name: str) -> str:
@@ -62,4 +65,4 @@ def saved(figure: Figure, name: str, title: str, note: str) -> Drawing:
         figure.savefig(file, format=suffix, metadata=undated)
         figure.set_layout_engine("none")  # Laying out is half of the work, and once is enough.
         files[suffix] = file.getvalue()
-    return Drawing(name, title, note, files)
+    return Drawing(name, title, note, files, figure.get_figwidth())

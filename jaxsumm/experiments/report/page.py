@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,9 +14,13 @@ from jaxsumm.config import DataConfig, to_dict
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.load_study import load_study
 from jaxsumm.experiments.output_folder import renew_files
-from jaxsumm.experiments.report import figures, score_tables
+from jaxsumm.experiments.power import require_difference
+from jaxsumm.experiments.report import figures, planning, score_tables
+from jaxsumm.experiments.report.columns import column_groups
 from jaxsumm.experiments.report.drawing import Drawing
 from jaxsumm.experiments.report.examples import browsed_examples, side_by_side
+from jaxsumm.experiments.report.heat_map import heat_map
+from jaxsumm.experiments.report.paper import paper
 from jaxsumm.experiments.report.parts_of_speech import parts_of_speech
 from jaxsumm.experiments.study import SPLIT_NAMES, Study, System
 from jaxsumm.experiments.tables import Table
@@ -33,15 +38,24 @@ _NO_TAGGER = (
 Part = Table | Drawing | str  # A string is a remark.
 
 
-def report(location: Location, spacy_model: str | None = None, encoder: str | None = None) -> Path:
-    """Write `report.html`, `tables/` and `figures/` into a run or an ablation, and return the page's path."""
+def report(
+    location: Location, spacy_model: str | None = None, encoder: str | None = None, differences: Sequence[float] = ()
+) -> Path:
+    """Write `report.html`, `report.tex`, `tables/` and `figures/` into a run or an ablation. Gives the page's path.
+
+    For each of `differences`, the report says how many seeds would detect it.
+    """
+    for difference in differences:
+        require_difference(difference)
     study, folder = load_study(location, encoder), Path(location)
     if study.obstacle and any((folder / "tables").glob("scores.*")):
         raise UserError(f"the earlier report is kept as it is, since the run cannot be scored now: {study.obstacle}")
     tagger = Tagger(spacy_model) if spacy_model else _usual_tagger(study, folder)
-    sections = {title: list(filter(None, parts)) for title, parts in _sections(study, tagger).items()}
+    sections = {title: list(filter(None, parts)) for title, parts in _sections(study, tagger, differences).items()}
     parts = [*(part for section in sections.values() for part in section), study.scored and side_by_side(study)]
     files = {_PAGE: _render(study, sections).encode(errors="replace")}
+    in_paper = [f"{', '.join(_facts(study))}.", *study.warnings, *sections.get("Results", []), *sections["Training"]]
+    files["report.tex"] = paper(study.title, in_paper).encode()
     for part in parts:
         if isinstance(part, Table):
             files |= part.as_files()
@@ -51,7 +65,7 @@ def report(location: Location, spacy_model: str | None = None, encoder: str | No
     return folder / _PAGE
 
 
-def _sections(study: Study, tagger: Tagger | None) -> dict[str, list[Part | None]]:
+def _sections(study: Study, tagger: Tagger | None, differences: Sequence[float]) -> dict[str, list[Part | None]]:
     curves: list[Part | None] = [
         figures.learning_curves(study) or "No training step has been logged yet.",
         figures.policy_gradient(study),
@@ -62,9 +76,14 @@ def _sections(study: Study, tagger: Tagger | None) -> dict[str, list[Part | None
     references = System.from_headlines("references", [each[0] for each in study.texts.references], study.texts)
     return {
         "Results": [
+            planning.best_run(study),
+            planning.detectable(study),
             score_tables.scores(study),
+            heat_map(study),
             score_tables.differences(study),
             figures.differences(study),
+            planning.validation(study),
+            planning.power(study, differences),
             score_tables.published(study),
             score_tables.claims(study),
         ],
@@ -103,6 +122,7 @@ def _render(study: Study, sections: dict[str, list[Part]]) -> str:
         study=study,
         facts=_facts(study),
         sections=sections,
+        column_groups=column_groups,
         configs={
             each.name: yaml.safe_dump(to_dict(each.config), sort_keys=False) for each in study.systems if each.config
         },

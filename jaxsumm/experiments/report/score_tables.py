@@ -1,12 +1,13 @@
 """The tables of scores, and of differences from the reference."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from jaxsumm.config import flatten, to_dict
-from jaxsumm.experiments.claims import EARLY_ROUGE_2, findings
+from jaxsumm.experiments.claims import EARLY_ROUGE_2, LOWER_IS_BETTER, findings
 from jaxsumm.experiments.published import XU, published_for
 from jaxsumm.experiments.study import SPLIT_NAMES, Difference, Study, System
 from jaxsumm.experiments.tables import Cell, Table, digits_for, number
@@ -45,13 +46,20 @@ def scores(study: Study) -> Table:
         [Cell(each.name), _seeds(study, each), *(_measured(study, each, name) for name in measures), _trained_on(each)]
         for each in study.systems
     ]
+    signs = {column: -1 if name in LOWER_IS_BETTER else 1 for column, name in enumerate(measures, 2)}
+    # A paper needs these two columns only where they have something to tell.
+    is_whole = all(len(each.trials) == len(study.seeds) and not each.failures for each in study.variants)
+    is_unseen = all(each.trained_on == 0 for each in study.variants)
+    seen = "“Trained on” counts the examples whose source the run was trained on."
     note = (
         f"ROUGE is F1 with stemming, on {len(study.texts):,} {SPLIT_NAMES[study.split]} examples. "
         f"The repetition rate is the share of repeated words. "
-        f"“Trained on” counts the examples whose source the run was trained on."
+        f"{'No run was trained on the source of any example.' if is_unseen else seen} The best scores are in bold."
         f"{_spread_note(study)}{_twins_note(study)}"
     )
-    return Table("scores", "Scores", note, ["System", "Seeds", *map(heading, measures), "Trained on"], rows)
+    header = ["System", "Seeds", *map(heading, measures), "Trained on"]
+    spare = ["Seeds"] * is_whole + ["Trained on"] * is_unseen
+    return Table("scores", "Scores", note, header, marked_best(rows, signs), spare)
 
 
 def symptoms(study: Study, references: System) -> Table:
@@ -73,7 +81,7 @@ def differences(study: Study, measures: Sequence[str] = (), name: str = "differe
     found = {other: [study.difference(other, measure) for measure in measures] for other in others}
     if not any(row[0] for row in found.values()):
         return None
-    digits = [_digits(study, measure) for measure in measures]
+    digits = [digits_of(study, measure) for measure in measures]
     rows = [[Cell(other), *map(_difference, row, digits)] for other, row in found.items()]
     note = "Paired 95% intervals over examples and seeds. A marked difference holds: its interval leaves out 0."
     if any(row[0] and row[0].seeds == 1 for row in found.values()):
@@ -112,7 +120,7 @@ def claims(study: Study) -> Table | None:
             Cell(f"{each.system} − {each.against}"),
             Cell(heading(each.claim.measure)),
             Cell(number(each.published, signed=True), numbers={"": each.published}) if each.published else _NOTHING,
-            _difference(each.ours, _digits(study, each.claim.measure)),
+            _difference(each.ours, digits_of(study, each.claim.measure)),
             Cell(each.verdict),
         ]
         for each in findings(study)
@@ -196,12 +204,22 @@ def mean_and_deviation(values: Sequence[float], digits: int) -> Cell:
     return Cell(number(mean, digits), f"± {number(deviation, digits)}", numbers={"": mean, "sd": deviation})
 
 
+def marked_best(rows: list[list[Cell]], signs: Mapping[int, int]) -> list[list[Cell]]:
+    """Each column of `signs` has its highest marked, or with -1 its lowest. Cells that read the same share the mark."""
+    best = {}
+    for column, sign in signs.items():
+        cells = sorted((row[column] for row in rows if row[column].numbers), key=lambda cell: sign * cell.numbers[""])
+        if cells and cells[0].text != cells[-1].text:
+            best[column] = cells[-1].text
+    return [[replace(cell, best=cell.text == best.get(column)) for column, cell in enumerate(row)] for row in rows]
+
+
 def _measured(study: Study, system: System, name: str) -> Cell:
     means = system.values(name).mean(1).tolist() if system.has(name) else []
-    return mean_and_deviation(means, _digits(study, name))
+    return mean_and_deviation(means, digits_of(study, name))
 
 
-def _digits(study: Study, measure: str) -> int:
+def digits_of(study: Study, measure: str) -> int:
     if measure not in study.metrics:
         return _DIGITS.get(measure, 2)
     return digits_for(max(abs(system.values(measure).mean()) for system in study.scored if system.has(measure)))
@@ -240,11 +258,14 @@ def _difference(difference: Difference | None, digits: int) -> Cell:
         return Cell(text, numbers=numbers)
     bounds = ", ".join(number(bound, digits, signed=True) for bound in (interval.low, interval.high))
     numbers |= {"low": interval.low, "high": interval.high, "seeds": difference.seeds, "holds": difference.holds}
-    return Cell(text, f"[{bounds}]" + "†" * (difference.seeds == 1), difference.holds, numbers)
+    mark = "†" * (difference.seeds == 1)
+    return Cell(text, f"[{bounds}]{mark}", difference.holds, numbers, f"± {number(interval.margin, digits)}{mark}")
 
 
 def _spread_note(study: Study) -> str:
-    return " Mean ± standard deviation over seeds." * any(len(system.trials) > 1 for system in study.systems)
+    counts = {len(system.trials) for system in study.variants}
+    seeds = f"{len(study.seeds)} seeds" if counts == {len(study.seeds)} else "seeds"
+    return f" Mean ± standard deviation over {seeds}." * any(count > 1 for count in counts)
 
 
 def _twins_note(study: Study) -> str:

@@ -1,0 +1,82 @@
+"""What a study can detect: the chance that `crossed_interval` leaves out 0, for a true difference and more seeds."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxsumm.errors import UserError
+from jaxsumm.experiments.intervals import crossed_margin, crossed_variances
+
+POWER, MOST_SEEDS = 0.8, 1000
+
+
+@dataclass(frozen=True)
+class Power:
+    """The variances of a difference's three parts, and the study that they were estimated from."""
+
+    of_seeds: float
+    of_examples: float
+    noise: float
+    seeds: int
+    examples: int
+
+    @classmethod
+    def of(cls, values: Float[np.ndarray, "seeds examples"]) -> Self | None:
+        """None if there is too little to go on, or nothing varies."""
+        seeds, examples = values.shape
+        if min(seeds, examples) < 2 or not np.ptp(values):
+            return None
+        of_seed_means, of_example_means, noise = crossed_variances(values)
+        parts = max(of_seed_means - noise / examples, 0), max(of_example_means - noise / seeds, 0), noise
+        return cls(*parts, seeds, examples)
+
+    @classmethod
+    def pooled(cls, rows: Sequence[Self]) -> Self:
+        parts = np.mean([(row.of_seeds, row.of_examples, row.noise) for row in rows], axis=0).tolist()
+        return cls(parts[0], parts[1], parts[2], max(row.seeds for row in rows), rows[0].examples)
+
+    def smallest_difference(self, seeds: int | None = None) -> float:
+        """The true difference that would hold in four of five studies, with this one's seeds or with `seeds`."""
+        from scipy.optimize import brentq
+
+        seeds = self.seeds if seeds is None else seeds
+        if seeds < 2:
+            raise UserError(f"no difference holds with fewer than 2 seeds, so give more than {seeds}")
+        chance, error = self._chance(seeds), self._standard_error(seeds)
+        return error * brentq(lambda errors: chance(errors * error) - POWER, 0, 100)
+
+    def seeds_needed(self, difference: float) -> int | None:
+        """The fewest with which a true `difference` would hold in four of five studies. None if 1,000 will not do."""
+        require_difference(difference)
+        counts = range(2, MOST_SEEDS + 1)
+        place = bisect_left(counts, True, key=lambda seeds: self._chance(seeds)(abs(difference)) >= POWER)
+        return counts[place] if place < len(counts) else None
+
+    def _standard_error(self, seeds: int) -> float:
+        return math.sqrt(self.of_seeds / seeds + (self.of_examples + self.noise / seeds) / self.examples)
+
+    def _chance(self, seeds: int) -> Callable[[float], float]:
+        """A study's margin is luck too, so the chance is averaged over the variances that it might find."""
+        from scipy.special import ndtr
+
+        of_seed_means = (self.of_seeds + self.noise / self.examples) * _likely_ratios(seeds, 48)[:, None]
+        of_example_means = (self.of_examples + self.noise / seeds) * _likely_ratios(self.examples, 6)
+        margins = crossed_margin(of_seed_means, of_example_means, self.noise, seeds, self.examples)
+        return lambda difference: float(ndtr((difference - margins) / self._standard_error(seeds)).mean())
+
+
+def require_difference(difference: float) -> None:
+    if not 0 < abs(difference) < math.inf:
+        raise UserError(f"a difference to detect must be a number other than 0, such as 0.5, not {difference}")
+
+
+def _likely_ratios(size: int, count: int) -> Float[np.ndarray, " count"]:
+    """Equally likely values of a sample's variance over the true one."""
+    from scipy.special import chdtri
+
+    return chdtri(size - 1, (np.arange(count) + 0.5) / count) / (size - 1)
