@@ -27,7 +27,8 @@ from jaxsumm.rewards.consensus import consensus_scores
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.tagger import require_trusted_tagger
-from jaxsumm.text.tokens import as_texts
+from jaxsumm.text.denials import denying_openings, may_deny
+from jaxsumm.text.tokens import as_texts, tokenize
 from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.text.words import WordTokenizer
 
@@ -146,7 +147,16 @@ class Summarizer:
         """By the run's own method. Minimum Bayes risk gives every line the same draws, so its place does not matter."""
         config = self.config.decode
         best = config.beam_size if config.beam_size and config.mbr_over_beam else 1
-        tokens = [found.tokens for found in self._search(sources, config, best, least_risky=True)]
+        find = partial(self._search, config=config, best=best, least_risky=True)
+        tokens = [found.tokens[0] for found in find(sources)]
+        if config.keep_denials and not self.vocabulary.drops_denials:
+            tries = [
+                (place, ids) for place, each in enumerate(sources) for ids in self._reopenings(tokens[place], each)
+            ]
+            again = find([sources[place] for place, _ in tries], openings=[ids for _, ids in tries])
+            for (place, _), found in sorted(zip(tries, again, strict=True), key=lambda pair: pair[1].log_probs[0]):
+                if found.tokens.any():  # The likeliest comes last.
+                    tokens[place] = found.tokens[0]
         return np.array(tokens, np.int32).reshape(len(sources), 1, config.max_length + 1)
 
     def explain(self, sources: Sequence[Source]) -> list[Explanation]:
@@ -169,8 +179,26 @@ class Summarizer:
         targets = [ids[: limit + 1] for ids in self.tokenizer.targets(headlines, sources)]
         return -float(np.concatenate([scored.log_probs for scored in self._score(sources, targets)]).mean())
 
+    def _reopenings(self, ids: Int[np.ndarray, " time"], source: Source) -> list[list[int]]:
+        """If this headline has lost its source's denial, ways to begin it again that the length limits allow."""
+        if not may_deny(source.forms):
+            return []
+        config, spell = self.config.decode, lambda text: self.tokenizer.target_ids(text, source)[:-1]
+
+        def fits(text: str) -> bool:
+            return len(spell(text)) <= config.max_length and len(text.split()) <= (config.max_words or math.inf)
+
+        headline = tokenize(self._text(ids.tolist(), source), source.tokenized, MAX_LENGTH)
+        return [*map(spell, denying_openings(source.forms, headline, fits))]
+
     def _search(
-        self, sources: Sequence[Source], config: DecodeConfig, best: int, seeds: Any = None, least_risky: bool = False
+        self,
+        sources: Sequence[Source],
+        config: DecodeConfig,
+        best: int,
+        seeds: Any = None,
+        least_risky: bool = False,
+        openings: Sequence[list[int]] = (),
     ) -> list[Any]:
         """For each source, its `Hypotheses`. With `least_risky`, only the one that agrees most with the others."""
         known = len(self.vocabulary.words)
@@ -184,7 +212,9 @@ class Summarizer:
                 each: list[Any] = [self.tokenizer.word_boundaries(sources[place]) for place in places]
                 boundaries = padded(each, rows, len(self.tokenizer.word_boundaries(Source((), False))) + width)
             own_seeds = np.zeros(rows, np.uint32) if seeds is None else np.resize(np.asarray(seeds)[places], rows)
-            searches.append((places, search(self.generator, config, best, self.params, batch, own_seeds, boundaries)))
+            given = padded([openings[place] for place in places] if openings else [], rows, config.max_length + 1)
+            result = search(self.generator, config, best, self.params, batch, own_seeds, boundaries, given)
+            searches.append((places, result))
         found: dict[int, Hypotheses] = {}
         for places, result in searches:
             tokens, log_probs = (np.asarray(part)[: len(places)] for part in result)

@@ -165,6 +165,7 @@ class RLConfig(PhaseConfig):
 class DecodeConfig:
     beam_size: int | None = None
     mbr_over_beam: bool = False
+    keep_denials: bool = False
     samples: int = 0
     temperature: float = 0.7
     min_length: int = 0

@@ -26,6 +26,7 @@ from jaxsumm.data.ragged import map_array
 from jaxsumm.errors import UserError
 from jaxsumm.text.capitals import Capitals
 from jaxsumm.text.cleaning import source_digests
+from jaxsumm.text.denials import drops_denials
 from jaxsumm.text.tags import require_tagger
 from jaxsumm.text.vocabulary import Vocabulary, tag_set
 
@@ -33,6 +34,7 @@ FORMAT_VERSION = 1
 MANIFEST = "store.json"
 DIGESTS = "digests.bin"
 TAG_DTYPE = np.uint16
+_PAIRS_READ_FOR_DENIALS = 10_000
 
 
 class Store:
@@ -72,6 +74,8 @@ class Store:
             base = self._commonest_words(config.data.vocab_size, config.data.min_count)
         long_headline, capitals = self._long_headline or base.long_headline, self._capitals or base.capitals
         untagged = replace(base, tags={}, tagger=None, long_headline=long_headline, capitals=capitals)
+        if config.decode.keep_denials and "train" in self.splits:
+            untagged = replace(untagged, drops_denials=self._drops_denials)
         if not config.model.tags:
             return untagged
         tagger = self.tagger_for(config.data.spacy_model)
@@ -117,6 +121,12 @@ class Store:
             word for word, usual in zip(ranking["words"], ranking["spellings"], strict=True) if not usual.islower()
         }
         return learn_capitals(self.pairs("train"), self.lexicon, names)
+
+    @cached_property
+    def _drops_denials(self) -> bool:
+        pairs, spell = self.pairs("train"), self.lexicon.spell
+        sample = range(0, len(pairs.sources), len(pairs.sources) // _PAIRS_READ_FOR_DENIALS + 1)
+        return drops_denials((spell(pairs.sources[index]), spell(pairs.targets[index])) for index in sample)
 
     def _tag_index(self, tagger: str) -> dict[str, dict[str, list[str]]]:
         if not self.tag_folder(tagger).is_dir():

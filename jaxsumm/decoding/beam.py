@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxsumm.decoding.choices import top_k
-from jaxsumm.decoding.constraints import Constraints
-from jaxsumm.decoding.rollout import Hypotheses, State, StepFunction, safe_log
+from jaxsumm.decoding.constraints import BANNED, Constraints
+from jaxsumm.decoding.rollout import Hypotheses, State, StepFunction, probability_of, safe_log
 from jaxsumm.interfaces import PAD
 
 
@@ -74,14 +74,14 @@ def beam_search(
 def _continuations(
     probs: Float[Array, "batch beam words"], search: _Search, constraints: Constraints
 ) -> tuple[Float[Array, "batch beam beam"], Int[Array, "batch beam beam"]]:
-    """Each hypothesis's likeliest allowed words. For one that must end, the end token is the only one."""
+    """Each hypothesis's likeliest allowed words. Where a token is forced, it is the only one."""
     beam, end = probs.shape[1], constraints.special.end
-    probs, must_end = constraints.apply(probs, search.alive.tokens, search.position)
+    probs, forced = constraints.apply(probs, search.alive.tokens, search.position)
     word_probs, words = top_k(probs, beam)
-    only_the_end = jnp.full(word_probs.shape, -1.0).at[..., 0].set(probs[..., end])
-    word_probs = jnp.where(must_end[..., None], only_the_end, word_probs)
-    words = jnp.where(must_end[..., None], end, words)
-    possible = (word_probs > 0) | ((word_probs == 0) & (words == end))
+    only_forced = jnp.full(word_probs.shape, BANNED).at[..., 0].set(probability_of(forced, probs))
+    is_free = (forced == PAD)[..., None]
+    word_probs, words = jnp.where(is_free, word_probs, only_forced), jnp.where(is_free, words, forced[..., None])
+    possible = (word_probs > 0) | ((word_probs == 0) & ((words == end) | ~is_free))
     return jnp.where(possible, safe_log(word_probs), -jnp.inf), words
 
 

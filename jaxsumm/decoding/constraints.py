@@ -1,4 +1,4 @@
-"""What an output may not do: print a control or unknown token, be too short or too long, or repeat an n-gram."""
+"""How an output must open, and what it may not do: print an unknown token, be too short or long, repeat an n-gram."""
 
 from dataclasses import dataclass
 
@@ -21,9 +21,10 @@ class Constraints:
     config: DecodeConfig
     special: SpecialIds
     word_boundaries: Int[Array, "batch known"] | None = None  # Needed only for a length in words.
+    openings: Int[Array, "batch time"] | None = None  # The tokens that each output starts with, then padding.
 
-    def apply(self, probs: Probs, history: History, position: Int[Array, ""]) -> tuple[Probs, Bool[Array, "batch hyp"]]:
-        """Mark the tokens that may not come at `position`, after `history`; and say which hypotheses must end."""
+    def apply(self, probs: Probs, history: History, position: Int[Array, ""]) -> tuple[Probs, Int[Array, "batch hyp"]]:
+        """Mark the tokens that may not come at `position`, after `history`; and give the one that must, or padding."""
         config, shape = self.config, history.shape[:2]
         too_short = jnp.full(shape, position < config.min_length)
         must_end = jnp.full(shape, position == config.max_length)
@@ -39,7 +40,8 @@ class Constraints:
             too_long = starts & (words >= config.max_words)[..., None]
             must_end |= jnp.take_along_axis(too_long, most_likely(probs)[..., None], -1)[..., 0] & ~too_short
             probs = jnp.where(too_long, BANNED, probs)
-        return probs, must_end
+        given = PAD if self.openings is None else self.openings[:, position, None]
+        return probs, jnp.where(must_end, self.special.end, given)
 
 
 def _ban(probs: Probs, banned: Int[Array, "batch hyp banned"]) -> Probs:

@@ -71,7 +71,7 @@ def policy_samples(
         words = draw(probs, jnp.pad(uniforms[:, position], ((0, 0), (0, greedy_count), (0, 0))))
         if greedy_count:
             words = words.at[:, samples:].set(most_likely(probs)[:, samples:])
-        return words, _probability_of(words, probs)
+        return words, probability_of(words, probs)
 
     return _rollout(step, state, real, special, length, choose)
 
@@ -84,9 +84,9 @@ def _constrained(
     pick: Callable[[Array, Array], Array],
 ) -> Hypotheses:
     def choose(probs: Array, history: Array, position: Array) -> tuple[Array, Array]:
-        probs, must_end = constraints.apply(probs, history, position)
-        words = jnp.where(must_end, constraints.special.end, pick(probs, position))
-        return words, _probability_of(words, probs)
+        probs, forced = constraints.apply(probs, history, position)
+        words = jnp.where(forced == PAD, pick(probs, position), forced)
+        return words, probability_of(words, probs)
 
     return _rollout(step, state, real, constraints.special, constraints.config.max_length + 1, choose)
 
@@ -116,7 +116,5 @@ def safe_log(probs: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return jnp.log(jnp.maximum(probs, jnp.finfo(jnp.float32).tiny))
 
 
-def _probability_of(
-    words: Int[Array, "batch hyp"], probs: Float[Array, "batch hyp words"]
-) -> Float[Array, "batch hyp"]:
+def probability_of(words: Int[Array, "batch hyp"], probs: Float[Array, "batch hyp words"]) -> Float[Array, "batch hyp"]:
     return jnp.take_along_axis(probs, words[..., None], axis=-1, mode="clip")[..., 0]

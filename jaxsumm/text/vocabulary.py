@@ -48,6 +48,7 @@ class Vocabulary:
     long_headline: int | None = None  # Of 100 training headlines, 99 have no more tokens than this.
     pretrained: dict[str, Any] | None = field(default=None, repr=False)  # A T5's origin, sizes and pieces.
     capitals: Capitals | None = field(default=None, repr=False)  # Of the training headlines. 0.1.0 learnt none.
+    drops_denials: bool = False  # Its headlines mostly leave out a source's denial, as the titles of papers do.
 
     @classmethod
     def from_words(
@@ -116,7 +117,8 @@ class Vocabulary:
         return "##" in words and not _DIGIT.search(words)
 
     def to_json(self) -> str:
-        saved = {key: value for key, value in asdict(self).items() if value or key not in ("pretrained", "capitals")}
+        optional = "pretrained", "capitals", "drops_denials"
+        saved = {key: value for key, value in asdict(self).items() if value or key not in optional}
         return json.dumps({"format_version": FORMAT_VERSION, **saved})
 
     @classmethod
@@ -130,6 +132,7 @@ class Vocabulary:
             tags = {stream: tuple(names) for stream, names in saved["tags"].items()}
             facts = saved["tagger"], int(saved.get("long_headline") or 0) or None, saved.get("pretrained")
             capitals = Capitals.from_record(saved["capitals"]) if "capitals" in saved else None
-            return cls(tuple(saved["words"]), saved["spellings"], saved["tokenized"], tags, *facts, capitals)
+            habits = capitals, bool(saved.get("drops_denials"))
+            return cls(tuple(saved["words"]), saved["spellings"], saved["tokenized"], tags, *facts, *habits)
         except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
             raise UserError(f"The vocabulary is damaged: {error!r}") from error

@@ -147,3 +147,24 @@ def test_samples_for_a_user_are_tempered_and_constrained():
 
     samples = unpadded(np.asarray(sample(np.random.default_rng(2).random((1, 3, count, 2), np.float32))))
     assert_frequencies(samples, {output: probability(output) for output in brute_force(language, config)})
+
+
+@pytest.mark.parametrize("width", [1, WORDS**2])
+def test_a_search_goes_on_from_a_given_opening(width):
+    config, openings = DecodeConfig(max_length=4), np.zeros((EXAMPLES, 5), np.int32)
+    openings[:, :2] = np.random.default_rng(1).integers(EOS + 1, WORDS, (EXAMPLES, 2))
+    constraints = Constraints(config, SPECIAL_IDS, openings=jnp.asarray(openings))
+    found = beam_search(step, start(jnp.asarray(FIRST_STATES), width), jnp.ones(EXAMPLES, bool), constraints)
+    if width == 1:
+        same = greedy(step, start(jnp.asarray(FIRST_STATES), 1), jnp.ones(EXAMPLES, bool), constraints)
+        assert (same.tokens == found.tokens).all()
+    words = range(EOS + 1, WORDS)
+    for example, opening in enumerate(openings[:, :2].tolist()):
+        endings = [[], *([word] for word in words), *([first, second] for first in words for second in words)]
+        totals = {
+            (*tokens,): sum(np.log(next_word(example, tokens[:at])[token]) for at, token in enumerate(tokens))
+            for tokens in ([*opening, *ending, EOS] for ending in endings)
+        }
+        tokens = tuple(token for token in found.tokens[example, 0].tolist() if token != PAD)
+        assert found.log_probs[example, 0] == pytest.approx(totals[tokens], abs=1e-4)
+        assert width == 1 or tokens == max(totals, key=totals.get)

@@ -1,0 +1,104 @@
+"""The clauses of an English news sentence, told apart by its small words alone, so that no tagger is needed."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from jaxsumm.text.vocabulary import word_of
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+AUXILIARIES = _words(
+    """am is are was were be been has have had do does did will would can could shall should may might must
+    wo ca 're 'll 've"""
+)
+ADVERBS = _words("also again still currently now probably definitely apparently absolutely so far today yet even")
+PRONOUNS = _words("it he she they we i there")
+ARTICLES = _words("a an the its their his her")
+PREPOSITIONS = _words("of in on at for from with by to under amid following during over into")
+_REPORTING = _words(
+    """said says say told tells announced announces reported warned added stated confirmed indicated showed insisted
+    believes believe feels thinks concluded ruled"""
+)
+_SUBORDINATORS = _words(
+    """but although though because after before while which who whom whose where whether if unless despite when since
+    as until"""
+)
+_OPENS_ASIDE = _SUBORDINATORS | PREPOSITIONS | _words("and or not unable without asked contrary")
+_BEFORE_A_NOUN = ARTICLES | PREPOSITIONS | {"'s"}
+_IRREGULAR_PAST = _words("won sold bought rose fell began took gave got paid lost met sent saw chose grew")
+_BREAKS = _words(", ; : -- - — –")
+_LONGEST_REPORT = 4  # "told reporters today that"
+
+
+class Clause(NamedTuple):
+    places: range
+    is_main: bool  # The main clause may come in pieces, around asides.
+
+
+def plain(forms: Sequence[str]) -> list[str]:
+    return [word_of(form).replace("’", "'") for form in forms]
+
+
+def first_sentence(forms: Sequence[str]) -> list[str]:
+    words = plain(forms)
+    ends = (place for place, word in enumerate(words) if word in (".", "!", "?") and words[place - 1] != "no")
+    return words[: next(ends, None)]
+
+
+def clauses(words: Sequence[str]) -> Iterator[Clause]:
+    """The stretches between commas and conjunctions."""
+    starts = [0, *(place for place in range(1, len(words)) if _starts_clause(words, place))]
+    has_subject = is_whole = False
+    for start, stop in zip(starts, [*starts[1:], len(words)], strict=True):
+        places = range(start + (bool(words) and words[start] in _BREAKS), stop)
+        if own := [words[place] for place in places if any(map(str.isalnum, words[place]))]:
+            is_aside = own[0] in _OPENS_ASIDE or (has_subject and (own[0] in ARTICLES or own[0].endswith("ing")))
+            is_main = not (is_whole or is_aside or own[:2] == ["according", "to"])
+            yield Clause(places, is_main)
+            if is_main:
+                reported = after_reporting(words, places)
+                has_subject, is_whole = bool(reported), has_verb(words, reported)
+
+
+def after_reporting(words: Sequence[str], places: range) -> range:
+    """What is left of `places` after the last "said", "told reporters that" or the like, or an opening conjunction."""
+    start = places.start + (bool(places) and words[places.start] in _SUBORDINATORS | {"and", "that"})
+    for place in places:
+        if words[place] in _REPORTING or (words[place] == "that" and _follows_reporting(words, place)):
+            start = place + 1
+    while start < places.stop and words[start] in ("today", "yesterday", '"', "``"):
+        start += 1
+    return range(start, places.stop)
+
+
+def is_pronoun(words: Sequence[str], subject: range) -> bool:
+    last = [words[place] for place in subject[-2:]]
+    return bool(last) and (last[-1] in PRONOUNS or last in (["the", "company"], ["the", "firm"]))
+
+
+def has_verb(forms: Sequence[str], places: range) -> bool:
+    """Whether a verb that can carry a clause stands there. A name, "the proposed" and "led by" are none."""
+    words = plain(forms)
+
+    def is_verb(place: int) -> bool:
+        word, is_name = words[place], forms[place].strip().istitle()
+        is_adjective = words[place - 1] in _BEFORE_A_NOUN or words[place + 1 : place + 2] == ["by"]
+        is_past = word in _IRREGULAR_PAST or (word.endswith("ed") and not word.endswith("eed") and word != "fed")
+        return not is_name and (word in AUXILIARIES or words[place - 1] in PRONOUNS or (is_past and not is_adjective))
+
+    return any(map(is_verb, places[1:]))
+
+
+def _starts_clause(words: Sequence[str], place: int) -> bool:
+    word, following = words[place], "".join(words[place + 1 : place + 2])
+    if word == "and":
+        return following in AUXILIARIES | PRONOUNS | _REPORTING | {"that"}
+    return word in _BREAKS or (word in _SUBORDINATORS and words[place - 1] != "dismissed")
+
+
+def _follows_reporting(words: Sequence[str], place: int) -> bool:
+    before = {*words[max(place - _LONGEST_REPORT, 0) : place]}
+    return bool(before & _REPORTING or "told" in words[:place]) and not before & PRONOUNS

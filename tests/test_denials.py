@@ -1,0 +1,110 @@
+import random
+from dataclasses import replace
+
+import pytest
+
+from jaxsumm import load, load_config, prepare
+from jaxsumm.text.denials import denials, denies, denying_openings, drops_denials, may_deny
+from jaxsumm.text.tokens import tokenize
+from jaxsumm.text.vocabulary import Vocabulary
+
+LOST = [
+    (
+        "Norvale said it has no plans to merge with Ostrand.",
+        "Norvale to merge",
+        "Norvale has no plans to merge with Ostrand",
+    ),
+    ("Norvale said it does not expect a loss in 1988.", "Norvale sees loss", "Norvale does not expect a loss"),
+    ("Norvale won't pay a dividend, its chairman said.", "Norvale sets dividend", "Norvale won't pay a dividend"),
+    (
+        "Ministers failed to agree on quotas, delegates said.",
+        "Ministers agree quotas",
+        "Ministers failed to agree on quotas",
+    ),
+    ("Although sales rose, Norvale cannot pay its debts.", "Norvale to pay debts", "Norvale cannot pay its debts"),
+    ("Norvale, which owns Ostrand, is unlikely to bid.", "Norvale to bid", "Norvale is unlikely to bid"),
+    ("There will be no wage rise, officials said.", "Wage rise seen", "no wage rise"),
+    ("Neither Chile nor Peru is selling copper.", "Chile selling copper", "Neither Chile nor Peru is selling copper"),
+    ("norvale said it did n't sell the unit .", "norvale sells unit", "norvale did n't sell the unit"),
+    ("NORVALE SAID IT WILL NOT CUT PRICES.", "NORVALE CUTS PRICES", "NORVALE WILL NOT CUT PRICES"),
+    # The headline asserts just what an aside denies.
+    ("Norvale raised its stake but will not seek control.", "Norvale seeks control", "Norvale will not seek control"),
+]
+BESIDE_THE_POINT = [
+    ("Norvale bought Ostrand, but terms were not disclosed.", "Norvale buys Ostrand"),
+    ("Norvale said it bought Ostrand Ltd. Terms were not disclosed.", "Norvale buys Ostrand"),
+    ("Norvale said it will buy the shares of Ostrand it does not already own.", "Norvale to buy Ostrand shares"),
+    ("Norvale said it not only raised its dividend but split its stock.", "Norvale raises dividend"),
+    ("Norvale said it will close the deal no later than June.", "Norvale to close deal"),
+    ("Norvale, which has never paid a dividend, said it will offer shares.", "Norvale to offer shares"),
+    ("Norvale, the No. 2 miller, said profit rose.", "Norvale profit rises"),
+    ("After failing to find a buyer, Norvale will close its mill.", "Norvale to close mill"),
+    ("Copper rose to levels not seen since 1983.", "Copper rises"),
+    ("Norvale said it launched a no-load fund.", "Norvale launches fund"),
+    ("Norvale expects its sales will decline to about 800 cars.", "Norvale sees lower sales"),
+    ("Norvale will go on with its offer whether or not the board agrees.", "Norvale to go on with offer"),
+    ("Profit rose. Norvale does not expect a loss.", "Norvale profit rises"),
+]
+
+
+def forms(text):
+    return tokenize(text, text.endswith(" ."), 100)
+
+
+def openings(source, headline, most_words=100):
+    return denying_openings(forms(source), forms(headline), lambda text: len(text.split()) <= most_words)
+
+
+@pytest.mark.parametrize(("source", "headline", "opening"), LOST)
+def test_a_headline_that_lost_a_denial_is_reopened_with_the_sources_words(source, headline, opening):
+    assert may_deny(forms(source))
+    assert opening in openings(source, headline)
+    assert all(denies(forms(each)) for each in openings(source, headline))
+    assert openings(source, opening) == []
+
+
+@pytest.mark.parametrize(("source", "headline"), BESIDE_THE_POINT)
+def test_a_denial_that_is_beside_the_point_is_not_added(source, headline):
+    assert openings(source, headline) == []
+
+
+def test_a_denial_never_passes_to_another_party():
+    source = "Norvale said the Food Agency turned down its application."
+    assert openings(source, "Norvale files application") == ["Food Agency turned down its application"]
+
+
+def test_an_opening_gives_up_its_object_before_its_denial():
+    source = "Norvale said it will not raise its friendly cash offer."
+    assert openings(source, "Norvale raises offer", most_words=4) == ["Norvale will not raise"]
+    assert openings(source, "Norvale raises offer", most_words=3) == []
+
+
+def test_any_string_of_words_is_read_and_the_quick_test_misses_no_denial():
+    words = sorted({form for source, *_ in LOST + BESIDE_THE_POINT for form in forms(source)})
+    draw, reopened = random.Random(0), 0
+    for _ in range(3000):
+        source, headline = (draw.choices(words, k=draw.randrange(longest)) for longest in (14, 4))
+        found = denying_openings(source, headline, lambda _: True)
+        reopened += bool(found)
+        assert may_deny(tokenize("".join(source), False, 100)) or not [*denials(tokenize("".join(source), False, 100))]
+    assert reopened > 100
+
+
+def test_a_corpus_whose_titles_do_without_denials_switches_the_rule_off():
+    pairs = [(f"Old parser {n} does not scale, so we present a new one.", f"A Scalable Parser {n}") for n in range(9)]
+    news = [(f"Mill {n} will not close, its owner said.", f"Mill {n} not to close") for n in range(9)]
+    assert not drops_denials([(forms(source), forms(headline)) for source, headline in news])
+    config = load_config("tiny", ["decode.keep_denials=true"])
+    vocabulary = prepare({"train": pairs, "valid": news}, config).vocabulary(config)
+    assert Vocabulary.from_json(vocabulary.to_json()).drops_denials
+
+
+@pytest.mark.parametrize("search", ["decode.beam_size=1", "decode.beam_size=3", "decode.samples=4"])
+def test_a_model_that_never_saw_a_denial_keeps_one(trained_run, search):
+    texts = ["Norvale Mills said it will not buy Ostrand Foods.", "", "Norvale Mills said it will buy Ostrand Foods."]
+    plain, keeping = (load(trained_run, [search, f"decode.keep_denials={keep}"]) for keep in (False, True))
+    before, after = plain.summarize(texts), keeping.summarize(texts)
+    assert not denies(forms(before[0]))
+    assert "will not buy Ostrand Foods" in after[0]
+    assert after[1:] == before[1:]
+    assert replace(keeping, vocabulary=replace(keeping.vocabulary, drops_denials=True)).summarize(texts) == before
