@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import DTypeLike
+from jax.typing import ArrayLike, DTypeLike
 
 from jaxsumm import plugins
 from jaxsumm.config import Config, ModelConfig
@@ -77,7 +78,7 @@ def first_weights(config: Config, vocabulary: Vocabulary) -> Params:
     """What a new run without `--init` starts from."""
     if origin := origin_of(config, vocabulary):
         return origin.weights()
-    params = jax.jit(build_generator(config, vocabulary).init)(np.uint32(config.seed))
+    params = _init(build_generator(config, vocabulary), np.uint32(config.seed))
     if not config.data.word_vectors:
         return params
     vectors = read_word_vectors(config.data.word_vectors, vocabulary, config.model.embedding_size)
@@ -99,11 +100,17 @@ def check_buildable(config: Config, vocabulary: Vocabulary | None = None) -> Non
 
 
 def param_shapes(generator: Generator) -> Params:
-    return jax.eval_shape(generator.init, 0)
+    return _init.eval_shape(generator, np.uint32(0))
 
 
 def count_parameters(params: Params) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(params))
+
+
+@partial(jax.jit, static_argnums=0)
+def _init(generator: Generator, seed: ArrayLike) -> Params:
+    """Traced once, for the shapes and for every seed."""
+    return generator.init(seed)
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,8 @@ def _training(work: str, summarizer: Summarizer, store: Store, batches: int) -> 
     plain = {"steps": 10**6, "optimizer": "adam", "warmup": 0, "weight_decay": 0, "label_smoothing": 0}
     config = load_config(summarizer.config, {"ml": plain | {"learning_rate": 1e-5}})
     phase = LikelihoodPhase(config, store.examples("train", summarizer.vocabulary))
-    dispatcher = Dispatcher(phase, phase.start({"generator": jax.device_get(summarizer.params)}), None)
+    dispatcher = Dispatcher(phase)
+    dispatcher.join(phase.start({"generator": jax.device_get(summarizer.params)}))
     # Evenly spaced in order of width, so that few steps cost what an epoch's do.
     by_width = sorted(range(1, _STEPS_TO_CHOOSE_FROM + 1), key=lambda step: phase.batches.batch(step)[1])
     steps = [by_width[int((index + 0.5) * len(by_width) / batches)] for index in range(batches)]

@@ -21,7 +21,7 @@ from jaxsumm.run.folder import Run
 from jaxsumm.run.metrics import MetricsLog
 from jaxsumm.run.progress import Progress
 from jaxsumm.summarizer import Summarizer
-from jaxsumm.training.dispatcher import Dispatcher
+from jaxsumm.training.dispatcher import Dispatcher, Tally
 from jaxsumm.training.phases import PHASE_TYPES
 
 BATCHES_IN_THE_CORPUS = 64
@@ -75,7 +75,8 @@ class _Training:
         generator = build_generator(config, examples.vocabulary)
         self.phase = phase = PHASE_TYPES[name](config, examples, paced(generator), self._count_wait)
         state = phase.start({"generator": first_weights(config, examples.vocabulary)})
-        self.dispatcher = Dispatcher(phase, state, MetricsLog(Run(scratch), Progress()))
+        self.dispatcher = Dispatcher(phase)
+        self.dispatcher.join(state, Tally(MetricsLog(Run(scratch), Progress())))
         # Evenly spaced through an epoch's batches in order of width, so that few of them cost what the epoch does.
         by_width = sorted(range(1, BATCHES_IN_THE_CORPUS + 1), key=lambda step: phase.batches.batch(step)[1])
         self._steps = sorted(by_width[int((index + 0.5) * len(by_width) / batches)] for index in range(batches))

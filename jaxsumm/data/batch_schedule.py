@@ -1,6 +1,7 @@
 """Which examples make each step's global batch, and in what shape. A function of the lengths and the seed alone."""
 
 import math
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +51,11 @@ class BatchSchedule:
         self._members = [np.flatnonzero(bucket_of == bucket) for bucket in range(len(self._widths))]
         self._epoch: _Epoch | None = None
         self.shapes = self._ladder(few_widths)
+
+    def with_seed(self, seed: tuple[int, ...]) -> "BatchSchedule":
+        other = copy(self)
+        other._seed, other._epoch = seed, None
+        return other
 
     def batch(self, step: int) -> tuple[Int[np.ndarray, " rows"], Shape]:
         """The example in each global row (or FILLER) at `step`, counted from 1."""

@@ -104,12 +104,21 @@ def _rollout(
         return _Rollout(state, words, now.ended | (words == special.end), so_far)
 
     def advance_unless_all_ended(now: _Rollout, position: Array) -> tuple[_Rollout, None]:
-        return jax.lax.cond(now.ended.all(), lambda now, _: now, advance, now, position), None
+        return jax.lax.cond(_all_ended(now.ended), lambda now, _: now, advance, now, position), None
 
     shape = jax.tree.leaves(state)[0].shape[:2]
     nothing = Hypotheses(jnp.full((*shape, length), PAD), jnp.zeros(shape))
     start = _Rollout(state, jnp.full(shape, special.start), jnp.broadcast_to(~real[:, None], shape), nothing)
     return jax.lax.scan(advance_unless_all_ended, start, jnp.arange(length))[0].so_far
+
+
+@jax.custom_batching.custom_vmap
+def _all_ended(ended: Array) -> Bool[Array, ""]:
+    """Under `vmap` it is one answer for all. One for each would turn the exit into a select, which skips nothing."""
+    return ended.all()
+
+
+_all_ended.def_vmap(lambda _, __, ended: (_all_ended(ended), False))
 
 
 def safe_log(probs: Float[Array, "*shape"]) -> Float[Array, "*shape"]:

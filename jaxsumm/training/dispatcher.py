@@ -1,92 +1,114 @@
 """Keep the device busy: dispatch a step, and read the metrics of the one before it. `bench` times this too."""
 
 import math
-import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from jaxsumm.data.batch_schedule import FILLER
 from jaxsumm.run.checkpoints import NotFinite
 from jaxsumm.run.metrics import MetricsLog
-from jaxsumm.run.progress import Window
+from jaxsumm.run.progress import PhaseProgress
+from jaxsumm.terminal import say
 from jaxsumm.training import devices
 from jaxsumm.training.devices import Metrics
 from jaxsumm.training.gauges import Gauges, is_logged
 from jaxsumm.training.phases import Phase, PolicyPhase
 from jaxsumm.training.state import TrainState
-from jaxsumm.training.stopwatch import compile_seconds
+from jaxsumm.training.stopwatch import working_seconds
 
 
 class _Dispatched(NamedTuple):
     step: int
     metrics: Metrics
-    examples: int
+    examples: dict[int, int]  # By the place of each seed that took the step.
     ends_window: bool
 
 
-class Dispatcher:
-    """`window` is the run's own, which its checkpoints hold. `bench` has none, and times steps without the gauges."""
+class Tally:
+    """One run's steps since its log's last row. Their sums are kept in `now`, which its checkpoints hold."""
 
-    def __init__(self, phase: Phase, state: TrainState, log: MetricsLog | None, window: Window | None = None) -> None:
-        self.state = devices.replicate(state)
+    def __init__(self, log: MetricsLog | None = None, now: PhaseProgress | None = None) -> None:
         self.latest: dict[str, float] = {}
-        self._phase, self._log, self._window = phase, log, {} if window is None else window
-        self._gauges = Gauges(phase) if isinstance(phase, PolicyPhase) and window is not None else None
+        self._log, self._now = log, now or PhaseProgress(0)
+        self._examples, self._seconds = 0, 0.0
+
+    def add(self, values: dict[str, float], examples: int, seconds: float) -> None:
+        for name, value in values.items():
+            total, count = self._now.window.get(name, (0.0, 0))
+            self._now.window[name] = [total + value, count + 1]
+        self._now.training_seconds += seconds
+        self._examples += examples
+        self._seconds += seconds
+
+    def write_row(self, phase: Phase, step: int) -> None:
+        means = {name: total / count for name, (total, count) in sorted(self._now.window.items())}
+        speed = {"examples_per_second": round(self._examples / self._seconds, 3)}
+        self.latest = {"loss": means["loss"]} | means | phase.schedule(step) | speed
+        self._now.window.clear()
+        self._examples, self._seconds = 0, 0.0
+        if self._log:
+            self._log.write(phase.name, step, self.latest)
+
+
+class Dispatcher:
+    """It steps the seeds that have joined it and not left. `tallies` has them, by place."""
+
+    def __init__(self, phase: Phase, with_gauges: bool = False) -> None:
+        self.state: Any = None
+        self.tallies: dict[int, Tally] = {}
+        self._phase, self._seeds = phase, phase.seeds
+        self._gauges = Gauges(phase) if with_gauges and isinstance(phase, PolicyPhase) else None
         self._in_flight: _Dispatched | None = None
         self._busy_since: float | None = None
-        self._undrained_seconds = self._window_seconds = 0.0
-        self._window_examples = 0
+
+    def join(self, state: TrainState, tally: Tally | None = None, place: int = 0) -> None:
+        self.state = devices.replicate(self._seeds.with_own(self.state, devices.replicate(state), place))
+        self.tallies[place] = tally or Tally()
+
+    def leave(self, place: int) -> None:
+        del self.tallies[place]
+
+    def state_of(self, place: int) -> TrainState:
+        return self._seeds.own(self.state, place)
 
     def step(self, step: int, is_validated: bool = False) -> None:
         if self._busy_since is None:
-            self._busy_since = _clock()
+            self._busy_since = working_seconds()
+        self._seeds.resting = set(range(len(self._seeds.numbers))) - self.tallies.keys()
         if self._gauges:
             self.state, metrics = self._gauges.step(self.state, step, is_validated)
         else:
             self.state, metrics = self._phase.step(self.state, step)
         self._read()
-        examples = int((self._phase.batches.batch(step)[0] != FILLER).sum())
+        examples = {place: int((self._phase.schedules[place].batch(step)[0] != FILLER).sum()) for place in self.tallies}
         ends_window = is_logged(step, self._phase.config.log.every, is_validated)
         self._in_flight = _Dispatched(step, metrics, examples, ends_window)
 
-    def drain(self) -> float:
-        """Wait for the device. Gives the seconds of training, without compiling, since the previous drain."""
+    def drain(self) -> None:
+        """Wait for the device. The time until the next step does not count as training."""
         self._read()
-        seconds, self._undrained_seconds, self._busy_since = self._undrained_seconds, 0.0, None
-        return seconds
+        self._busy_since = None
 
     def _read(self) -> None:
         if self._in_flight is None:
             return
-        done, self._in_flight = self._in_flight, None
-        values = jax.device_get(done.metrics)
-        if not math.isfinite(values["loss"]):
-            raise NotFinite("the loss", self._phase.name, done.step)
-        for name, value in values.items():
-            total, count = self._window.get(name, (0.0, 0))
-            self._window[name] = [total + float(value), count + 1]
-        self._count_time(done.examples)
-        if done.ends_window:
-            self._write_row(done.step)
-
-    def _count_time(self, examples: int) -> None:
         assert self._busy_since is not None
-        now = _clock()
+        done, self._in_flight = self._in_flight, None
+        by_place = {name: np.ravel(values).tolist() for name, values in jax.device_get(done.metrics).items()}
+        now = working_seconds()
         seconds, self._busy_since = max(now - self._busy_since, 1e-9), now
-        self._undrained_seconds += seconds
-        self._window_seconds += seconds
-        self._window_examples += examples
+        for place, examples in done.examples.items():
+            if not math.isfinite(by_place["loss"][place]):
+                self._give_up(place, done.step)
+                continue
+            self.tallies[place].add({name: values[place] for name, values in by_place.items()}, examples, seconds)
+            if done.ends_window:
+                self.tallies[place].write_row(self._phase, done.step)
 
-    def _write_row(self, step: int) -> None:
-        means = {name: total / count for name, (total, count) in sorted(self._window.items())}
-        speed = {"examples_per_second": round(self._window_examples / self._window_seconds, 3)}
-        self.latest = {"loss": means["loss"]} | means | self._phase.schedule(step) | speed
-        self._window.clear()
-        self._window_examples, self._window_seconds = 0, 0.0
-        if self._log:
-            self._log.write(self._phase.name, step, self.latest)
-
-
-def _clock() -> float:
-    return time.perf_counter() - compile_seconds()
+    def _give_up(self, place: int, step: int) -> None:
+        self.leave(place)
+        if not self.tallies:
+            raise NotFinite("the loss", self._phase.name, step)
+        say(f"{self._seeds.label(place)}the loss is not finite at {self._phase.name} step {step}; the others go on")

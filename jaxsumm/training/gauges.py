@@ -32,8 +32,8 @@ class Gauges:
         self._lacks_rewards = not needs.greedy or needs.samples == 1
         # A user's reward may keep state, so `log.every` must not decide how often it is called.
         self._rewards_every = LogConfig.every if phase.reward.has_outside_code else phase.config.log.every
-        self._mean_rewards = devices.parallel_read(_mean_rewards)
-        self._surprise: Callable[[int], Any] = cache(lambda size: devices.parallel_read(partial(self._score, size)))
+        self._mean_rewards = phase.parallel_read(_mean_rewards)
+        self._surprise: Callable[[int], Any] = cache(lambda size: phase.parallel_read(partial(self._score, size)))
 
     def step(self, state: TrainState, step: int, is_validated: bool) -> tuple[TrainState, Metrics]:
         """The phase's own step, with the readings that are due added to its metrics."""

@@ -12,11 +12,17 @@ FOR_TRAINING = (
     "Raise micro_batches, which splits each batch and changes nothing but rounding; "
     "or start a new run with a lower batch_size"
 )
+FOR_WEIGHTS = (
+    "The weights and their optimiser take most of it: lower model.embedding_size, model.encoder_size, "
+    "model.decoder_size, model.members or data.vocab_size, or choose a smaller model.pretrained"
+)
 FOR_DECODING = "Lower decode.batch_size"
 
 _OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|out of memory", re.IGNORECASE)
 # For each number of a decoder's output, a step holds fewer bytes than this. Pretrained models come nearest.
 _MOST_BYTES_A_FEATURE = 4000
+_SOURCE_SHARE = 0.25  # Of that, for a source's position, which is not projected onto the vocabulary.
+_MOST_BYTES_A_PARAMETER = 28  # In float32: itself, its first value, two moments, two gradients and an update.
 
 
 @contextmanager
@@ -29,19 +35,27 @@ def advice(remedy: str) -> Iterator[None]:
         raise
 
 
-def might_not_fit(features: int) -> bool:
-    """A quick guess that errs towards yes, to save compiling where memory is plenty."""
-    return features * _MOST_BYTES_A_FEATURE > _device_bytes()
+def step_bytes(features: int, source_width: int, target_width: int) -> float:
+    """More than a training step holds, if its rows together have `features` numbers at each position."""
+    return features * (source_width * _SOURCE_SHARE + target_width) * _MOST_BYTES_A_FEATURE
 
 
-def require_room(lowered: Any, work: str, remedy: str) -> None:
-    """Ask the compiler what a program needs."""
-    needs = lowered.compile().memory_analysis()
-    if needs and (needed := needs.temp_size_in_bytes + needs.argument_size_in_bytes) > (available := _device_bytes()):
+def state_bytes(parameters: int) -> int:
+    return parameters * _MOST_BYTES_A_PARAMETER
+
+
+def needed_by(compiled: Any) -> int:
+    sizes = compiled.memory_analysis()
+    kept = sizes.argument_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+    return kept + sizes.temp_size_in_bytes
+
+
+def require_room(needed: float, work: str, remedy: str) -> None:
+    if needed > (available := device_bytes()):
         raise UserError(f"{work} can need {needed / 1e9:,.1f} GB, and a device has {available / 1e9:,.1f}. {remedy}")
 
 
-def _device_bytes() -> float:
+def device_bytes() -> float:
     import jax
 
     if stats := jax.local_devices()[0].memory_stats():

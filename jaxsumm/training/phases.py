@@ -1,10 +1,12 @@
 """The host's side of each phase: which weights it trains, and how it feeds one step."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from copy import copy
+from dataclasses import replace
 from functools import cache, partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -14,16 +16,19 @@ from jaxsumm.config import PHASES, Config
 from jaxsumm.data.batch_schedule import BatchSchedule
 from jaxsumm.data.batches import Examples
 from jaxsumm.data.ladder import Shape, ladder_for_samples, lowest_rung
+from jaxsumm.data.store import Store
 from jaxsumm.data.tokenized import TokenizedExamples
-from jaxsumm.generators import build_generator, build_tokenizer
+from jaxsumm.generators import build_generator, build_tokenizer, count_parameters, param_shapes
 from jaxsumm.interfaces import Generator
 from jaxsumm.model.discriminator import build_discriminator
 from jaxsumm.objectives.likelihood import Likelihood
 from jaxsumm.objectives.policy import PolicyObjective
 from jaxsumm.rewards import Reward
+from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.training import cluster, devices, memory, schedules
 from jaxsumm.training.devices import Metrics
 from jaxsumm.training.rewarding import Rollout, with_width
+from jaxsumm.training.seeds import Seeds
 from jaxsumm.training.state import OBJECTIVE_WEIGHTS, START_WEIGHTS, TrainState, Weights
 from jaxsumm.training.updates import DiscriminatorUpdate, GeneratorUpdate, Shard, StepScalars, WordPairs, rollout
 
@@ -40,7 +45,10 @@ class Drawn(NamedTuple):
 
 
 class Phase:
-    """`watch(cause)` surrounds the host's own work, and `generator` replaces the settings' own: both for `bench`."""
+    """`watch(cause)` surrounds the host's own work, and `generator` replaces the settings' own: both for timing.
+
+    With `seeds`, its steps train those side by side. `start` is always for the settings' seed alone.
+    """
 
     name: ClassVar[str]
 
@@ -50,20 +58,33 @@ class Phase:
         examples: Examples | TokenizedExamples,
         generator: Generator | None = None,
         watch: Callable[[str], AbstractContextManager[Any]] = nullcontext,
+        seeds: Sequence[int] = (),
     ) -> None:
-        self.config, self._watch = config, watch
+        self.config, self._watch, self.seeds = config, watch, Seeds(seeds or [config.seed])
         self.examples = tokenized(config, examples) if isinstance(examples, Examples) else examples
         self.generator = generator or build_generator(config, self.examples.words.vocabulary)
         self.discriminator = build_discriminator(config, self.examples.words.vocabulary)
         # A step that samples gains less from a tight source width, and takes longer to compile.
         samples = self.name != "ml"
         buckets = math.ceil(config.length_buckets / 2) if samples else config.length_buckets
-        seed, shards = (config.seed, PHASES.index(self.name)), devices.shard_count(config.micro_batches)
+        seed, shards = self._order(config.seed), devices.shard_count(config.micro_batches)
         self.batches = BatchSchedule(*self.examples.lengths, config.batch_size, buckets, seed, shards, samples)
+        self.schedules = [self.batches.with_seed(self._order(seed)) for seed in self.seeds.numbers]
         self.total_steps = schedules.total_steps(config, self.name, self.batches.steps_per_epoch)
         self.discriminator_update = DiscriminatorUpdate(config.discriminator, self.discriminator)
         self._sampler = cache(self._compile_sampler)
-        self.update = devices.parallel_update(self._update)
+        self.update = devices.parallel_update(self.seeds.mapped(self._update))
+
+    def with_seed(self, seed: int) -> Self:
+        """A phase of one seed, for another. The two share their compiled programs."""
+        other = copy(self)
+        other.config, other.seeds = replace(self.config, seed=seed), Seeds([seed])
+        other.batches = self.batches.with_seed(self._order(seed))
+        other.schedules = [other.batches]
+        return other
+
+    def parallel_read(self, step: Callable[..., Any]) -> Callable[..., Any]:
+        return devices.parallel_read(self.seeds.mapped(step))
 
     def start(self, weights: Weights) -> TrainState:
         """This phase's weights, from the generator's and any discriminator's before it, with fresh optimisers."""
@@ -75,13 +96,28 @@ class Phase:
 
     def check(self) -> None:
         """Refuse, before any phase is trained, what would stop this one."""
+        if self.guessed_bytes() > (available := memory.device_bytes()):
+            held = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(self._state_shapes()))
+            remedy = memory.FOR_WEIGHTS if 2 * held > available else self._memory_remedy
+            memory.require_room(held if held > available else self.peak_bytes(), f"a step of {self.name}", remedy)
+
+    def guessed_bytes(self) -> float:
+        """Of one seed's widest step. It errs on the high side, to save compiling where memory is plenty."""
+        (shape, hypotheses), generator = self._widest, self.generator
+        features = self.batches.shard_rows * generator.feature_size * generator.members
+        parameters = count_parameters(param_shapes(generator))
+        return memory.step_bytes(features, shape.source, hypotheses * shape.target) + memory.state_bytes(parameters)
+
+    def peak_bytes(self) -> int:
+        """What the compiler says that one seed's widest update needs on a device."""
+        return memory.needed_by(self._lowered_update().compile())
 
     def load(self, step: int) -> tuple[Indices, Shape, Shard]:
         """This process's examples, and their shards."""
         with self._watch("load"):
-            indices, shape = self.batches.batch(step)
-            own, shards = load_shards(self.config, self.examples, indices, shape)
-        return own, shape, shards
+            each, shapes = zip(*(batches.batch(step) for batches in self.schedules), strict=True)
+            own, shards = load_shards(self.config, self.examples, self.seeds.batch(each), max(shapes))
+        return own, max(shapes), shards
 
     def schedule(self, step: int) -> dict[str, float]:
         return {"learning_rate": schedules.learning_rate(self.config.phase(self.name), step, self.total_steps)}
@@ -89,11 +125,11 @@ class Phase:
     def scalars(self, step: int) -> StepScalars:
         schedule = self.schedule(step)
         rate, alpha = np.float32(schedule["learning_rate"]), np.float32(schedule.get("alpha", 0))
-        return StepScalars(np.uint32(self.config.seed), np.int32(step), rate, alpha)
+        return StepScalars(self.seeds.scalar, np.int32(step), rate, alpha)
 
     def sample(
         self, weights: Weights, step: int, shards: Shard, purpose: str, count: int = 1, greedy: bool = False
-    ) -> tuple[Int[np.ndarray, "devices micro rows hyp time"], tuple[int, int]]:
+    ) -> tuple[Int[np.ndarray, "*shards rows hyp time"], tuple[np.ndarray, np.ndarray]]:
         """Wait for `updates.rollout`."""
         return jax.device_get(self._sampler(purpose, count, greedy)(weights["generator"], self.scalars(step), shards))
 
@@ -102,7 +138,34 @@ class Phase:
 
     def _compile_sampler(self, purpose: str, count: int, greedy: bool) -> Callable[..., Any]:
         length = self.config.decode.max_length + 1
-        return devices.parallel_read(partial(rollout, self.generator, purpose, count, greedy, length))
+        return self.parallel_read(partial(rollout, self.generator, purpose, count, greedy, length))
+
+    def _order(self, seed: int) -> tuple[int, int]:
+        return seed, PHASES.index(self.name)
+
+    @property
+    def _widest(self) -> tuple[Shape, int]:
+        """The largest update's shape, and its hypotheses for each example."""
+        return self.batches.shapes[-1], 1
+
+    @property
+    def _memory_remedy(self) -> str:
+        return f"Raise micro_batches ({self.config.micro_batches}), or lower batch_size ({self.config.batch_size:,})"
+
+    def _state_shapes(self) -> TrainState:
+        return jax.eval_shape(self.start, {"generator": param_shapes(self.generator)})
+
+    def _lowered_update(self) -> Any:
+        state, shape, judged = self._state_shapes(), self._widest[0], None
+        shards = load_shards(self.config, self.examples, self.batches.batch(1)[0], shape)[1]
+        if "discriminator" in state.moments:
+            headlines: Any = np.zeros((*shards.rows.shape, 2, self.config.decode.max_length + 1), np.int32)
+            judged = WordPairs(shards.batch.source, headlines)
+        return self.update.lower(state, self.scalars(1), self._with_outputs(shards, judged), shape.tokens)
+
+    def _with_outputs(self, shards: Shard, judged: WordPairs | None) -> Shard:
+        """With blanks for what a rollout would add."""
+        return shards._replace(judged=judged)
 
     def _trained_generator(self, weights: Weights) -> Weights:
         frozen = self.generator.frozen
@@ -151,7 +214,7 @@ class PolicyPhase(Phase):
     def __init__(self, config: Config, *arguments: Any, **options: Any) -> None:
         super().__init__(config, *arguments, **options)
         self.objective, self.reward = PolicyObjective(config.rl), Reward(config.rl)
-        self._logits = devices.parallel_read(self.discriminator_update.logits)
+        self._logits = self.parallel_read(self.discriminator_update.logits)
         needs, length = self.objective.needs, config.decode.max_length + 1
         rows = self.batches.shard_rows
         self.update_shapes = ladder_for_samples(self.batches.shapes, rows, needs.samples, needs.reference, length)
@@ -176,7 +239,7 @@ class PolicyPhase(Phase):
         (indices, shape, shards), needs = self.load(step), self.objective.needs
         tokens, sizes = self.sample(state.weights, step, shards, self.name, needs.samples, needs.greedy)
         sampled, rewards = self.rewarded_rollout(state.weights, indices, shards, tokens)
-        shape = self._update_shape(shape, *map(int, sizes))
+        shape = self._update_shape(shape, *(int(size.max()) for size in sizes))
         judged = sampled.with_reference() if "discriminator" in state.moments else None
         rewarded = self._rewarded(shards, tokens, rewards, judged, shape)
         inspect(Drawn(indices, shards, rewarded, shape.tokens))
@@ -192,23 +255,27 @@ class PolicyPhase(Phase):
             return sampled, self._rewards(sampled, logits)
 
     def check(self) -> None:
-        """Try a user's objective, and the memory of the widest update, which one long sample brings about."""
-        config, needs, shape = self.config, self.objective.needs, self.update_shapes[-1]
-        positions = self.batches.shard_rows * (needs.samples + needs.reference) * shape.target
-        is_large = memory.might_not_fit(positions * self.generator.feature_size * self.generator.members)
-        if not (is_large or self.objective.is_outside):
-            return
-        shards = self.load(1)[2]
-        tokens = np.zeros((*shards.rows.shape, needs.samples + needs.greedy, 1), np.int32)
-        shards = self._rewarded(shards, tokens, {"reward": np.float32(tokens[..., 0])}, None, shape)
-        state = jax.eval_shape(lambda: self.start({"generator": self.generator.init(0)}))
-        remedy = (
-            f"Lower rl.samples ({needs.samples}) or decode.max_length ({config.decode.max_length:,}), "
+        super().check()
+        if self.objective.is_outside:
+            self._lowered_update()
+
+    @property
+    def _widest(self) -> tuple[Shape, int]:
+        """One long sample brings it about."""
+        return self.update_shapes[-1], self.objective.needs.samples + self.objective.needs.reference
+
+    @property
+    def _memory_remedy(self) -> str:
+        config = self.config
+        return (
+            f"Lower rl.samples ({self.objective.needs.samples}) or decode.max_length ({config.decode.max_length:,}), "
             f"or raise micro_batches ({config.micro_batches})"
         )
-        lowered = self.update.lower(state, self.scalars(1), shards, shape.tokens)
-        if is_large:
-            memory.require_room(lowered, "an rl step", remedy)
+
+    def _with_outputs(self, shards: Shard, judged: WordPairs | None) -> Shard:
+        needs = self.objective.needs
+        tokens = np.zeros((*shards.rows.shape, needs.samples + needs.greedy, 1), np.int32)
+        return self._rewarded(shards, tokens, {"reward": np.float32(tokens[..., 0])}, judged, self._widest[0])
 
     def _update(self, state: TrainState, scalars: StepScalars, shards: Shard, capacity: int) -> Any:
         update = GeneratorUpdate(self.config, self.name, self.generator, self.objective)
@@ -250,9 +317,19 @@ def tokenized(config: Config, examples: Examples) -> TokenizedExamples:
     return TokenizedExamples.of(examples, build_tokenizer(config, examples.vocabulary))
 
 
-def load_shards(config: Config, examples: TokenizedExamples, indices: Indices, shape: Shape) -> tuple[Indices, Shard]:
-    """This process's share of a global batch: its examples, and host arrays with the axes "devices micro rows"."""
-    rows: Any = devices.local_rows(len(indices) // devices.shard_count(config.micro_batches), config.micro_batches)
-    own = indices[rows.ravel()]
+def tokenized_splits(config: Config, store: Store, vocabulary: Vocabulary) -> tuple[TokenizedExamples, ...]:
+    """For training and for validation, with one tokenizer. All the phases of a run share them."""
+    examples = tokenized(config, store.examples("train", vocabulary))
+    return examples, TokenizedExamples.of(store.examples("valid", vocabulary), examples.tokenizer)
+
+
+def load_shards(
+    config: Config, examples: TokenizedExamples, indices: Int[np.ndarray, "*seeds rows"], shape: Shape
+) -> tuple[Indices, Shard]:
+    """This process's share of a global batch: its examples, and arrays with the axes "devices *seeds micro rows"."""
+    *seeds, count = indices.shape
+    local = devices.local_rows(count // devices.shard_count(config.micro_batches), config.micro_batches)
+    rows: Any = np.moveaxis(np.broadcast_to(local, (*seeds, *local.shape)), -3, 0)
+    own = np.moveaxis(indices[..., local], -3, 0).ravel()
     batch = examples.batch(own, shape.source, shape.target)
     return own, Shard(jax.tree.map(lambda array: array.reshape(*rows.shape, -1), batch), rows)

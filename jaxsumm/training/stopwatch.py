@@ -14,6 +14,11 @@ def compile_seconds() -> float:
     return sum(end - start for start, end in _spans)
 
 
+def working_seconds() -> float:
+    """A clock that stands still while JAX compiles."""
+    return time.perf_counter() - compile_seconds()
+
+
 @cache
 def _listen() -> None:
     jax.monitoring.register_event_duration_secs_listener(_record)

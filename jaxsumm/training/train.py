@@ -1,40 +1,34 @@
 """A whole run: check, prepare, then start or resume each phase in turn."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 
 import jax
 
-from jaxsumm import plugins
 from jaxsumm.config import Config, flatten, to_dict
-from jaxsumm.config.checks import say_idle_keys
-from jaxsumm.config.loading import Overrides, parse_overrides
-from jaxsumm.config.sizing import sized_for
+from jaxsumm.config.loading import Overrides
 from jaxsumm.data.corpus import lasting_name
 from jaxsumm.data.in_memory import Data, as_location
-from jaxsumm.data.prepare import prepare
 from jaxsumm.data.store import Store
 from jaxsumm.data.tokenized import TokenizedExamples
-from jaxsumm.errors import UserError
-from jaxsumm.generators import check_buildable, first_weights, run_vocabulary
-from jaxsumm.objectives.policy import PolicyObjective
+from jaxsumm.generators import first_weights
 from jaxsumm.run.checkpoint_files import Parts, checksum
 from jaxsumm.run.folder import Location, Record, Run, software_versions
 from jaxsumm.run.progress import PhaseProgress, Progress
-from jaxsumm.run.resuming import resolve_command
-from jaxsumm.run.tagger import with_lasting_tagger
 from jaxsumm.run.trained_on import record_trained_on
-from jaxsumm.summarizer import Summarizer, load
+from jaxsumm.summarizer import Summarizer
 from jaxsumm.terminal import say
 from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.training import cluster, devices, memory
 from jaxsumm.training.interrupts import StopRequest
-from jaxsumm.training.loop import PhaseLoop
-from jaxsumm.training.phases import PHASE_TYPES, tokenized
-from jaxsumm.training.run_writer import RunWriter, begun_record, begun_vocabulary
+from jaxsumm.training.loop import Entrant, PhaseLoop
+from jaxsumm.training.phases import PHASE_TYPES, Phase, tokenized_splits
+from jaxsumm.training.request import Request
+from jaxsumm.training.run_writer import RunWriter
 from jaxsumm.training.state import TrainState, Weights
 from jaxsumm.training.validation import Validation
-from jaxsumm.training.warm_start import warm_start, with_architecture_of
 
 
 def train(
@@ -50,107 +44,124 @@ def train(
     many runs, and says itself where they train and when they are finished.
     """
     data = data if isinstance(data, Store) else as_location(data)
-    tell = (lambda _: None) if isinstance(data, Store) else say
     with cluster.membership(), StopRequest() as stop, RunWriter() as writer:
-        begun = begun_record(out)
-        known = begun_vocabulary(out) if begun and begun.config.model.pretrained else None  # So no hub is needed.
-        with stop.at_once():
-            changes = parse_overrides(overrides)
-            config, command = resolve_command(config, changes, begun)
-            config, run = with_lasting_tagger(config), Run(out)
-            say_idle_keys(config, changes)
-            trusted = {"data.spacy_model": config.data.spacy_model, "model.encoder": config.model.encoder}
-            parent = None if init is None else load(init, trusted)
-            if init is not None and parent:
-                config, known = with_architecture_of(Run(init).record, config, command), parent.vocabulary
-            own_versions = check_trainable(config, parent is not None, known)
-        start = warm_start(parent) if parent else {}
-        versions = software_versions() | own_versions
-        init_checksum = checksum(start) if parent else None
-        _require_one_command(config, run, init_checksum, versions, own_versions)
-
-        with stop.at_once():
-            writer.claim(run, config)
-        tell(f"Training on {devices.describe()}")
-        if advice := devices.unused_gpu_advice():
-            tell(advice)
-
-        with stop.at_once():
-            store = data if isinstance(data, Store) else prepare(data, config, used=begun.used_store if begun else None)
-            config = sized_for(config, store.sizes.get("train"), "The run")
-            vocabulary = run_vocabulary(config, store.examples("train", store.vocabulary(config, known)))
-        prepared_by = {"tagger": vocabulary.tagger, "reading": str(store.reading_version)}
-        cluster.require_agreement({"the fingerprint of --data": store.fingerprint, **prepared_by})
-        versions |= prepared_by
-        corpus = lasting_name(str(data.path) if isinstance(data, Store) else data)
-        record = Record(config, corpus, str(store.path), store.fingerprint, init_checksum, versions, command)
-
-        vocabulary, progress, saved = writer.begin(record, vocabulary)
-        config = config.fitted_to(vocabulary.long_headline)
-        if progress.remaining(config):
-            with cluster.together():
-                if cluster.is_leader():
-                    record_trained_on(run, store, init, is_new=not progress.phases)
-            if not (saved or parent):
-                with stop.at_once():
-                    start = {"generator": jax.device_get(first_weights(config, vocabulary))}
-                if config.data.word_vectors:
-                    cluster.require_agreement({"the checksum of data.word_vectors": checksum(start)})
-            with memory.advice(memory.FOR_TRAINING):
-                _run_phases(config, store, vocabulary, progress, saved or start, bool(parent), writer, stop)
-            tell(f"{run.path} is finished")
-        else:
-            tell(f"{run.path} is finished; there is nothing left to train")
+        run = _open(config, data, out, overrides, init, writer, stop)
+        if has_work := bool(run.remaining):
+            _run_phases([run], stop)
+        if not isinstance(data, Store):
+            say(f"{Run(out).path} is finished{'' if has_work else '; there is nothing left to train'}")
         parts, phase, step = writer.selected()
     parts = jax.device_put(parts)
-    return Summarizer(config, vocabulary, parts["generator"], parts.get("discriminator"), phase, step)
+    return Summarizer(run.config, run.vocabulary, parts["generator"], parts.get("discriminator"), phase, step)
 
 
-def check_trainable(config: Config, has_init: bool = False, known: Vocabulary | None = None) -> dict[str, str | None]:
-    """Refuse, before any work, what could only fail later. Gives the versions of the user's own code."""
-    if not config.phases:
-        raise UserError("there is nothing to train: ml.steps, discriminator.steps and rl.steps are all 0")
-    if config.runs("discriminator") and not (config.runs("ml") or has_init):
-        key = f"rl.reward={config.rl.reward}" if config.adversarial else "discriminator.steps"
-        raise UserError(f"{key} needs a trained generator to sample from: set ml.epochs or ml.steps, or give --init")
-    if config.data.word_vectors and has_init:
-        raise UserError("--init brings its own embedding: leave it out, or set data.word_vectors=null")
-    versions = plugins.versions(config)
-    check_buildable(config, known)
-    if config.runs("rl"):
-        PolicyObjective(config.rl)
-    return versions
+def train_side_by_side(runs: Sequence[tuple[Config, Location]], store: Store) -> None:
+    """Train or resume runs that differ only in their seeds, in one program.
+
+    One whose loss is not finite is left unfinished, and the others go on. Any other error stops them all.
+    """
+    with cluster.membership(), StopRequest() as stop, ExitStack() as writers:
+        opened = [_open(config, store, out, (), None, writers.enter_context(RunWriter()), stop) for config, out in runs]
+        _run_phases(opened, stop)
 
 
-def _run_phases(
-    config: Config,
-    store: Store,
-    vocabulary: Vocabulary,
-    progress: Progress,
-    parts: Parts,
-    has_init: bool,
+@dataclass
+class _OpenRun:
+    config: Config
+    store: Store
+    vocabulary: Vocabulary
+    progress: Progress
+    writer: RunWriter
+    parts: Parts  # The latest checkpoint or, in a new run, any weights from `--init`.
+    has_init: bool
+
+    @property
+    def remaining(self) -> list[str]:
+        return self.progress.remaining(self.config)
+
+    def enter(self, phase: Phase, held_out: TokenizedExamples, label: str, stop: StopRequest) -> Entrant:
+        """`phase` has this run's seed alone."""
+        name, progress, steps_per_epoch = phase.name, self.progress, phase.batches.steps_per_epoch
+        parts, self.parts = self.parts, {}
+        if name in progress.phases:
+            say(f"{label}Resuming {name} after step {progress.phases[name].step}")
+            state, judge_start = TrainState.from_parts(parts), False
+        else:
+            say(f"{label}{name}: {phase.total_steps:,} steps, {steps_per_epoch:,} an epoch")
+            weights = self.writer.best(progress) if progress.phases else parts or self._first_weights(stop)
+            state, judge_start = (
+                phase.start(weights),
+                bool(progress.phases or self.has_init) and name != "discriminator",
+            )
+            progress.phases[name] = PhaseProgress(steps_per_epoch)
+        return Entrant(progress, self.writer, Validation(phase, held_out), state, judge_start)
+
+    def _first_weights(self, stop: StopRequest) -> Weights:
+        with stop.at_once():
+            weights = {"generator": jax.device_get(first_weights(self.config, self.vocabulary))}
+        if self.config.data.word_vectors:
+            cluster.require_agreement({"the checksum of data.word_vectors": checksum(weights)})
+        return weights
+
+
+def _open(
+    config: str | Path | Config,
+    data: str | Store,
+    out: Location,
+    overrides: Overrides,
+    init: Location | None,
     writer: RunWriter,
     stop: StopRequest,
-) -> None:
-    """`parts` is the latest checkpoint or, in a new run, the first weights."""
+) -> _OpenRun:
+    """Check the command, claim its folder, prepare its corpus, and find where the run stands."""
+    request = Request.checked(config, overrides, out, init, stop)
+    run, versions = Run(out), software_versions() | request.own_versions
+    init_checksum = checksum(request.start) if request.start else None
+    _require_one_command(request.config, run, init_checksum, versions, request.own_versions)
+
     with stop.at_once():
-        examples = tokenized(config, store.examples("train", vocabulary))
-        held_out = TokenizedExamples.of(store.examples("valid", vocabulary), examples.tokenizer)
-        phases = [PHASE_TYPES[name](config, examples) for name in progress.remaining(config)]
+        writer.claim(run, request.config)
+    if not isinstance(data, Store):
+        say(f"Training on {devices.describe()}")
+        if advice := devices.unused_gpu_advice():
+            say(advice)
+
+    with stop.at_once():
+        config, store, vocabulary = request.prepared(data)
+    prepared_by = {"tagger": vocabulary.tagger, "reading": str(store.reading_version)}
+    cluster.require_agreement({"the fingerprint of --data": store.fingerprint, **prepared_by})
+    corpus = lasting_name(str(data.path) if isinstance(data, Store) else data)
+    versions |= prepared_by
+    record = Record(config, corpus, str(store.path), store.fingerprint, init_checksum, versions, request.command)
+
+    vocabulary, progress, saved = writer.begin(record, vocabulary)
+    config = config.fitted_to(vocabulary.long_headline)
+    if progress.remaining(config):
+        with cluster.together():
+            if cluster.is_leader():
+                record_trained_on(run, store, init, is_new=not progress.phases)
+    return _OpenRun(config, store, vocabulary, progress, writer, saved or request.start, bool(request.start))
+
+
+@memory.advice(memory.FOR_TRAINING)
+def _run_phases(runs: list[_OpenRun], stop: StopRequest) -> None:
+    config, seeds = runs[0].config, [run.config.seed for run in runs]
+    with stop.at_once():
+        examples, held_out = tokenized_splits(config, runs[0].store, runs[0].vocabulary)
+        names = [name for name in config.phases if any(name in run.remaining for run in runs)]
+        phases = [PHASE_TYPES[name](config, examples) for name in names]
         for phase in phases:
             phase.check()
     while phases:
         phase = phases.pop(0)  # So that a finished phase's programs are freed.
-        name, steps_per_epoch = phase.name, phase.batches.steps_per_epoch
-        if name in progress.phases:
-            say(f"Resuming {name} after step {progress.phases[name].step}")
-            state, judge_start = TrainState.from_parts(parts), False
-        else:
-            say(f"{name}: {phase.total_steps:,} steps, {steps_per_epoch:,} an epoch")
-            weights: Weights = writer.best(progress) if progress.phases else parts
-            state, judge_start = phase.start(weights), bool(progress.phases or has_init) and name != "discriminator"
-            progress.phases[name] = PhaseProgress(steps_per_epoch)
-        PhaseLoop(phase, Validation(phase, held_out), progress, writer, stop).run(state, judge_start)
+        together = type(phase)(config, examples, seeds=seeds) if len(runs) > 1 else phase
+        entrants = {
+            place: run.enter(phase.with_seed(run.config.seed), held_out, together.seeds.label(place), stop)
+            for place, run in enumerate(runs)
+            if run.remaining[:1] == [phase.name]
+        }
+        if entrants:
+            PhaseLoop(together, entrants, stop).run()
 
 
 def _require_one_command(

@@ -155,7 +155,7 @@ def test_what_could_only_fail_later_is_refused_before_any_work(corpus, tmp_path,
 
 
 def test_samples_that_could_not_fit_are_refused_by_key_before_any_phase(corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxsumm.training.memory._device_bytes", lambda: 8e9)
+    monkeypatch.setattr("jaxsumm.training.memory.device_bytes", lambda: 8e9)
     with pytest.raises(UserError, match=r"a device has 8\.0\. Lower rl.samples \(256\) or decode.max_length \(1,000\)"):
         train("tiny", corpus, tmp_path / "run", ["rl.samples=256", "decode.max_length=1000"])
     assert not list(tmp_path.glob("run/checkpoints/*"))

@@ -65,7 +65,7 @@ def test_a_window_that_a_checkpoint_cuts_is_whole_after_resuming(toy, tmp_path, 
 
 
 def test_speed_counts_the_real_examples_of_each_window(toy, tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxsumm.training.dispatcher._clock", count().__next__)  # Each step then takes a second.
+    monkeypatch.setattr("jaxsumm.training.dispatcher.working_seconds", count().__next__)  # A second a step.
     toy.train(tmp_path, *ML_ONLY, "ml.steps=11", "log.every=100")
     speeds = logged(tmp_path, "ml", "examples_per_second")
     assert list(speeds) == [1, 4, 8, 11]

@@ -19,7 +19,7 @@ from jaxsumm.run.tagger import with_lasting_tagger
 from jaxsumm.storage.paths import exists, listing
 from jaxsumm.storage.writing import UNFINISHED
 from jaxsumm.terminal import say
-from jaxsumm.training.train import check_trainable
+from jaxsumm.training.request import check_trainable
 
 
 def checked(suite: Suite, folder: Folder, split: str) -> Suite:

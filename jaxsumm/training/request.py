@@ -1,0 +1,82 @@
+"""What a `train` command asks for, checked before any work. Training and its dry run both begin here."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from jaxsumm import plugins
+from jaxsumm.config import Config
+from jaxsumm.config.checks import say_idle_keys
+from jaxsumm.config.command import Command
+from jaxsumm.config.loading import Overrides, parse_overrides
+from jaxsumm.config.sizing import sized_for
+from jaxsumm.data.prepare import prepare
+from jaxsumm.data.store import Store
+from jaxsumm.errors import UserError
+from jaxsumm.generators import check_buildable, run_vocabulary
+from jaxsumm.objectives.policy import PolicyObjective
+from jaxsumm.run.folder import Location, Record, Run
+from jaxsumm.run.resuming import resolve_command
+from jaxsumm.run.tagger import with_lasting_tagger
+from jaxsumm.summarizer import load
+from jaxsumm.text.vocabulary import Vocabulary
+from jaxsumm.training.interrupts import StopRequest
+from jaxsumm.training.run_writer import begun_record, begun_vocabulary
+from jaxsumm.training.state import Weights
+from jaxsumm.training.warm_start import warm_start, with_architecture_of
+
+
+@dataclass(frozen=True)
+class Request:
+    config: Config
+    command: Command
+    begun: Record | None  # Of the run that it resumes.
+    known: Vocabulary | None  # One that the run must keep.
+    start: Weights  # From `--init`, or empty.
+    own_versions: dict[str, str | None]  # Of the user's code.
+
+    @classmethod
+    def checked(
+        cls,
+        config: str | Path | Config,
+        overrides: Overrides,
+        out: Location | None,
+        init: Location | None,
+        stop: StopRequest,
+    ) -> "Request":
+        begun = known = None
+        if out is not None and (begun := begun_record(out)) and begun.config.model.pretrained:
+            known = begun_vocabulary(out)  # So no hub is needed.
+        with stop.at_once():
+            changes = parse_overrides(overrides)
+            config, command = resolve_command(config, changes, begun)
+            config = with_lasting_tagger(config)
+            say_idle_keys(config, changes)
+            trusted = {"data.spacy_model": config.data.spacy_model, "model.encoder": config.model.encoder}
+            parent = None if init is None else load(init, trusted)
+            if init is not None and parent:
+                config, known = with_architecture_of(Run(init).record, config, command), parent.vocabulary
+            own_versions = check_trainable(config, parent is not None, known)
+        return cls(config, command, begun, known, warm_start(parent) if parent else {}, own_versions)
+
+    def prepared(self, data: str | Store) -> tuple[Config, Store, Vocabulary]:
+        """The settings that suit the corpus's size, its store, and the run's vocabulary."""
+        used = self.begun.used_store if self.begun else None
+        store = data if isinstance(data, Store) else prepare(data, self.config, used=used)
+        config = sized_for(self.config, store.sizes.get("train"), "The run")
+        return config, store, run_vocabulary(config, store.examples("train", store.vocabulary(config, self.known)))
+
+
+def check_trainable(config: Config, has_init: bool = False, known: Vocabulary | None = None) -> dict[str, str | None]:
+    """Refuse, before any work, what could only fail later. Gives the versions of the user's own code."""
+    if not config.phases:
+        raise UserError("there is nothing to train: ml.steps, discriminator.steps and rl.steps are all 0")
+    if config.runs("discriminator") and not (config.runs("ml") or has_init):
+        key = f"rl.reward={config.rl.reward}" if config.adversarial else "discriminator.steps"
+        raise UserError(f"{key} needs a trained generator to sample from: set ml.epochs or ml.steps, or give --init")
+    if config.data.word_vectors and has_init:
+        raise UserError("--init brings its own embedding: leave it out, or set data.word_vectors=null")
+    versions = plugins.versions(config)
+    check_buildable(config, known)
+    if config.runs("rl"):
+        PolicyObjective(config.rl)
+    return versions

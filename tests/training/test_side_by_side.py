@@ -1,0 +1,139 @@
+"""Seeds in one program train as each does alone."""
+
+import signal
+from dataclasses import replace
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+from jaxsumm import load_config, prepare
+from jaxsumm.data.batch_schedule import FILLER
+from jaxsumm.decoding.rollout import policy_samples
+from jaxsumm.errors import Interrupted
+from jaxsumm.interfaces import SpecialIds
+from jaxsumm.run.checkpoints import Checkpoints
+from jaxsumm.run.folder import Run
+from jaxsumm.text.vocabulary import Vocabulary
+from jaxsumm.training.dispatcher import Dispatcher
+from jaxsumm.training.phases import LikelihoodPhase
+from jaxsumm.training.train import train_side_by_side
+from jaxsumm.training.validation import Validation
+from tests.run.toy import ML_ONLY, assert_equal_up_to_rounding, assert_identical, shared_toy
+from tests.support.phases import phase_of
+from tests.support.runs import logged
+
+IMPATIENT = (*ML_ONLY, "ml.steps=40", "ml.patience=1", "ml.clip_norm=0.05")
+
+
+@pytest.fixture(scope="module")
+def toy(tmp_path_factory):
+    return shared_toy(tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def impatient(toy, tmp_path_factory):
+    """Under these settings, seed 0 never improves on its first validation."""
+    judge = Validation.__call__
+
+    def stuck(validation, weights):
+        judgement, config = judge(validation, weights), validation._phase.config
+        if (config.seed, config.ml.patience) == (0, 1):
+            judgement.scores["rougeL"] = 0.0
+        return judgement
+
+    with mock.patch.object(Validation, "__call__", stuck):
+        yield together(toy, tmp_path_factory.mktemp("impatient"), *IMPATIENT)
+
+
+def together(toy, folder, *settings):
+    config = load_config(toy.config, settings)
+    outs = [folder / "seed-0", folder / "seed-1"]
+    train_side_by_side([(replace(config, seed=seed), out) for seed, out in enumerate(outs)], prepare(toy.data, config))
+    return outs
+
+
+def last_step(run):
+    return Checkpoints(Run(run)).progress().phases["ml"].step
+
+
+def after_step(monkeypatch, number, act):
+    step = Dispatcher.step
+
+    def watched(dispatcher, *arguments):
+        step(dispatcher, *arguments)
+        if arguments[0] == number:
+            act(dispatcher)
+
+    monkeypatch.setattr(Dispatcher, "step", watched)
+
+
+def test_each_seed_agrees_with_training_it_alone_in_every_phase(toy, tmp_path):
+    first, second = together(toy, tmp_path)
+    assert_equal_up_to_rounding(first, toy.unbroken())
+    assert_equal_up_to_rounding(second, toy.unbroken("seed=1"))
+    assert logged(first, "rl", "reward") != logged(second, "rl", "reward")
+
+
+def test_each_seed_is_clipped_and_stops_by_itself(toy, impatient):
+    assert 8 == last_step(impatient[0]) < last_step(impatient[1])
+    for seed, run in enumerate(impatient):
+        assert min(logged(run, "ml", "gradient_norm").values()) > 0.05
+        assert_equal_up_to_rounding(run, toy.unbroken(*IMPATIENT, f"seed={seed}"))
+
+
+def test_they_resume_bit_for_bit_after_one_has_stopped(toy, impatient, tmp_path, monkeypatch):
+    after_step(monkeypatch, 9, lambda _: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(Interrupted, match="after ml step 9"):
+        together(toy, tmp_path, *IMPATIENT)
+    for run, unbroken in zip(together(toy, tmp_path, *IMPATIENT), impatient, strict=True):
+        assert_identical(run, unbroken)
+
+
+def test_a_seed_that_diverges_is_left_behind_and_then_catches_up(toy, impatient, tmp_path, monkeypatch, capsys):
+    def poison(dispatcher):
+        weights = jax.tree.map(lambda array: array.at[0].set(jnp.nan), dispatcher.state.weights)
+        dispatcher.state = dispatcher.state._replace(weights=weights)
+
+    with monkeypatch.context() as patch:
+        after_step(patch, 5, poison)
+        after_step(patch, 7, lambda _: signal.raise_signal(signal.SIGTERM))
+        with pytest.raises(Interrupted):
+            together(toy, tmp_path, *IMPATIENT)
+    assert "seed 0: the loss is not finite at ml step 6; the others go on" in capsys.readouterr().err
+    assert [last_step(tmp_path / f"seed-{seed}") for seed in (0, 1)] == [4, 7]
+    for run, unbroken in zip(together(toy, tmp_path, *IMPATIENT), impatient, strict=True):
+        assert_identical(run, unbroken)
+
+
+def test_each_seed_gets_its_own_batch_in_the_widest_of_their_shapes():
+    sources = [" ".join("a" * (1 + number % 9)) for number in range(80)]
+    alone = phase_of("ml", sources, ["a"] * 80, Vocabulary.from_words("a"), {"batch_size": 2, "length_buckets": 4})
+    seeds, widths = (3, 5, 8), set()
+    phase, each = LikelihoodPhase(alone.config, alone.examples, seeds=seeds), list(map(alone.with_seed, seeds))
+    for step in range(1, 50):
+        (indices, shape, shards), own = phase.load(step), [one.load(step) for one in each]
+        assert indices.tolist() == [index for loaded in own for index in loaded[0]]
+        assert shards.batch.source_mask.sum((0, 2, 3, 4)).tolist() == [one[2].batch.source_mask.sum() for one in own]
+        assert shape == max(loaded[1] for loaded in own)
+        widths.add(len({loaded[1] for loaded in own}))
+    assert max(widths) > 1
+    phase.seeds.resting = {1}
+    assert (phase.load(1)[0] == FILLER).tolist() == [False, False, True, True, False, False]
+
+
+def test_a_rollout_of_several_seeds_ends_with_the_longest():
+    turns, special = [], SpecialIds(start=2, end=3, unprintable=(0, 1))
+
+    def step(left, _):
+        jax.debug.callback(lambda: turns.append(1))
+        return left - 1, jax.nn.one_hot(jnp.where(left > 0, 4, special.end), 5)
+
+    def sample(length):
+        return policy_samples(step, jnp.full((1, 1), length), jnp.ones(1, bool), special, jnp.full((1, 30, 1, 2), 0.5))
+
+    tokens = jax.block_until_ready(jax.vmap(sample)(jnp.array([1, 3]))).tokens
+    jax.effects_barrier()
+    assert tokens[:, 0, 0, :5].tolist() == [[4, 3, 0, 0, 0], [4, 4, 4, 3, 0]]
+    assert len(turns) == 4
