@@ -54,7 +54,8 @@ def report(
     sections = {title: list(filter(None, parts)) for title, parts in _sections(study, tagger, differences).items()}
     parts = [*(part for section in sections.values() for part in section), study.scored and side_by_side(study)]
     files = {_PAGE: _render(study, sections).encode(errors="replace")}
-    in_paper = [f"{', '.join(_facts(study))}.", *study.warnings, *sections.get("Results", []), *sections["Training"]]
+    drawn = [part for part in sections["Training"] if isinstance(part, Drawing)]
+    in_paper = [f"{', '.join(_facts(study))}.", *study.warnings, *sections.get("Results", []), *drawn]
     files["report.tex"] = paper(study.title, in_paper).encode()
     for part in parts:
         if isinstance(part, Table):

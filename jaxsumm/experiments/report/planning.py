@@ -10,7 +10,6 @@ from jaxsumm.experiments.study import Study
 from jaxsumm.experiments.tables import Cell, Table, number
 
 _USUAL_DIFFERENCES = (50, 100, 200)  # In a score's last digit: half a point of ROUGE, one, and two.
-_UNLIMITED = 10**6
 
 
 def best_run(study: Study, within: str = "") -> str | None:
@@ -74,17 +73,17 @@ def power(study: Study, differences: Sequence[float] = ()) -> Table | None:
     rows = [
         [
             Cell(name),
-            *(mean_and_deviation([each.smallest_difference(seeds)], digits) for seeds in (None, _UNLIMITED)),
+            *(mean_and_deviation([each.smallest_difference(seeds)], digits) for seeds in (None, MOST_SEEDS)),
             *(_seeds(each.seeds_needed(size)) for size in sizes),
         ]
         for name, each in [*pooled, *powers.items()]
     ]
     note = (
         f"The smallest true difference from {study.reference} in {heading(measure)} that would hold in four of five "
-        "studies like this one, and the seeds that a given difference needs. Below what unlimited seeds can detect, "
+        "studies like this one, and the seeds that a given difference needs. Where no number of seeds will do, "
         "only more examples help. The spread between seeds is itself estimated from few, so these are rough."
     )
-    header = ["System", "Smallest difference", "With unlimited seeds", *(f"Seeds for {size:g}" for size in sizes)]
+    header = ["System", "Smallest difference", f"With {MOST_SEEDS:,} seeds", *(f"Seeds for {size:g}" for size in sizes)]
     return Table("power", "What this study can detect", note, header, rows)
 
 
