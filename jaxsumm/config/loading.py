@@ -221,7 +221,7 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
 
 
 def _as_data(key: str, value: Any) -> Any:
-    if key in BUILT_IN and callable(value):
+    if key in (*BUILT_IN, "log.callback") and callable(value):
         return name_of(value)
     if key == "rl.reward" and isinstance(value, list | tuple):  # Refused later, for its lack of weights.
         return [_as_data(key, part) for part in value]

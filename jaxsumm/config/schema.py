@@ -192,6 +192,10 @@ class LogConfig:
     every: int = 20
     examples: int = 4
     tensorboard: bool = False
+    wandb: bool = False
+    callback: str | None = None
+    name: str | None = None
+    group: str | None = None
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from pathlib import Path
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.ablation.folder import Folder
 from jaxsumm.experiments.ablation.stored_study import stored_study
+from jaxsumm.experiments.logs import shown_examples, thinned_log
 from jaxsumm.experiments.study import Study, System, Texts, Trial, first_words_system, usual_headline_length
 from jaxsumm.run.folder import Location, Run
-from jaxsumm.run.metrics import read_metrics
 from jaxsumm.run.trained_on import trained_on
 
 _MODEL = "model"
@@ -32,7 +32,7 @@ def _study_of_run(run: Run, overrides: dict[str, str]) -> Study:
     from jaxsumm.summarizer import load
 
     config, progress = run.config, Checkpoints(run).progress()
-    system = System(_MODEL, config, logs={config.seed: read_metrics(run)})
+    system = System(_MODEL, config, logs={config.seed: thinned_log(run)}, examples={config.seed: shown_examples(run)})
     title, corpus = "/".join(Path(run.path).resolve().parts[-2:]), Path(run.record.data).name
     curves = Study(title, corpus, "valid", Texts([], [], tokenized=False), [system], None, [config.seed], [])
     try:

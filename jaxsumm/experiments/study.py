@@ -65,6 +65,7 @@ class System:
     trials: dict[int | None, Trial] = field(default_factory=dict)
     logs: dict[int, list[dict[str, Any]]] = field(default_factory=dict)  # Each seed's metrics, finished or not.
     failures: dict[int, str] = field(default_factory=dict)
+    examples: dict[int, list[dict[str, Any]]] = field(default_factory=dict)  # Each seed's, from its validations.
     trained_on: int | None = None  # How many of the examples it was trained on, if that is known.
     folders: dict[int, str] = field(default_factory=dict)  # Each seed's run, from the ablation's folder.
     validation: dict[int, dict[str, float]] = field(default_factory=dict)  # Its scores on that whole split, if any.

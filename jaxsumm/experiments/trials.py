@@ -11,7 +11,7 @@ from jaxsumm.experiments.study import BROWSED_EXAMPLES, Texts, Trace, Trial, eve
 from jaxsumm.interfaces import Source
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
-from jaxsumm.run.metrics import read_metrics
+from jaxsumm.run.metrics import metric_rows
 from jaxsumm.summarizer import Summarizer
 from jaxsumm.terminal import progress
 
@@ -51,17 +51,20 @@ def _traces(summarizer: Summarizer, sources: list[Source]) -> list[Trace]:
 
 
 def _training_facts(run: Run, summarizer: Summarizer) -> dict[str, Any]:
-    log, phases = read_metrics(run), {}
+    phases: dict[str, dict[str, Any]] = {}
     for name, phase in Checkpoints(run).progress().phases.items():
-        rows = [row for row in log if row["phase"] == name]
-        at_best = [row for row in rows if row["step"] == phase.selected_step]
         phases[name] = {
             "steps": phase.step,
             "best_step": phase.selected_step,
             "seconds_an_epoch": phase.training_seconds * phase.steps_per_epoch / max(phase.step, 1),
-            **{key: value for row in at_best for key, value in row.items() if key.startswith("valid_")},
         }
-        if departures := [row["departure"] for row in rows if "departure" in row]:
-            phases[name]["departure"] = float(np.mean(departures))
+    departures = []
+    for row in metric_rows(run):
+        if (facts := phases.get(row["phase"])) and row["step"] == facts["best_step"]:
+            facts |= {key: value for key, value in row.items() if key.startswith("valid_")}
+        if "departure" in row:
+            departures.append(row["departure"])
+    if departures and "rl" in phases:
+        phases["rl"]["departure"] = float(np.mean(departures))
     parameters = sum(leaf.size for leaf in jax.tree.leaves(summarizer.params))
     return {"parameters": parameters, "phase": summarizer.phase, "phases": phases}

@@ -4,13 +4,13 @@ import json
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
 
 from etils import epath
 
 from jaxsumm.errors import UserError
 from jaxsumm.run.folder import Run
 from jaxsumm.run.progress import Progress
+from jaxsumm.run.trackers import Row, Trackers
 from jaxsumm.storage.paths import in_bucket
 from jaxsumm.storage.writing import flush, write_whole, writing
 
@@ -18,14 +18,12 @@ _METRICS, _EXAMPLES = "metrics.jsonl", "examples.jsonl"
 # Only these differ between a resumed run's log and an unbroken one's.
 CLOCK_FIELDS = ("wall_seconds", "examples_per_second")
 
-Row = dict[str, Any]
-
 
 class MetricsLog:
     """Opening it cuts the logs back to where they stood at the checkpoint that training goes on from."""
 
-    def __init__(self, run: Run, progress: Progress, tensorboard: bool = False) -> None:
-        self._tensorboard = _tensorboard_writer(run) if tensorboard else None
+    def __init__(self, run: Run, progress: Progress, trackers: Trackers | None = None) -> None:
+        self._trackers = trackers
         self._metrics = _GrowingFile(run.path / _METRICS, progress.log_bytes)
         self._examples = _GrowingFile(run.path / _EXAMPLES, progress.example_bytes)
         self._began = time.monotonic()
@@ -33,11 +31,10 @@ class MetricsLog:
             self._began -= json.loads(self._metrics.last_kept)["wall_seconds"]
 
     def write(self, phase: str, step: int, values: Mapping[str, float]) -> None:
-        values = {**values, "wall_seconds": round(time.monotonic() - self._began, 3)}
-        self._metrics.append([{"phase": phase, "step": step, **values}])
-        if self._tensorboard:
-            for name, value in values.items():
-                self._tensorboard.add_scalar(f"{phase}/{name}", value, step)
+        row = {"phase": phase, "step": step, **values, "wall_seconds": round(time.monotonic() - self._began, 3)}
+        self._metrics.append([row])
+        if self._trackers:
+            self._trackers.send(row, self._metrics.first_row)
 
     def write_examples(self, phase: str, step: int, examples: Iterable[Mapping[str, str]]) -> None:
         self._examples.append({"phase": phase, "step": step, **example} for example in examples)
@@ -52,8 +49,8 @@ class MetricsLog:
         self._examples.flush()
 
     def close(self) -> None:
-        if self._tensorboard:
-            self._tensorboard.close()
+        if self._trackers:
+            self._trackers.close()
 
 
 class _GrowingFile:
@@ -64,7 +61,7 @@ class _GrowingFile:
         kept = found[: found.rfind(b"\n", 0, size) + 1]
         write_whole(path, kept)
         self._path, self.size, self._whole = path, len(kept), bytearray(kept) if in_bucket(path) else None
-        self.last_kept = kept[kept.rfind(b"\n", 0, -1) + 1 :]
+        self.first_row, self.last_kept = kept[: kept.find(b"\n") + 1], kept[kept.rfind(b"\n", 0, -1) + 1 :]
 
     def append(self, rows: Iterable[Row]) -> None:
         lines = b"".join(json.dumps(row).encode() + b"\n" for row in rows)
@@ -74,6 +71,7 @@ class _GrowingFile:
             with writing(self._path), self._path.open("ab") as file:
                 file.write(lines)
         self.size += len(lines)
+        self.first_row = self.first_row or lines[: lines.find(b"\n") + 1]
 
     def flush(self) -> None:
         if self._whole is not None:
@@ -110,13 +108,3 @@ def _rows(path: epath.Path) -> Iterator[Row]:
             if not (isinstance(row, dict) and isinstance(row.get("phase"), str) and isinstance(row.get("step"), int)):
                 raise UserError(f"{path}, line {number}: not a row of JSON with a phase and a step")
             yield row
-
-
-def _tensorboard_writer(run: Run) -> Any:
-    if in_bucket(run.path):
-        raise UserError("log.tensorboard appends to its files, which a bucket cannot do; set log.tensorboard=false")
-    try:
-        from tensorboard.summary import Writer
-    except ImportError:
-        raise UserError("log.tensorboard needs TensorBoard: pip install tensorboard") from None
-    return Writer(str(run.path / "tensorboard"))

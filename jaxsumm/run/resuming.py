@@ -31,7 +31,7 @@ def as_begun(config: Config, command: Command, begun: Config, begun_by: Command 
     Any difference that remains was asked for, and is the caller's to allow or refuse.
     """
     config, begun_by = sized_for(config, begun.corpus_pairs), begun_by or released_command(begun, command)
-    asked_for = (*command.keys, *begun_by.keys, "data.spacy_model")
+    asked_for = (*command.keys, *begun_by.keys, "data.spacy_model", "log.wandb")
     found = differences(begun, config, ignoring=asked_for) if command.preset == begun_by.preset else {}
     # No preset names a `module:name` or a URL, and a run must not choose the code that is imported.
     kept = {key: then for key, (then, _) in found.items() if not _names_code(then)}

@@ -17,6 +17,7 @@ from jaxsumm.objectives.policy import PolicyObjective
 from jaxsumm.run.folder import Location, Record, Run
 from jaxsumm.run.resuming import resolve_command
 from jaxsumm.run.tagger import with_lasting_tagger
+from jaxsumm.run.trackers import chosen_trackers
 from jaxsumm.summarizer import load
 from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.training.interrupts import StopRequest
@@ -77,6 +78,7 @@ def check_trainable(config: Config, has_init: bool = False, known: Vocabulary | 
         raise UserError("--init brings its own embedding: leave it out, or set data.word_vectors=null")
     versions = plugins.versions(config)
     check_buildable(config, known)
+    chosen_trackers(config)
     if config.runs("rl"):
         PolicyObjective(config.rl)
     return versions

@@ -18,6 +18,7 @@ from jaxsumm.run.checkpoints import Checkpoints, SelectedCheckpoint
 from jaxsumm.run.folder import Location, Record, Run
 from jaxsumm.run.metrics import MetricsLog, read_metrics
 from jaxsumm.run.progress import Progress
+from jaxsumm.run.trackers import Trackers
 from jaxsumm.terminal import say
 from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.training import cluster, schedules
@@ -131,7 +132,7 @@ class RunWriter(ExitStack):
         else:
             run.create(record, vocabulary)
         if progress.remaining(config):
-            self.log = self.enter_context(closing(MetricsLog(run, progress, config.log.tensorboard)))
+            self.log = self.enter_context(closing(MetricsLog(run, progress, Trackers(run, config))))
         return {"vocabulary": run.vocabulary.to_json(), "progress": asdict(progress), "parts": parts}
 
     def _fit_last_phase(self, config: Config, progress: Progress) -> None:

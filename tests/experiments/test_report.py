@@ -8,7 +8,7 @@ import pytest
 import jaxsumm
 from jaxsumm.experiments.analyses import measure
 from jaxsumm.experiments.load_study import load_study
-from jaxsumm.experiments.report import figures, page, score_tables
+from jaxsumm.experiments.report import curves, figures, page, score_tables
 from jaxsumm.experiments.report.examples import browsed_examples, split_as
 from jaxsumm.experiments.study import Study, System, Texts, Trace, Trial
 from tests.support.browser import browser_tab
@@ -168,7 +168,7 @@ def test_the_likelihood_curve_leaves_out_the_other_terms_of_the_loss():
         {"phase": "rl", "step": 1, "loss": 2.0, "ml_loss": 63.4},
         {"phase": "rl", "step": 2, "loss": 2.0, "ml_loss": 3.3, "coverage_loss": 0.6},
     ]
-    plotted = {row["step"]: row["ml_loss"] for row in figures.generator_rows(log, config) if "ml_loss" in row}
+    plotted = {row["step"]: row["ml_loss"] for row in curves.generator_rows(log, config) if "ml_loss" in row}
     assert plotted == pytest.approx({1: 3.8, 2: 3.5, 4: 3.3})
 
 

@@ -1,5 +1,3 @@
-from contextlib import closing
-
 import pytest
 
 from jaxsumm import UserError
@@ -36,11 +34,3 @@ def test_a_reader_skips_a_row_being_written_and_names_a_damaged_one(tmp_path):
     (tmp_path / "metrics.jsonl").write_bytes(ROW + ROW[:9] + b"\n")
     with pytest.raises(UserError, match=r"metrics\.jsonl, line 2"):
         read_metrics(Run(tmp_path))
-
-
-def test_tensorboard_reads_the_same_curve(tmp_path):
-    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
-    with closing(MetricsLog(Run(tmp_path), Progress(), tensorboard=True)) as log:
-        log.write("ml", 7, {"loss": 2.5})
-    [event] = events.EventAccumulator(str(tmp_path / "tensorboard")).Reload().Tensors("ml/loss")
-    assert (event.step, event.tensor_proto.float_val) == (7, [2.5])

@@ -6,9 +6,9 @@ from jaxsumm.experiments.ablation.folder import Folder, Versions
 from jaxsumm.experiments.ablation.stages import changed_settings, stages_of
 from jaxsumm.experiments.ablation.suite import Job, Suite, blamed_on
 from jaxsumm.experiments.json_files import reading_json
+from jaxsumm.experiments.logs import shown_examples, thinned_log
 from jaxsumm.experiments.study import GridPoint, Study, System, first_words_system
 from jaxsumm.run.folder import Run
-from jaxsumm.run.metrics import read_metrics
 from jaxsumm.run.migrations import stored_config
 
 _CODE = {
@@ -62,7 +62,7 @@ def _read_into(system: System, folder: Folder, job: Job, split: str) -> list[Ver
     for run in last, Run(folder.run(job)), *reversed(earlier):
         # The log of a run that was trained further since is not that of the scores.
         if run and run.exists and (run in earlier or run is last or not changed_settings(run.config, job.config)):
-            system.logs[seed] = read_metrics(run)
+            system.logs[seed], system.examples[seed] = thinned_log(run), shown_examples(run)
             break
     if (failure := folder.failure_message(job, split)) is not None:
         system.failures[seed] = failure

@@ -1,6 +1,7 @@
-"""Examples for the page's browser, and Le's Table 3."""
+"""Examples for the page's browser, those that training recorded, and Le's Table 3."""
 
 import re
+from itertools import groupby
 from typing import Any
 
 from jaxsumm.experiments.study import BROWSED_EXAMPLES, Study, Trial, evenly_spaced
@@ -29,6 +30,29 @@ def browsed_examples(study: Study) -> list[dict[str, Any]]:
             }
         )
     return examples
+
+
+def outputs_over_time(study: Study) -> dict[str, list[dict[str, Any]]]:
+    """For each variant, what its first seed wrote for each of the examples that training recorded."""
+    histories = {}
+    for system in study.variants:
+        by_example: dict[tuple[str, str], list[dict[str, Any]]] = {}
+        for row in next(iter(system.examples.values()), []):
+            by_example.setdefault((str(row.get("source")), str(row.get("reference"))), []).append(row)
+        if by_example:
+            histories[system.name] = [
+                {"source": _shortened(source), "reference": reference, "outputs": _changes(rows)}
+                for (source, reference), rows in by_example.items()
+            ]
+    return histories
+
+
+def _changes(rows: list[dict[str, Any]]) -> list[tuple[str, str]]:
+    changes = []
+    for output, same in groupby(rows, lambda row: str(row.get("output"))):
+        first, *later = dict.fromkeys(f"{row['phase']} {row['step']:,}" for row in same)
+        changes.append((" to ".join([first, *later[-1:]]), _shortened(output)))
+    return changes
 
 
 def side_by_side(study: Study) -> Table:

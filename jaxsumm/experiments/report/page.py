@@ -15,10 +15,10 @@ from jaxsumm.errors import UserError
 from jaxsumm.experiments.load_study import load_study
 from jaxsumm.experiments.output_folder import renew_files
 from jaxsumm.experiments.power import require_difference
-from jaxsumm.experiments.report import figures, planning, score_tables
+from jaxsumm.experiments.report import curves, figures, planning, score_tables
 from jaxsumm.experiments.report.columns import column_groups
 from jaxsumm.experiments.report.drawing import Drawing
-from jaxsumm.experiments.report.examples import browsed_examples, side_by_side
+from jaxsumm.experiments.report.examples import browsed_examples, outputs_over_time, side_by_side
 from jaxsumm.experiments.report.heat_map import heat_map
 from jaxsumm.experiments.report.paper import paper
 from jaxsumm.experiments.report.parts_of_speech import parts_of_speech
@@ -67,13 +67,16 @@ def report(
 
 
 def _sections(study: Study, tagger: Tagger | None, differences: Sequence[float]) -> dict[str, list[Part | None]]:
-    curves: list[Part | None] = [
-        figures.learning_curves(study) or "No training step has been logged yet.",
-        figures.policy_gradient(study),
+    training: list[Part | None] = [
+        curves.learning_curves(study) or "No training step has been logged yet.",
+        curves.policy_gradient(study),
+        curves.rl_reward(study),
+        curves.rl_policy(study),
+        curves.reward_parts(study),
     ]
     variants: list[Part | None] = [score_tables.settings(study)] if len(study.variants) > 1 else []
     if not study.scored:
-        return {"Training": curves, "Settings": variants}
+        return {"Training": training, "Settings": variants}
     references = System.from_headlines("references", [each[0] for each in study.texts.references], study.texts)
     return {
         "Results": [
@@ -89,7 +92,7 @@ def _sections(study: Study, tagger: Tagger | None, differences: Sequence[float])
             score_tables.claims(study),
         ],
         "Examples": [],
-        "Training": [*curves, score_tables.training(study), score_tables.discriminator(study)],
+        "Training": [*training, score_tables.training(study), score_tables.discriminator(study)],
         "Analyses": [
             score_tables.symptoms(study, references),
             score_tables.differences(study, score_tables.SYMPTOMS, "headline-differences"),
@@ -129,6 +132,7 @@ def _render(study: Study, sections: dict[str, list[Part]]) -> str:
         },
         colours=figures.colours(study),
         examples=browsed_examples(study),
+        histories=outputs_over_time(study),
         style=Markup(style),
         script=Markup(script),
         script_hash=_base64(hashlib.sha256(script.encode()).digest()),

@@ -1,0 +1,146 @@
+"""Whatever gets each row of the log as it is written: a user's callback, TensorBoard, and Weights & Biases."""
+
+import hashlib
+import inspect
+import json
+import os
+import textwrap
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+from jaxsumm import plugins
+from jaxsumm.config import Config, to_dict
+from jaxsumm.errors import UserError
+from jaxsumm.run.folder import Run
+from jaxsumm.storage.paths import in_bucket
+from jaxsumm.terminal import say
+
+Row = dict[str, Any]
+_CALLBACK = "log.callback"
+
+
+class TrackedRun(NamedTuple):
+    """What a callback that is a class is made with."""
+
+    name: str
+    group: str | None
+    id: str  # It stays the same when the run resumes in the same folder.
+    folder: str
+    settings: dict[str, Any]
+
+
+class TensorBoard:
+    def __init__(self, run: TrackedRun) -> None:
+        from tensorboard.plugins.text.summary_v2 import text_pb
+        from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
+        self._writer = EventFileWriter(f"{run.folder}/tensorboard")
+        as_code = textwrap.indent(json.dumps(run.settings, indent=2), "    ")  # TensorBoard reads text as Markdown.
+        self._add(text_pb(f"settings/{run.name}", as_code), 0)
+
+    def __call__(self, row: Row) -> None:
+        from tensorboard.plugins.scalar.summary_v2 import scalar_pb
+
+        phase, step = row.pop("phase"), row.pop("step")
+        for name, value in row.items():
+            self._add(scalar_pb(f"{phase}/{name}", value), step)
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def _add(self, summary: Any, step: int) -> None:
+        from tensorboard.compat.proto.event_pb2 import Event
+
+        self._writer.add_event(Event(wall_time=time.time(), step=step, summary=summary))
+
+
+class WeightsAndBiases:
+    """Each phase counts its steps from 1, and W&B's own step only rises, so each phase has an axis of its own."""
+
+    def __init__(self, run: TrackedRun) -> None:
+        import wandb
+
+        self._phases: set[str] = set()
+        self._run = wandb.init(
+            project=os.environ.get("WANDB_PROJECT") or "jaxsumm",
+            name=run.name,
+            group=run.group,
+            id=run.id,
+            config=run.settings,
+            resume="allow",
+            reinit="create_new",  # Several seeds may train in one process, as may a run of the caller's.
+            settings=wandb.Settings(console="off"),
+        )
+
+    def __call__(self, row: Row) -> None:
+        phase = row.pop("phase")
+        if phase not in self._phases:
+            self._run.define_metric(f"{phase}/*", step_metric=f"{phase}/step")
+            self._phases.add(phase)
+        self._run.log({f"{phase}/{name}": value for name, value in row.items()})
+
+    def close(self) -> None:
+        self._run.finish()
+
+
+_BUILT_IN = {"tensorboard": TensorBoard, "wandb": WeightsAndBiases}  # By the name of its key, module and extra.
+
+
+def chosen_trackers(config: Config) -> dict[str, Callable[..., Any]]:
+    """By key. One that is misnamed or not installed is refused."""
+    chosen: dict[str, Callable[..., Any]] = {}
+    for name, tracker in _BUILT_IN.items():
+        if getattr(config.log, name):
+            if not find_spec(name):
+                raise UserError(f"log.{name} needs the extra of that name: pip install {name}")
+            chosen[f"log.{name}"] = tracker
+    if config.log.callback:
+        chosen[_CALLBACK] = plugins.find(config.log.callback, _CALLBACK)
+    return chosen
+
+
+class Trackers:
+    """`config` is the command's own, never a stored one. Each tracker's first failure is told, and none is raised."""
+
+    def __init__(self, run: Run, config: Config) -> None:
+        if config.log.tensorboard and in_bucket(run.path):
+            raise UserError("log.tensorboard appends to its files, which a bucket cannot do; set log.tensorboard=false")
+        self._run, self._config, self._chosen = run, config, chosen_trackers(config)
+        self._started: dict[str, Any] = {}
+        self._failed: set[str] = set()
+
+    def send(self, row: Row, first_row: bytes) -> None:
+        """The log's first row holds a time, and so tells this run from any earlier one in its folder."""
+        for key, tracker in self._chosen.items():
+            if key in self._started or key in self._failed:
+                continue
+            with self._survived(key, "it could not start:", "without it"):
+                self._started[key] = tracker(self._described(first_row)) if inspect.isclass(tracker) else tracker
+        for key, tracker in self._started.items():
+            with self._survived(key, "it raised", "and it still gets each row; later failures are not shown"):
+                tracker(dict(row))
+
+    def close(self) -> None:
+        for key, tracker in self._started.items():
+            if inspect.isclass(self._chosen[key]):  # An object that the caller made is the caller's to close.
+                with self._survived(key, "closing it raised", "as if it had closed"):
+                    getattr(tracker, "close", lambda: None)()
+
+    def _described(self, first_row: bytes) -> TrackedRun:
+        path, log = self._run.path, self._config.log
+        folder = path if in_bucket(path) else path.resolve()
+        digest = hashlib.sha256(os.fsencode(str(folder)) + first_row).hexdigest()
+        return TrackedRun(log.name or folder.name, log.group, digest[:16], str(folder), to_dict(self._config))
+
+    @contextmanager
+    def _survived(self, key: str, doing: str, how: str) -> Iterator[None]:
+        try:
+            with plugins.blamed(self._config.log.callback or "" if key == _CALLBACK else "true", key, doing):
+                yield
+        except UserError as error:
+            if key not in self._failed:
+                say(f"{error}. Training goes on, {how}.")
+            self._failed.add(key)

@@ -1,0 +1,79 @@
+"""What a report makes of a run's logs."""
+
+import html
+import re
+import shutil
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import jaxsumm
+from jaxsumm.experiments.logs import shown_examples, thinned_log
+from jaxsumm.experiments.report import curves
+from jaxsumm.experiments.study import Study, System, Texts
+from jaxsumm.run.folder import Run
+from tests.support.runs import write_json_lines
+
+MARKUP = "</span><script>alert(1)</script> {{ 7 * 7 }} & $x$"
+
+
+def test_a_short_log_is_kept_as_it_is(tmp_path):
+    rows = [
+        {"phase": phase, "step": step, name: step / 7}
+        for phase in ("ml", "discriminator", "rl")
+        for step in range(1, 1001)
+        for name in ("loss", "valid_rougeL")
+    ]
+    write_json_lines(tmp_path / "metrics.jsonl", rows)
+    assert thinned_log(Run(tmp_path)) == rows
+
+
+def test_a_long_log_becomes_the_means_of_its_stretches_in_little_memory(tmp_path):
+    losses = np.random.default_rng(0).random(20_003)
+    rows = [{"phase": "ml", "step": step, "loss": loss} for step, loss in enumerate(losses.tolist(), 1)]
+    later = [{"phase": "ml", "step": len(rows), "valid_rougeL": 40}, {"phase": "rl", "step": 1, "loss": 2}]
+    write_json_lines(tmp_path / "metrics.jsonl", rows + later)
+    tracemalloc.start()
+    *thinned, validation, first_of_rl = thinned_log(Run(tmp_path))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < (tmp_path / "metrics.jsonl").stat().st_size
+    assert [validation, first_of_rl] == later
+    assert 500 <= len(thinned) <= 1000
+    stretches = np.split(losses, [row["step"] for row in thinned[:-1]])
+    assert [row["loss"] for row in thinned] == pytest.approx([stretch.mean() for stretch in stretches])
+
+
+def test_each_phase_shows_its_first_and_last_examples_and_a_few_between(tmp_path):
+    steps = [*(("ml", step) for step in range(10, 111, 10)), ("rl", 0), ("rl", 5)]
+    write_json_lines(tmp_path / "examples.jsonl", [{"phase": phase, "step": step} for phase, step in steps])
+    assert [row["step"] for row in shown_examples(Run(tmp_path))] == [10, 30, 50, 70, 90, 110, 0, 5]
+
+
+def test_a_log_gets_a_panel_for_each_part_that_it_has_and_no_empty_figure():
+    log = [{"phase": "rl", "step": 1, "loss": 0.1, "rouge_l": 0.3, "reward/$brief$": 0.5}]
+    system = System("model", jaxsumm.load_config("tiny"), logs={0: log})
+    study = Study("", "", "valid", Texts([], [], False), [system], None, [0], [])
+    texts = re.findall(r"<!-- (\D+) -->", curves.reward_parts(study).files["svg"].decode())
+    assert texts == ["RL step", "ROUGE-L", "RL step", "$brief$"]
+    assert curves.rl_policy(study) is None
+
+
+def test_the_page_shows_each_change_of_an_output_as_text(trained_run, tmp_path):
+    run = shutil.copytree(trained_run, tmp_path / "run")
+    shutil.rmtree(run / "checkpoints")  # Then nothing is decoded.
+    outputs = {("ml", 1000): "rates", ("ml", 2000): MARKUP, ("rl", 0): MARKUP, ("rl", 9): "rates"}
+    pair = {"source": f"Rates rose {MARKUP}", "reference": f"Rates up {MARKUP}"}
+    rows = [{"phase": phase, "step": step, **pair, "output": text} for (phase, step), text in outputs.items()]
+    write_json_lines(run / "examples.jsonl", rows)
+    page = jaxsumm.report(run).read_text("utf-8")
+    lines = re.findall(r'<div class="line"><span>([^<]*)</span><span[^>]*>([^<]*)</span></div>', page)
+    assert [(when, html.unescape(text)) for when, text in lines] == [
+        ("Source", pair["source"]),
+        ("Reference", pair["reference"]),
+        ("ml 1,000", "rates"),
+        ("ml 2,000 to rl 0", MARKUP),
+        ("rl 9", "rates"),
+    ]
+    assert "Validation loss" in (run / "figures" / "learning-curves.svg").read_text("utf-8")
