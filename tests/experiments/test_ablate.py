@@ -41,9 +41,9 @@ def steps(monkeypatch):
 
     taken, step = Steps(), Dispatcher.step
 
-    def counted(self, number):
+    def counted(self, number, *rest):
         taken.append((self._phase.name, number))
-        step(self, number)
+        step(self, number, *rest)
         if taken[-1] in taken.stop_at:
             signal.raise_signal(signal.SIGTERM)
 
@@ -75,8 +75,20 @@ def test_a_share_runs_all_of_xus_suite_if_no_other_does(xu):
 
 
 def test_les_suite_runs(news, spacy_model, tmp_path):
-    study, failed = jaxsumm.ablate("le2020", news, tmp_path, SETTINGS | {"seeds": 1, "data.spacy_model": spacy_model})
+    tracked = {}
+
+    class Tracker:
+        def __init__(self, run):
+            tracked[run.name] = run.group, run.settings["model"]["tags"]
+
+        def __call__(self, row):
+            pass
+
+    settings = SETTINGS | {"seeds": 1, "data.spacy_model": spacy_model, "log.callback": Tracker}
+    study, failed = jaxsumm.ablate("le2020", news, tmp_path, settings)
     assert not failed
+    assert len(tracked) == 8
+    assert (tracked["pos/seed-0/ml"], tracked["rl/seed-0/rl"]) == ((tmp_path.name, ["pos"]), (tmp_path.name, []))
     assert "/" not in result(tmp_path, "pos")["config"]["data"]["spacy_model"]
     facts = {system.name: system.trials[0].training for system in study.variants}
     assert [list(each["phases"]) for each in facts.values()] == [["ml"]] * 4 + [["rl"]] * 4

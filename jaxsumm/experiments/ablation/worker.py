@@ -3,13 +3,15 @@
 import gc
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import jax
 from etils import epath
 
 from jaxsumm import plugins
+from jaxsumm.config import Config
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.ablation.folder import Folder
@@ -87,11 +89,17 @@ class Worker:
         draft = draft_of(place)
         is_new = self.stop.by_leader(self._begin, task, draft)
         try:
-            train(task.stage.config, self.stores[task.job.variant], draft)
+            train(self._labelled(task.stage.config, task.job), self.stores[task.job.variant], draft)
         finally:
             if is_new and cluster.is_leader() and Run(draft).exists:
                 amend_record(draft, versions=Run(draft).record.versions | _inputs(task))
         self.stop.by_leader(self._finish, task, place)
+
+    def _labelled(self, config: Config, job: Job) -> Config:
+        """For trackers. A phase that variants share is named for the one that trains it."""
+        name = f"{job.variant}/seed-{config.seed}/{config.phases[-1]}"
+        group = config.log.group or Path(str(self.folder.path)).resolve().name
+        return replace(config, log=replace(config.log, name=name, group=group))
 
     def _begin(self, task: Task, draft: epath.Path) -> bool:
         """Until it has trained, a stage is copied afresh, so that it records a reward as mended, not as it failed."""
