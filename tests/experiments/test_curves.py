@@ -52,7 +52,7 @@ def test_each_phase_shows_its_first_and_last_examples_and_a_few_between(tmp_path
 
 
 def test_a_log_gets_a_panel_for_each_part_that_it_has_and_no_empty_figure():
-    log = [{"phase": "rl", "step": 1, "loss": 0.1, "rouge_l": 0.3, "reward/$brief$": 0.5}]
+    log = [{"phase": "rl", "step": 1, "loss": 0.1, "rouge_l": 0.3, "reward/rouge-l": 0.3, "reward/$brief$": 0.5}]
     system = System("model", jaxsumm.load_config("tiny"), logs={0: log})
     study = Study("", "", "valid", Texts([], [], False), [system], None, [0], [])
     texts = re.findall(r"<!-- (\D+) -->", curves.reward_parts(study).files["svg"].decode())

@@ -71,7 +71,8 @@ def rl_policy(study: Study) -> Drawing | None:
 
 
 def reward_parts(study: Study) -> Drawing | None:
-    parts = sorted(key for key in _logged_keys(study) if key.startswith("reward/"))
+    twins = {f"reward/{key.replace('_', '-')}" for key in _BUILT_IN_PARTS if key.startswith("rouge")}  # Of a sum.
+    parts = sorted(key for key in _logged_keys(study) - twins if key.startswith("reward/"))
     panels = _BUILT_IN_PARTS | {key: key.removeprefix("reward/") for key in parts}
     note = "Of samples, before any weights. A reward that rises on one part while another falls is being gamed."
     return _rl_curves(study, panels, "reward-parts", "The reward's parts", note)
