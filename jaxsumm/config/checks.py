@@ -109,7 +109,7 @@ _RULES: dict[str, Rule] = {
     "validation.examples": _POSITIVE,
     "log.every": _POSITIVE,
     "log.examples": _between(0, 100),
-    "log.callback": (NAME.fullmatch, "package.module:name, or a function in Python"),
+    "log.callback": (lambda name: NAME.fullmatch(name) is not None, "package.module:name, or a function in Python"),
     "checkpoint.every_steps": _POSITIVE,
     "checkpoint.every_seconds": _POSITIVE,
 }

@@ -118,16 +118,20 @@ class Trackers:
             if key in self._started or key in self._failed:
                 continue
             with self._survived(key, "it could not start:", "without it"):
-                self._started[key] = tracker(self._described(first_row)) if inspect.isclass(tracker) else tracker
+                self._started[key] = tracker(self._described(first_row)) if self._is_ours(key) else tracker
         for key, tracker in self._started.items():
             with self._survived(key, "it raised", "and it still gets each row; later failures are not shown"):
                 tracker(dict(row))
 
     def close(self) -> None:
         for key, tracker in self._started.items():
-            if inspect.isclass(self._chosen[key]):  # An object that the caller made is the caller's to close.
+            if self._is_ours(key):
                 with self._survived(key, "closing it raised", "as if it had closed"):
                     getattr(tracker, "close", lambda: None)()
+
+    def _is_ours(self, key: str) -> bool:
+        """A class is made and closed here. An object that the caller made is the caller's to close."""
+        return inspect.isclass(self._chosen[key])
 
     def _described(self, first_row: bytes) -> TrackedRun:
         path, log = self._run.path, self._config.log

@@ -13,7 +13,7 @@ from jaxsumm.run import checkpoint_files
 
 def fails_in_process_1(batch):
     fails_in_process_1.calls = getattr(fails_in_process_1, "calls", 0) + 1
-    if jax.process_index() == 1 and fails_in_process_1.calls == 3:
+    if jax.process_index() == 1 and fails_in_process_1.calls == 4:  # The first step calls it twice.
         raise ConnectionError("the judge is away")
     return [len(tokens) for tokens in batch.output_tokens]
 
