@@ -16,7 +16,7 @@ from jaxsumm.config import Config, ModelConfig
 from jaxsumm.data.batches import Examples
 from jaxsumm.data.word_vectors import read_word_vectors, require_width, with_word_vectors
 from jaxsumm.errors import UserError
-from jaxsumm.interfaces import Batch, Generator, Params, Tokenizer
+from jaxsumm.interfaces import SPECIAL_COUNT, Batch, Generator, Params, Tokenizer
 from jaxsumm.model import generator as network
 from jaxsumm.model.encoders import ENCODERS
 from jaxsumm.model.ensemble import Ensemble
@@ -26,7 +26,7 @@ from jaxsumm.pretrained.origin import Origin
 from jaxsumm.pretrained.t5 import T5
 from jaxsumm.terminal import say
 from jaxsumm.text.pieces import PieceTokenizer
-from jaxsumm.text.vocabulary import SPECIAL_COUNT, Vocabulary
+from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.text.words import WordTokenizer
 
 _ENCODER = "model.encoder"
@@ -51,7 +51,8 @@ def run_vocabulary(config: Config, examples: Examples) -> Vocabulary:
         vocabulary, pretrained=vocabulary.pretrained or Origin.fetch(config.model.pretrained).to_record()
     )
     tokenizer, sample = build_tokenizer(config, vocabulary), range(0, len(examples), len(examples) // _MEASURED + 1)
-    lengths = [len(tokenizer.target_ids(examples.references(index)[0], examples.source(index))) - 1 for index in sample]
+    targets = tokenizer.targets([examples.references(index)[0] for index in sample], list(map(examples.source, sample)))
+    lengths = [len(ids) - 1 for ids in targets]
     return replace(vocabulary, long_headline=int(np.percentile(lengths, 99, method="higher")))
 
 

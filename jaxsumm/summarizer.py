@@ -89,7 +89,7 @@ class Summarizer:
         _require_count("n", n, 1, MAX_BEAM_SIZE)
         config, sources = self.config.decode, self.read(texts)
         found = self._search(sources, replace(config, beam_size=max(n, config.beam_size or 1)), n)
-        return list(map(self._as_candidates, found, sources))
+        return self._as_candidates(found, sources)
 
     def n_best(self, texts: Sequence[str], n: int) -> list[list[str]]:
         return [[candidate.text for candidate in found] for found in self.candidates(texts, n)]
@@ -104,10 +104,8 @@ class Summarizer:
             self._search(sources, config, 1, _seeds(np.uint32(seed), "sample", number, np.arange(len(sources))))
             for number in range(math.ceil(n / config.samples))
         ]
-        return [
-            [candidate for found in own for candidate in self._as_candidates(found, source)][:n]
-            for source, *own in zip(sources, *rounds, strict=True)
-        ]
+        drawn = zip(*(self._as_candidates(found, sources) for found in rounds), strict=True)
+        return [[candidate for some in own for candidate in some][:n] for own in drawn]
 
     def log_probs(self, texts: Sequence[str], headlines: Sequence[str]) -> list[float]:
         """log P(headline | text) for each pair: one sum over its tokens, the end token included."""
@@ -141,7 +139,9 @@ class Summarizer:
         return self.spell(self.decode(sources)[:, 0], sources)
 
     def spell(self, decoded: Int[np.ndarray, "sources time"], sources: Sequence[Source]) -> list[str]:
-        return [self._text(ids, source) for ids, source in zip(decoded.tolist(), sources, strict=True)]
+        texts, most = self.tokenizer.texts(decoded, sources), self.config.decode.max_words
+        # Spacing can add a word that the search did not count.
+        return [" ".join(text.split(" ")[:most]) for text in texts] if most else texts
 
     def decode(self, sources: Sequence[Source]) -> Int[np.ndarray, "sources 1 time"]:
         """By the run's own method. Minimum Bayes risk gives every line the same draws, so its place does not matter."""
@@ -235,13 +235,17 @@ class Summarizer:
                 found[place] = jax.tree.map(lambda part, own=own: part[own].copy(), scored)
         return [found[place] for place in range(len(sources))]
 
-    def _as_candidates(self, found: Hypotheses, source: Source) -> list[Candidate]:
-        pairs = zip(found.tokens.tolist(), found.log_probs.tolist(), strict=True)
-        return [Candidate(self._text(ids, source), log_prob if source.forms else 0.0) for ids, log_prob in pairs]
+    def _as_candidates(self, found: Sequence[Hypotheses], sources: Sequence[Source]) -> list[list[Candidate]]:
+        pairs = list(zip(found, sources, strict=True))
+        rows = np.array([ids for each in found for ids in each.tokens])
+        texts = iter(self.spell(rows, [source for each, source in pairs for _ in each.tokens]))
+        return [
+            [Candidate(next(texts), log_prob if source.forms else 0.0) for log_prob in each.log_probs.tolist()]
+            for each, source in pairs
+        ]
 
     def _text(self, ids: Sequence[int], source: Source) -> str:
-        text, most = self.tokenizer.text(ids, source), self.config.decode.max_words
-        return " ".join(text.split(" ")[:most])  # Spacing can add a word that the search did not count.
+        return self.spell(padded([ids]), [source])[0]
 
 
 def load(location: Location, overrides: Overrides = (), checkpoint: str = "best") -> Summarizer:

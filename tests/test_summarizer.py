@@ -10,9 +10,10 @@ from rouge_score.rouge_scorer import RougeScorer
 from jaxsumm import UserError, load, load_config
 from jaxsumm.data.shapes import shaped_batches
 from jaxsumm.decoding.search import search
+from jaxsumm.interfaces import PAD, SPECIAL_COUNT
 from jaxsumm.rewards.consensus import consensus_scores
 from jaxsumm.text.tokens import extended_ids, tokenize
-from jaxsumm.text.vocabulary import BOS, EOS, PAD, SPECIAL_COUNT, UNK
+from jaxsumm.text.vocabulary import BOS, EOS, UNK
 from tests.support import reference
 from tests.support.models import in_float64
 from tests.support.runs import json_lines
@@ -107,7 +108,7 @@ def test_minimum_bayes_risk_over_a_beam_prints_the_candidate_nearest_to_the_rest
     chooser, moved = load(trained_run, ["decode.beam_size=3", "decode.mbr_over_beam=true"]), 0
 
     def split(text):
-        return [form.strip() for form in tokenize(text.lower(), False, 99)]
+        return [form.strip() for form in tokenize(text.lower().replace("-", " - "), False, 99)]
 
     def gain(headline, others):
         words, scorer = split(headline), RougeScorer(["rougeL"], tokenizer=SimpleNamespace(tokenize=split))

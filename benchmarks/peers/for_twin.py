@@ -11,8 +11,7 @@ from flax.traverse_util import flatten_dict
 from jaxsumm.bench.workload import GIGAWORD_SENTENCES, generate_examples, output_lengths, paced
 from jaxsumm.config import Config, load_config
 from jaxsumm.generators import build_generator, param_shapes
-from jaxsumm.interfaces import Params
-from jaxsumm.text.vocabulary import PAD
+from jaxsumm.interfaces import PAD, Params
 from jaxsumm.training import devices
 from jaxsumm.training.phases import PHASE_TYPES, Phase
 

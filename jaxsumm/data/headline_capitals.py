@@ -1,8 +1,9 @@
 """Learn where a corpus's headlines have capitals."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence, Set
-from itertools import pairwise
+from collections.abc import Callable, Sequence, Set
+from functools import lru_cache
+from itertools import chain, islice, pairwise
 
 from jaxsumm.data.lexicon import EncodedPairs, Lexicon
 from jaxsumm.text.capitals import (
@@ -11,12 +12,14 @@ from jaxsumm.text.capitals import (
     AFTER_HYPHEN,
     BEFORE_HYPHEN,
     INSIDE,
+    POSITIONS,
     START,
     Capitals,
     compounded,
     is_plain,
     positions,
 )
+from jaxsumm.text.strings import StringTable
 from jaxsumm.text.tokens import SENTENCE_OPENERS, has_capitals, is_in_capitals
 
 _SAMPLE = 30_000
@@ -37,12 +40,15 @@ def learn_capitals(pairs: EncodedPairs, lexicon: Lexicon, names: Set[str]) -> Ca
     `names` has the words that sources write with a capital. Headlines all in one case have no habits to follow.
     """
     by_style: defaultdict[str | None, dict[int, Words]] = defaultdict(dict)
-    for index in range(0, len(pairs.targets), len(pairs.targets) // _SAMPLE + 1):
-        forms = lexicon.spell(pairs.targets[index])
+    sample = range(0, len(pairs.targets), len(pairs.targets) // _SAMPLE + 1)
+    headlines = [lexicon.spell(pairs.targets[index]) for index in sample]
+    numbers = iter(positions(StringTable().of_lines(headlines)).tolist())
+    for index, forms in zip(sample, headlines, strict=True):
+        own = list(islice(numbers, len(forms) + 1))
         if is_in_capitals(text := "".join(forms)) or not has_capitals(text):
             by_style[_ONE_CASE][index] = []
         else:
-            words = list(_plain_words(forms))
+            words = list(chain.from_iterable(map(_plain_words, forms, own)))
             by_style[_style(words, names)][index] = words
     style = max((_ONE_CASE, _SENTENCE_CASE, _TITLE_CASE), key=lambda style: len(by_style[style]))
     if style == _ONE_CASE:
@@ -51,11 +57,10 @@ def learn_capitals(pairs: EncodedPairs, lexicon: Lexicon, names: Set[str]) -> Ca
     return Capitals(raised, _small(by_style[style], raised, lambda index: lexicon.spell(pairs.sources[index])))
 
 
-def _plain_words(forms: Sequence[str]) -> Iterator[tuple[str, str]]:
-    for form, own in zip(forms, positions(forms), strict=True):
-        for word, position in compounded(form.lstrip(" "), own):
-            if position and position != START and is_plain(word):
-                yield word, position
+@lru_cache(maxsize=1 << 14)
+def _plain_words(form: str, number: int) -> Words:
+    words = compounded(form.lstrip(" "), POSITIONS[number])
+    return [(word, position) for word, position in words if position and position != START and is_plain(word)]
 
 
 def _style(words: Words, names: Set[str]) -> str | None:

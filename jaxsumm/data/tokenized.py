@@ -16,6 +16,8 @@ from jaxsumm.text.words import WordTokenizer
 
 Indices = Int[np.ndarray, " batch"]
 
+_AT_ONCE = 2048
+
 
 @dataclass(frozen=True)
 class TokenizedExamples:
@@ -56,12 +58,13 @@ class _Retokenized(TokenizedExamples):
     def _ids(self) -> tuple[Ragged, Ragged]:
         words, sources, targets = self.words, [], []
         with progress("Tokenising", len(words)) as advance:
-            for index in range(len(words)):
-                source = words.source(index)
-                target = self.tokenizer.target_ids(words.references(index)[0], source)[: words.max_target_tokens + 1]
-                sources.append(np.array(self.tokenizer.source_ids(source), np.int32))
-                targets.append(np.array(target, np.int32))
-                advance()
+            for start in range(0, len(words), _AT_ONCE):
+                chunk = range(len(words))[start : start + _AT_ONCE]
+                read = list(map(words.source, chunk))
+                written = self.tokenizer.targets([words.references(index)[0] for index in chunk], read)
+                sources += [np.array(self.tokenizer.source_ids(source), np.int32) for source in read]
+                targets += [np.array(ids[: words.max_target_tokens + 1], np.int32) for ids in written]
+                advance(len(chunk))
         source_ids, target_ids = (Ragged.from_lengths(np.concatenate(ids), map(len, ids)) for ids in (sources, targets))
         return source_ids, target_ids
 

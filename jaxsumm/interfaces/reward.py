@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 from jaxtyping import Float, Int
 
-from jaxsumm.interfaces.tokenizer import PAD
+from jaxsumm.interfaces.tokenizer import PAD, SPECIAL_COUNT
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class RewardBatch:
         rows, count = [*self.output_tokens, *self.reference_tokens], len(self.output_tokens)
         ids, numbers = np.full((len(rows), max(map(len, rows), default=0)), PAD, np.int32), dict[str, int]()
         for row, words in zip(ids, rows, strict=True):
-            row[: len(words)] = [numbers.setdefault(word, _FIRST_WORD_ID + len(numbers)) for word in words]
+            row[: len(words)] = [numbers.setdefault(word, SPECIAL_COUNT + len(numbers)) for word in words]
         return ids[:count], ids[count:]
 
     def __getattr__(self, name: str) -> Any:
@@ -79,7 +79,6 @@ class RewardBatch:
 
 
 _REWARD_LISTS = ("sources", "outputs", "references", "source_tokens", "output_tokens", "reference_tokens")
-_FIRST_WORD_ID = 4  # After the special tokens of `text.vocabulary`.
 
 
 class Reward(Protocol):

@@ -17,6 +17,8 @@ if TYPE_CHECKING:  # Preparing and scoring use this module too, and never wait f
 
 # Every tokenizer pads with this id, and gives it to no part of a text.
 PAD = 0
+# Word ids, as rewards and the discriminator read them, keep those below this for special tokens.
+SPECIAL_COUNT = 4
 # What `Tokenizer.word_boundaries` says of an id. An opening bracket both starts a word and joins the next token to it.
 CONTINUES_WORD, STARTS_WORD, JOINS_WORDS = 0, 1, 2
 
@@ -82,14 +84,14 @@ class Tokenizer(Protocol):
     def tag_ids(self, source: Source) -> dict[str, list[int]]:
         """For each stream that the generator reads, one for each of `source_ids`."""
 
-    def target_ids(self, headline: str, source: Source) -> list[int]:
-        """All of the headline's, then the end token."""
+    def all_target_ids(self, headlines: Sequence[str], sources: Sequence[Source]) -> list[list[int]]:
+        """For each headline, all of its ids, then the end token."""
 
-    def text(self, ids: Sequence[int], source: Source) -> str:
-        """The printed headline of the ids before the first end token."""
+    def texts(self, ids: Int[np.ndarray, "batch time"], sources: Sequence[Source]) -> list[str]:
+        """For each row, the printed headline of its ids before the first end token."""
 
     def words(self, ids: Sequence[int], source: Source) -> list[str]:
-        """The same headline, as case-folded words."""
+        """One such headline, as case-folded words."""
 
     def tokens(self, ids: Sequence[int], source: Source) -> tuple[list[str], list[str]]:
         """To show attention: the source's tokens, which join to its text, and a case-folded one for each of `ids`."""
@@ -114,11 +116,21 @@ class Tokenizer(Protocol):
     def targets(self, headlines: Sequence[str], sources: Sequence[Source]) -> list[list[int]]:
         if len(sources) != len(headlines):
             raise UserError(f"{len(sources):,} texts came with {len(headlines):,} headlines")
-        return list(map(self.target_ids, headlines, sources))
+        return self.all_target_ids(headlines, sources)
+
+    def target_ids(self, headline: str, source: Source) -> list[int]:
+        return self.all_target_ids([headline], [source])[0]
+
+    def text(self, ids: Sequence[int], source: Source) -> str:
+        """One headline. A call costs as much as a hundred more lines of `texts` do."""
+        return self.texts(padded([ids]), [source])[0]
 
     def decode(self, ids: Int[ArrayLike, "batch time"], texts: Sequence[str]) -> list[str]:
         """The headline that each row of ids spells, for its text."""
-        return [self.text(row, source) for row, source in zip(np.asarray(ids).tolist(), self.read(texts), strict=True)]
+        rows, sources = np.asarray(ids), self.read(texts)
+        if len(rows) != len(sources):
+            raise UserError(f"{len(sources):,} texts came with {len(rows):,} rows of ids")
+        return self.texts(rows, sources)
 
     def batch(
         self, sources: Sequence[Source], ids: Sequence[Sequence[int]], rows: int | None = None, width: int | None = None

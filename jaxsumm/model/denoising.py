@@ -6,9 +6,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, UInt32
 
+from jaxsumm.interfaces import PAD
 from jaxsumm.model.softmax import OutputLayer, word_log_probs
 from jaxsumm.randomness import uniform
-from jaxsumm.text.vocabulary import PAD
 
 
 class Guesses(NamedTuple):

@@ -6,9 +6,9 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxsumm.config import Config, DiscriminatorConfig
-from jaxsumm.interfaces import Params
+from jaxsumm.interfaces import PAD, SPECIAL_COUNT, Params
 from jaxsumm.randomness import key_for
-from jaxsumm.text.vocabulary import EOS, PAD, SPECIAL_COUNT, UNK, Vocabulary
+from jaxsumm.text.vocabulary import EOS, UNK, Vocabulary
 
 
 class TextCNN(nn.Module):

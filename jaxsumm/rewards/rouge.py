@@ -10,7 +10,8 @@ The arithmetic runs on arrays of positions by pairs, so that each NumPy call swe
 import numpy as np
 from jaxtyping import Float, Int, UInt32
 
-from jaxsumm.text.vocabulary import EOS, PAD
+from jaxsumm.interfaces import PAD
+from jaxsumm.text.vocabulary import EOS
 
 # What stands where a row has no word. The two sides differ, so that blanks never match.
 _OUTPUT_BLANK, _REFERENCE_BLANK = -1, -2

@@ -14,7 +14,7 @@ from jaxtyping import Int
 
 from jaxsumm.config import DataConfig
 from jaxsumm.interfaces import CONTINUES_WORD, PAD, STARTS_WORD, Source, SpecialIds, Tokenizer
-from jaxsumm.text.render import render_words
+from jaxsumm.text.render import render_word_lists
 from jaxsumm.text.stand_ins import Alphabet, StandIns
 from jaxsumm.text.tokens import as_texts, is_in_capitals, tokenize, tokenize_source
 from jaxsumm.text.vocabulary import EOS, UNK, Vocabulary, word_of
@@ -67,14 +67,14 @@ class PieceTokenizer(Tokenizer):
     def tag_ids(self, source: Source) -> dict[str, list[int]]:
         return {}
 
-    def target_ids(self, headline: str, source: Source) -> list[int]:
-        source = replace(source, forms=_without_capitals(source.forms))
-        forms = _without_capitals(tokenize(headline, source.tokenized, len(headline)))
-        printed = render_words(forms, source, self._vocabulary)
-        return [*self._encode(tokenize(printed, source.tokenized, len(printed)), source.forms), END]
+    def all_target_ids(self, headlines: Sequence[str], sources: Sequence[Source]) -> list[list[int]]:
+        sources = [replace(source, forms=_without_capitals(source.forms)) for source in sources]
+        forms = list(map(_without_capitals, map(_all_forms, headlines, sources)))
+        pairs = zip(render_word_lists(forms, sources, self._vocabulary), sources, strict=True)
+        return [[*self._encode(_all_forms(printed, source), source.forms), END] for printed, source in pairs]
 
-    def text(self, ids: Sequence[int], source: Source) -> str:
-        return render_words(self._forms(ids, source), source, self._vocabulary)
+    def texts(self, ids: Int[np.ndarray, "batch time"], sources: Sequence[Source]) -> list[str]:
+        return render_word_lists(list(map(self._forms, ids.tolist(), sources)), sources, self._vocabulary)
 
     def words(self, ids: Sequence[int], source: Source) -> list[str]:
         return list(map(word_of, self._forms(ids, source)))
@@ -115,11 +115,15 @@ class PieceTokenizer(Tokenizer):
     def _forms(self, ids: Sequence[int], source: Source) -> list[str]:
         text = "".join(map(self._spellings.__getitem__, takewhile(END.__ne__, map(int, ids))))
         text = StandIns(self._alphabet, _without_capitals(source.forms)).restored(text)
-        forms = tokenize(text, source.tokenized, len(text))
+        forms = _all_forms(text, source)
         if known := self._alphabet.known_words:  # The corpus's "año", which the source does not have.
             known = {word: known[word] for word in (known.keys() & map(word_of, forms)) - {*map(word_of, source.forms)}}
             return [form.replace(form.strip(), known.get(word_of(form), form.strip())) for form in forms]
         return forms
+
+
+def _all_forms(text: str, source: Source) -> list[str]:
+    return tokenize(text, source.tokenized, len(text))
 
 
 def _without_capitals(forms: Sequence[str]) -> Sequence[str]:

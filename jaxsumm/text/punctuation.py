@@ -1,203 +1,221 @@
-"""Any run of tokens to a well-formed line: its clitics, its quotes and brackets, and its spaces."""
+"""Any runs of tokens to well-formed lines: their clitics, their quotes and brackets, and their spaces."""
 
-import re
 import unicodedata
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
-from typing import NamedTuple
+from functools import cache
+from itertools import chain, groupby, starmap
+from typing import Any, NamedTuple
 
-from jaxsumm.text.tokens import NEGATION
+import numpy as np
 
-_OPENS, _CLOSES, _STANDS_ALONE = "opens", "closes", "stands alone"
-_OPENER_OF = {")": "(", "]": "[", "}": "{", "»": "«", '"': '"', "'": "'"}
-_MARKS = {*_OPENER_OF, *_OPENER_OF.values()}
-# spaCy leaves some marks inside a token, as in `said:"no`. An apostrophe between letters is no mark.
-_MARK = re.compile(r"""([()\[\]{}«»"]|(?<![\w.])'|'(?!\w))""")
-_DECADE = re.compile(r"\d\ds?")
-
-_SUBJECTS = "i you he she it we they who what that there"
-# Each clitic: the word that it stands for, and the words that take it.
-_CLITICS = {
-    NEGATION: ("not", "do does did is are was were has have had could would should might must need ca wo sha"),
-    "'re": ("are", "you we they who what"),
-    "'ve": ("have", "i you we they who could would should might must"),
-    "'ll": ("will", _SUBJECTS),
-    "'d": ("would", _SUBJECTS),
-    "'m": ("am", "i"),
-}
-_WHOLE_VERBS = {"ca": "can", "wo": "will", "sha": "shall", "ai": "is"}
-_NEGATED_STEMS = {"can": "ca", "will": "wo", "shall": "sha"}
-_NEVER_POSSESS = frozenset(
-    "a an and as at by for from has in is its of on or says the to was with".split()  # noqa: SIM905
+from jaxsumm.interfaces import CONTINUES_WORD, JOINS_WORDS, STARTS_WORD
+from jaxsumm.text.cleaning import straighten
+from jaxsumm.text.clitics import CLITICS, NEGATED_STEMS, NEVER_POSSESS, WHOLE_VERBS, after_host
+from jaxsumm.text.marks import (
+    CLOSES,
+    MARKS,
+    NO_ROLE,
+    OPENER_OF,
+    OPENS,
+    QUOTES,
+    STANDS_ALONE,
+    Mark,
+    paired,
+    parts,
+    quote_roles,
 )
+from jaxsumm.text.spelling import NOWHERE, Reading
+from jaxsumm.text.strings import Flags, Indices, Strings
+from jaxsumm.text.tokens import NEGATION
+from jaxsumm.text.vocabulary import HYPHEN
 
 _STOPS = frozenset(",;:.!?")
 _NEVER_AT_AN_END = frozenset([*",;:-–—/", "--"])
-_GLUED_TO_LEFT = {*_CLITICS, "'s", *_STOPS, *"%>…/", "..."}
-_GLUED_TO_RIGHT = {*"<¿¡/"}
+_MAY_STRAY, _FULL_STOPS = _STOPS | _NEVER_AT_AN_END, _STOPS - _NEVER_AT_AN_END
+_GLUED_TO_LEFT = frozenset({*CLITICS, *_STOPS, *"%>…/", "..."})
+_GLUED_TO_RIGHT = frozenset("<¿¡/")
+_STEMS, _VERBS, _NO_WORDS = frozenset(WHOLE_VERBS), frozenset(NEGATED_STEMS), frozenset(NEGATED_STEMS.values())
 
 
-class Token(NamedTuple):
-    text: str
-    place: int | None  # Where the source has it.
-    is_hyphen: bool = False
-    part: int = 0  # Which part it is of a token that had marks inside.
-    role: str | None = None  # Of a quote or a bracket.
+class Tokens(NamedTuple):
+    """Lines end to end, with a blank after each."""
+
+    text: Strings
+    line: Indices
+    place: Indices  # Where the source has it.
+    is_hyphen: Flags
+    part: Indices  # Which part it is of a token that had marks inside.
+    is_last_part: Flags
+    role: Indices  # Of a quote or a bracket.
+
+    def at(self, index: Any) -> "Tokens":
+        return Tokens._make(column[index] for column in self)
+
+    def around(self, index: Indices) -> tuple["Tokens", "Tokens", "Tokens"]:
+        return self.at(index - 1), self.at(index), self.at(index + 1)
 
     @property
-    def word(self) -> str:
-        return self.text.lower()
+    def word(self) -> Strings:
+        return self.text.map(str.lower)
 
 
-def punctuate(tokens: Sequence[Token], source: Sequence[str]) -> list[str]:
-    """The forms to print. Neighbours in `source` are spaced as they are there, and the rest by the rules of English."""
-    if all(token.text.isalnum() and token.word not in _WHOLE_VERBS for token in tokens):  # Most have nothing to mend.
-        places = [None, *(token.place for token in tokens)]
-        glued = (left is not None and right == left + 1 and source[right][0] != " " for left, right in pairwise(places))
-        return [" " * (not is_glued) + token.text for is_glued, token in zip(glued, tokens, strict=True)]
-    reading = _SourceMarks(source)
-    tokens = [part for token in tokens for part in _parts(token)]
-    while True:  # What one rule drops may leave work for another.
-        mended = _without_strays(_paired(_with_clitics_mended(tokens, reading), reading), reading)
-        if mended == tokens:
-            spaces = [True, *(reading.spaced(left, right) for left, right in pairwise(tokens))]
-            return [" " * space + token.text for space, token in zip(spaces, tokens, strict=False)]
-        tokens = mended
+def punctuate(tokens: Tokens, sources: Reading) -> Tokens:
+    """The tokens to print."""
+    is_unsettled = np.ones(len(sources.starts), bool)
+    while is_unsettled.any():  # What one rule changes may leave work for another.
+        is_changed = np.zeros_like(is_unsettled)
+        for concerns, rule in _RULES:
+            at = np.flatnonzero(tokens.text.test(concerns))
+            if len(at := at[is_unsettled[tokens.line[at]]]):
+                mended = rule(tokens, at, sources)
+                differs = ~mended.equal(tokens.text[at])
+                is_changed[tokens.line[at[differs]]] = True
+                tokens = _replaced(tokens, at[differs], mended[differs])
+        is_unsettled = is_changed
+    return tokens
 
 
-def _parts(token: Token) -> list[Token]:
-    if token.text.isalnum() or token.word in _GLUED_TO_LEFT:
-        return [token]
-    return [token._replace(text=text, part=part) for part, text in enumerate(filter(None, _MARK.split(token.text)))]
+def spaces(tokens: Tokens, sources: Reading) -> Flags:
+    """Whether a space stands between each token and the one before."""
+    return np.append(False, _are_spaced(tokens.at(slice(-1)), tokens.at(slice(1, None)), sources))
 
 
-class _SourceMarks:
-    """Which tokens follow each other in a source, with a space or not, and what its quotes do."""
-
-    def __init__(self, forms: Sequence[str]) -> None:
-        self._tokens = [part for place, form in enumerate(forms) for part in _parts(Token(form.lstrip(" "), place))]
-        self._index = {(token.place, token.part): index for index, token in enumerate(self._tokens)}
-        self._spaced = [not token.part and forms[token.place or 0].startswith(" ") for token in self._tokens]
-        self._roles: dict[int, str] = {}
-        is_open = {'"': False, "'": False}
-        for index, token in enumerate(self._tokens):
-            if token.text in is_open:
-                self._roles[index] = role = self._quote_role(index, is_open[token.text])
-                is_open[token.text] = is_open[token.text] if role == _STANDS_ALONE else role == _OPENS
-
-    def follows(self, left: Token | None, right: Token | None) -> bool:
-        first, second = (token and self._index.get((token.place, token.part)) for token in (left, right))
-        return first is not None and second == first + 1
-
-    def next_word(self, token: Token) -> str | None:
-        index = self._index.get((token.place, token.part), len(self._tokens)) + 1
-        return self._tokens[index].word if index < len(self._tokens) else None
-
-    def role(self, before: Token | None, quote: Token, after: Token | None) -> str | None:
-        """What a quote does in the source, if it is still beside the word that it is glued to there."""
-        role = self._roles.get(self._index.get((quote.place, quote.part), -1))
-        leads = role == _OPENS or (role == _STANDS_ALONE and self._spaced[self._index[quote.place, quote.part]])
-        return role if (self.follows(quote, after) if leads else self.follows(before, quote)) else None
-
-    def spaced(self, left: Token, right: Token) -> bool:
-        if left.role == _OPENS or right.role == _CLOSES:
-            return False
-        is_quote_moved = (left.role == _CLOSES and left.text in "\"'" and right.text[0].isalnum()) or (
-            right.role == _OPENS and right.text in "\"'" and left.text[-1].isalnum()
-        )
-        if self.follows(left, right) and not is_quote_moved:
-            return self._spaced[self._index[right.place, right.part]]
-        is_price = unicodedata.category(left.text[-1]) == "Sc" and right.text[0].isdigit()
-        is_possessive = right.role == _STANDS_ALONE and left.word.endswith("s")
-        is_one_token = right.part > 0 and left.part == right.part - 1 and left.place is right.place is None
-        is_glued = left.is_hyphen or right.is_hyphen or left.word in _GLUED_TO_RIGHT or right.word in _GLUED_TO_LEFT
-        return not (is_price or is_possessive or is_one_token or is_glued)
-
-    def _quote_role(self, index: int, is_open: bool) -> str:
-        before, after = self._tokens[index - 1].word, self._tokens[index + 1 : index + 2]
-        follows_word = not self._spaced[index] and (before[-1].isalnum() or before[-1] in ".,!?%)…")
-        if follows_word and is_open:
-            return _CLOSES
-        if follows_word:  # banks' or 12"
-            is_plain = before[-1].isdigit() or (self._tokens[index].text == "'" and before[0].isalpha())
-            return _STANDS_ALONE if is_plain else _CLOSES
-        if not after or self._spaced[index + 1]:
-            return _CLOSES if is_open else _OPENS
-        is_closed_later = any(token.text == "'" for token in self._tokens[index + 1 :])
-        is_decade = self._tokens[index].text == "'" and _DECADE.fullmatch(after[0].word) and not is_closed_later
-        return _STANDS_ALONE if is_decade else _OPENS
+def boundary(word: str) -> int:
+    """What a search can tell of a word's spacing, without its neighbours."""
+    word, closers = straighten(word), {*OPENER_OF, *_GLUED_TO_LEFT}
+    is_glued = word == HYPHEN or word in closers or word[:1] == "'" or closers.issuperset(word)
+    glues_next = word == HYPHEN or word in _GLUED_TO_RIGHT or word in MARKS - closers or _ends_in_currency(word)
+    return (CONTINUES_WORD if is_glued else STARTS_WORD) | JOINS_WORDS * glues_next
 
 
-def _with_neighbours(tokens: Sequence[Token]) -> Iterator[tuple[Token | None, Token, Token | None]]:
-    return zip([None, *tokens], tokens, [*tokens[1:], None], strict=False)
+def in_parts(text: Strings, line: Indices, place: Indices, is_hyphen: Flags) -> Tokens:
+    """With each quote and bracket a token of its own."""
+    counts = text.count(_count_parts)
+    whole = np.arange(len(text)).repeat(counts)
+    part = np.arange(len(whole)) - (counts.cumsum() - counts)[whole]
+    is_last, roles = part == counts[whole] - 1, np.full(len(whole), NO_ROLE, np.int8)
+    tokens = Tokens(text[whole], line[whole], place[whole], is_hyphen[whole], part, is_last, roles)
+    tokens.text[(part > 0) | ~is_last] = text.table.of([*chain.from_iterable(map(parts, text[counts > 1]))])
+    return tokens
 
 
-def _with_clitics_mended(tokens: Sequence[Token], source: _SourceMarks) -> list[Token]:
-    """A clitic that cannot be glued is spelled out, so that a negation is never lost. So is the "wo" of "won't"."""
-    mended = []
-    for before, token, after in _with_neighbours(tokens):
-        host, is_negated = before.word if before else "", bool(after and after.word == NEGATION)
-        is_stem = source.next_word(token) == NEGATION or (token.place is None and token.text in ("ca", "wo", "sha"))
-        if token.word in _WHOLE_VERBS and is_stem and not is_negated:
-            token = Token(_WHOLE_VERBS[token.word], None)
-        elif token.word in _NEGATED_STEMS and is_negated:
-            token = Token(_NEGATED_STEMS[token.word], None)
-        elif source.follows(before, token):
-            pass
-        elif token.word in _CLITICS:
-            word, hosts = _CLITICS[token.word]
-            token = token if _NEGATED_STEMS.get(host, host) in hosts.split() else Token(word, None)
-        elif token.word == "'s" and (host in _NEVER_POSSESS or "'" in host[:2] or not host.rstrip(".")[-1:].isalnum()):
-            continue
-        mended.append(token)
-    return mended
+def _replaced(tokens: Tokens, at: Indices, text: Strings) -> Tokens:
+    """With words of our own in place of some tokens. A blank drops its token."""
+    tokens.text[at], tokens.place[at], tokens.part[at], tokens.is_last_part[at] = text, NOWHERE, 0, True
+    dropped = at[text.is_blank]
+    return tokens.at(np.delete(np.arange(len(tokens.line)), dropped)) if len(dropped) else tokens
 
 
-def _paired(tokens: Sequence[Token], source: _SourceMarks) -> list[Token]:
-    """A mark with no partner is dropped: to close a quote would be to guess which words were said."""
-    roles: dict[int, str] = {}
-    opened: list[int] = []
-    for index, (before, token, after) in enumerate(_with_neighbours(tokens)):
-        if token.text not in _MARKS:
-            continue
-        partners = [depth for depth, other in enumerate(opened) if tokens[other].text == _OPENER_OF.get(token.text)]
-        role = source.role(before, token, after)
-        if _OPENER_OF.get(token.text) != token.text:
-            role = _CLOSES if token.text in _OPENER_OF else _OPENS
-        elif role is None:
-            ends_in_s = before and before.word.endswith("s") and before.word not in ("'s", *_NEVER_POSSESS)
-            is_odd_one = sum(other.text == "'" for other in tokens[index:]) % 2
-            is_possessive = token.text == "'" and ends_in_s and is_odd_one and after and after.text not in _STOPS
-            role = _CLOSES if partners else _STANDS_ALONE if is_possessive else _OPENS
-        if role == _STANDS_ALONE:
-            roles[index] = role
-        elif role == _OPENS:
-            opened = [other for depth, other in enumerate(opened) if depth not in partners] + [index]
-        elif partners:
-            opener, opened = opened[partners[-1]], opened[: partners[-1]]
-            if any(inner.text not in _MARKS for inner in tokens[opener:index]):
-                roles |= {opener: _OPENS, index: _CLOSES}
-    return [
-        token._replace(role=roles.get(index))
-        for index, token in enumerate(tokens)
-        if token.text not in _MARKS or index in roles
+def _follows(left: Tokens, right: Tokens) -> Flags:
+    """Whether they are neighbours in the source."""
+    is_next_token = (right.place == left.place + 1) & left.is_last_part & (right.part == 0)
+    return is_next_token | (_are_one_token(left, right) & (left.place != NOWHERE))
+
+
+def _are_one_token(left: Tokens, right: Tokens) -> Flags:
+    return (right.place == left.place) & (right.part == left.part + 1)
+
+
+def _are_spaced(left: Tokens, right: Tokens, sources: Reading) -> Flags:
+    """Neighbours in the source are spaced as they are there, and the rest by the rules of English."""
+    is_price = left.text.test(_ends_in_currency) & right.text.test(_starts_with_digit)
+    is_glued = left.is_hyphen | right.is_hyphen | left.text.among(_GLUED_TO_RIGHT) | right.word.among(_GLUED_TO_LEFT)
+    is_glued |= is_price | (_are_one_token(left, right) & (left.place == NOWHERE))
+    as_in_source = _follows(left, right)
+
+    at = np.flatnonzero(left.role | right.role)
+    first, second = left.at(at), right.at(at)
+    is_glued[at] |= (second.role == STANDS_ALONE) & first.word.test(str.endswith, "s")
+    is_closed = (first.role == CLOSES) & first.text.among(QUOTES) & second.text.test(_starts_with_alnum)
+    is_opened = (second.role == OPENS) & second.text.among(QUOTES) & first.text.test(_ends_in_alnum)
+    as_in_source[at] &= ~(is_closed | is_opened)  # The quote has another role than in the source.
+
+    has_space_there = sources.forms[right.place].test(str.startswith, " ") & (right.part == 0)
+    return np.where(as_in_source, has_space_there, ~is_glued) & (left.role != OPENS) & (right.role != CLOSES)
+
+
+def _mended_clitics(tokens: Tokens, at: Indices, sources: Reading) -> Strings:
+    """A clitic that cannot be glued is spelled out. So is the "wo" of "won't", and "will n't" becomes "won't"."""
+    before, token, after = tokens.around(at)
+    word, is_negated = token.word, after.word.equal(NEGATION)
+    was_negated = token.is_last_part & sources.forms[token.place + 1].test(_starts_with_negation)
+    is_stem = word.among(_STEMS) & (was_negated | ((token.place == NOWHERE) & token.text.among(_NO_WORDS)))
+    text = token.text.unless(np.where(is_negated, word.among(_VERBS), is_stem), word.map(_other_form))
+    is_loose = word.among(CLITICS) & ~_follows(before, token)
+    text[is_loose] = text.table.of(list(map(after_host, before.text[is_loose], token.text[is_loose])))
+    return text
+
+
+def _paired_marks(tokens: Tokens, at: Indices, sources: Reading) -> Strings:
+    """Give each mark its role, and drop those that have no partner."""
+    before, token, after = tokens.around(at)
+    has_left, has_right = _follows(before, token), _follows(token, after)
+    roles_in, source_roles = cache(lambda line: quote_roles(sources.source(line))), [NO_ROLE] * len(at)
+    for index in np.flatnonzero(token.text.among(QUOTES) & (has_left | has_right)).tolist():
+        line = token.line[index]
+        role, leads = roles_in(line)[token.place[index] - sources.starts[line], token.part[index]]
+        source_roles[index] = role if (has_right if leads else has_left)[index] else NO_ROLE
+    may_possess = before.word.test(_is_plural) & ~after.text.is_blank & ~after.text.among(_STOPS)
+    marks = starmap(Mark, zip(at.tolist(), token.text, source_roles, may_possess.tolist(), strict=True))
+    lines = ([next(marks) for _ in own] for _, own in groupby(token.line.tolist()))
+    tokens.role[at] = roles = np.fromiter(chain.from_iterable(map(paired, lines)), np.int8)
+    return token.text.only(roles != NO_ROLE)
+
+
+def _without_strays(tokens: Tokens, at: Indices, sources: Reading) -> Strings:
+    """Drop the punctuation that follows nothing, or leads to nothing."""
+    before, token, after = tokens.around(at)
+    is_first, is_last = before.text.is_blank | (before.role == OPENS), after.text.is_blank | (after.role == CLOSES)
+    cannot_end, leads_on = token.text.among(_NEVER_AT_AN_END), _follows(token, after)
+    is_in_a_quote = token.text.equal(",") & after.text.among(QUOTES)  # "No," he says
+    is_in_a_quote[is_in_a_quote] = ~tokens.text[at[is_in_a_quote] + 2].is_blank
+    cases = [
+        (is_first, ~leads_on | _are_spaced(token, after, sources) | token.is_hyphen),
+        (cannot_end & after.text.among(_STOPS), ~leads_on),
+        (before.text.among(_FULL_STOPS) & token.text.among(_FULL_STOPS), ~_follows(before, token)),
+        (is_last, cannot_end & ~is_in_a_quote),
     ]
+    conditions, is_stray = zip(*cases, strict=True)
+    return token.text.only(~np.select(conditions, is_stray, default=False))
 
 
-def _without_strays(tokens: Sequence[Token], source: _SourceMarks) -> list[Token]:
-    """Without the punctuation that follows nothing, or leads to nothing."""
+def _is_clitic_or_verb(text: str) -> bool:
+    return (word := text.lower()) in CLITICS or word in _STEMS or word in _VERBS
 
-    def is_stray(before: Token | None, token: Token, after: Token | None) -> bool:
-        is_first, is_last = not before or before.role == _OPENS, not after or after.role == _CLOSES
-        if is_first and token.text in _STOPS | _NEVER_AT_AN_END:
-            return not (
-                source.follows(token, after) and after and not source.spaced(token, after) and not token.is_hyphen
-            )
-        if after and token.text in _NEVER_AT_AN_END and after.text in _STOPS:
-            return not source.follows(token, after)
-        if before and {before.text, token.text} <= _STOPS - _NEVER_AT_AN_END:
-            return not source.follows(before, token)
-        is_in_a_quote = after and after.text in "\"'" and token.text == "," and after is not tokens[-1]  # "No," he says
-        return is_last and token.text in _NEVER_AT_AN_END and not is_in_a_quote
 
-    return [token for before, token, after in _with_neighbours(tokens) if not is_stray(before, token, after)]
+_RULES = (
+    (_is_clitic_or_verb, _mended_clitics),
+    (MARKS.__contains__, _paired_marks),
+    (_MAY_STRAY.__contains__, _without_strays),
+)
+
+
+def _count_parts(text: str) -> int:
+    return len(parts(text)) or 1
+
+
+def _other_form(word: str) -> str:
+    return WHOLE_VERBS.get(word) or NEGATED_STEMS.get(word, word)
+
+
+def _is_plural(word: str) -> bool:
+    return word.endswith("s") and word != "'s" and word not in NEVER_POSSESS
+
+
+def _starts_with_negation(form: str) -> bool:
+    return parts(form.lstrip(" ").lower())[:1] == [NEGATION]
+
+
+def _starts_with_digit(text: str) -> bool:
+    return text[:1].isdigit()
+
+
+def _starts_with_alnum(text: str) -> bool:
+    return text[:1].isalnum()
+
+
+def _ends_in_alnum(text: str) -> bool:
+    return text[-1:].isalnum()
+
+
+def _ends_in_currency(text: str) -> bool:
+    return bool(text) and unicodedata.category(text[-1]) == "Sc"

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
-from functools import cache, lru_cache
+from functools import cache
 from itertools import chain, islice, pairwise
 from numbers import Number
 from typing import Any
@@ -12,6 +12,7 @@ from jaxsumm.config import DataConfig
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import Source
 from jaxsumm.text.cleaning import clean, whole_characters
+from jaxsumm.text.memo import memoized
 from jaxsumm.text.vocabulary import UNK, Vocabulary, word_of
 
 # spaCy takes quadratic time over a run of punctuation, so longer pieces stay whole.
@@ -25,10 +26,12 @@ _CAPITALS_PER_SMALL_LETTER = 3
 _INITIALS = re.compile(r"\b([a-z]\.){2,}")
 _RAW_SIGN = re.compile(
     r"""
-      [\w.)],(\s|$)                     # rose, then
-    | \w\w[.!?]["')]*\s*$             # a last word with its full stop
-    | \w's\b | \wn't\b                  # bank's, don't
-    | (^|\s)["(]\w | \$\d | \d%
+    [,.!?'"($%]                             # The mark comes first, since a search skips quickly to a mark.
+    ( (?<=[\w.)],)(\s|$)                    # rose, then
+    | (?<=\w\w[.!?])["')]*\s*$              # a last word with its full stop
+    | (?<=\w')s\b | (?<=\wn')t\b            # bank's, don't
+    | (?<=["(])(?<!\S.)\w | (?<=\$)\d | (?<=\d%)
+    )
     """,
     re.VERBOSE | re.IGNORECASE,
 )
@@ -80,11 +83,14 @@ def tokenize_source(text: str, config: DataConfig, vocabulary: Vocabulary) -> So
 
 def extended_ids(forms: Sequence[str], source: Source, vocabulary: Vocabulary) -> list[int]:
     """The ids of `forms` as words that may be copied from `source`."""
-    copy_ids: dict[str, int] = {}
-    for copy_id, form in enumerate(source.forms, len(vocabulary)):
-        copy_ids.setdefault(word_of(form), copy_id)
-    words = [word_of(form) for form in forms]
-    return [known if (known := vocabulary.id_of(word)) != UNK else copy_ids.get(word, UNK) for word in words]
+    ids = list(map(vocabulary.id_of_form, forms))
+    unknown = in_source = _unknown_words(forms, ids)
+    if unknown and forms is not source.forms:
+        in_source = _unknown_words(source.forms, list(map(vocabulary.id_of_form, source.forms)))
+    first_places, known = {word: place for place, word in reversed(in_source)}, len(vocabulary)
+    for place, word in unknown:
+        ids[place] = known + first_places[word] if word in first_places else UNK
+    return ids
 
 
 def looks_tokenized(text: str) -> bool | None:
@@ -114,6 +120,10 @@ def is_in_capitals(text: str) -> bool:
     return sum(map(str.isupper, text)) > _CAPITALS_PER_SMALL_LETTER * sum(map(str.islower, text))
 
 
+def _unknown_words(forms: Sequence[str], ids: list[int]) -> list[tuple[int, str]]:
+    return [(place, word_of(forms[place])) for place, known in enumerate(ids) if known == UNK]
+
+
 def _has_columns(value: object) -> bool:
     return isinstance(value, Mapping) or hasattr(value, "columns") or hasattr(value, "column_names")
 
@@ -133,14 +143,10 @@ def _as_text(value: object) -> str:
     raise UserError(f"pass a list of texts, each of them a string, not {kind_of(value)}")
 
 
+@memoized
 def _split_piece(piece: str) -> tuple[str, ...]:
     if piece.isalnum() or len(piece) == 1 or len(piece) > LONGEST_SPLIT_PIECE:
         return (" " + piece,)
-    return _split_with_spacy(piece)
-
-
-@lru_cache(maxsize=1 << 17)
-def _split_with_spacy(piece: str) -> tuple[str, ...]:
     # Masked digits stay together as digits do, and "u.s." as "U.S." does.
     shown = _INITIALS.sub(lambda initials: initials[0].upper(), piece.replace("#", "0"))
     tokenizer = _spacy_tokenizer()

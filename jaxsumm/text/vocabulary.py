@@ -4,17 +4,18 @@ import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 from jaxsumm.errors import UserError
-from jaxsumm.interfaces import SpecialIds
+from jaxsumm.interfaces import PAD, SPECIAL_COUNT, SpecialIds
 from jaxsumm.text.capitals import INSIDE, Capitals
 from jaxsumm.text.cleaning import straighten
+from jaxsumm.text.memo import memoized
+from jaxsumm.text.strings import StringTable
 
 # The special tokens are indices with no spelling, so no text can be read as one.
-PAD, UNK, BOS, EOS = 0, 1, 2, 3
-SPECIAL_COUNT = 4
+UNK, BOS, EOS = range(PAD + 1, SPECIAL_COUNT)
 SPECIAL_IDS = SpecialIds(start=BOS, end=EOS, unprintable=(PAD, UNK, BOS))
 NO_TAG = ""
 HYPHEN = "\N{HYPHEN}"
@@ -80,15 +81,24 @@ class Vocabulary:
         word = self.word(word_id)
         return self.spellings.get(word, word)
 
+    def usual_spelling(self, word: str) -> str:
+        """A blank for an unknown word."""
+        known = self.id_of(word)
+        return "" if known == UNK else straighten(self.spelling(known))
+
+    def read_as(self, form: str) -> str:
+        """A word that is equal for all the forms that the model reads as one."""
+        known = self.id_of(word := word_of(form))
+        return word if known == UNK else straighten(self.word(known))
+
     @cached_property
-    def read_as(self) -> Callable[[str], str]:
-        """From a form to a word that is equal for all the forms that the model reads as one."""
+    def id_of_form(self) -> Callable[[str], int]:
+        return memoized(lambda form: self.id_of(word_of(form)))
 
-        def read(form: str) -> str:
-            known = self.id_of(word := word_of(form))
-            return word if known == UNK else straighten(self.word(known))
-
-        return lru_cache(maxsize=1 << 17)(read)
+    @cached_property
+    def strings(self) -> StringTable:
+        """What printing has worked out so far. A word's number there is its id."""
+        return StringTable(("",) * SPECIAL_COUNT + self.words)
 
     def __getstate__(self) -> dict[str, object]:
         return {each.name: getattr(self, each.name) for each in fields(self)}  # Without the caches.

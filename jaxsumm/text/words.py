@@ -1,6 +1,5 @@
 """The pointer-generator's `Tokenizer`: a token is a word, of the vocabulary or of the example's own source."""
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,12 +9,13 @@ from jaxtyping import Int
 
 from jaxsumm.config import Config
 from jaxsumm.config.schema import MAX_LENGTH
-from jaxsumm.interfaces import CONTINUES_WORD, JOINS_WORDS, STARTS_WORD, Source, Tokenizer
+from jaxsumm.interfaces import CONTINUES_WORD, SPECIAL_COUNT, STARTS_WORD, Source, Tokenizer
 from jaxsumm.terminal import say
-from jaxsumm.text.render import render, words_of
+from jaxsumm.text.punctuation import boundary
+from jaxsumm.text.render import render_rows, words_of
 from jaxsumm.text.tags import Tagger
-from jaxsumm.text.tokens import NEGATION, as_texts, extended_ids, tokenize, tokenize_source
-from jaxsumm.text.vocabulary import EOS, HYPHEN, SPECIAL_COUNT, SPECIAL_IDS, Vocabulary, word_of
+from jaxsumm.text.tokens import as_texts, extended_ids, tokenize, tokenize_source
+from jaxsumm.text.vocabulary import EOS, SPECIAL_IDS, Vocabulary, word_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +35,14 @@ class WordTokenizer(Tokenizer):
     def tag_ids(self, source: Source) -> dict[str, list[int]]:
         return {stream: self.vocabulary.tag_ids(stream, source.tags[stream]) for stream in self.vocabulary.tags}
 
-    def target_ids(self, headline: str, source: Source) -> list[int]:
-        return [*extended_ids(tokenize(headline, source.tokenized, MAX_LENGTH + 1), source, self.vocabulary), EOS]
+    def all_target_ids(self, headlines: Sequence[str], sources: Sequence[Source]) -> list[list[int]]:
+        return [
+            [*extended_ids(tokenize(headline, source.tokenized, MAX_LENGTH + 1), source, self.vocabulary), EOS]
+            for headline, source in zip(headlines, sources, strict=True)
+        ]
 
-    def text(self, ids: Sequence[int], source: Source) -> str:
-        return render(ids, source, self.vocabulary)
+    def texts(self, ids: Int[np.ndarray, "batch time"], sources: Sequence[Source]) -> list[str]:
+        return render_rows(ids, sources, self.vocabulary)
 
     def words(self, ids: Sequence[int], source: Source) -> list[str]:
         return words_of(ids, source, self.vocabulary)
@@ -53,7 +56,7 @@ class WordTokenizer(Tokenizer):
         return ids
 
     def word_boundaries(self, source: Source) -> Int[np.ndarray, " ids"]:
-        copied = np.fromiter(map(_boundary, map(word_of, source.forms)), np.int8)
+        copied = np.fromiter(map(boundary, map(word_of, source.forms)), np.int8)
         boundaries = np.concatenate([self._known_boundaries, copied])
         if source.tokenized:  # Every token is printed between spaces.
             boundaries[SPECIAL_COUNT:] = STARTS_WORD
@@ -61,7 +64,7 @@ class WordTokenizer(Tokenizer):
 
     @cached_property
     def _known_boundaries(self) -> Int[np.ndarray, " vocabulary"]:
-        return np.array([*[CONTINUES_WORD] * SPECIAL_COUNT, *map(_boundary, self.vocabulary.words)], np.int8)
+        return np.array([*[CONTINUES_WORD] * SPECIAL_COUNT, *map(boundary, self.vocabulary.words)], np.int8)
 
     @cached_property
     def _tagger(self) -> Tagger:
@@ -73,12 +76,3 @@ class WordTokenizer(Tokenizer):
 def say_if_tagger_changed(vocabulary: Vocabulary, tagger: str) -> None:
     if tagger != vocabulary.tagger:
         say(f"Tags are from {tagger}, but the run was trained on those of {vocabulary.tagger}; headlines may differ.")
-
-
-def _boundary(word: str) -> int:
-    if word in (HYPHEN, "/"):
-        return JOINS_WORDS
-    if word in "([{“‘«¿¡" or unicodedata.category(word[-1]) == "Sc":
-        return STARTS_WORD | JOINS_WORDS
-    is_glued = word == NEGATION or word[0] in "'’" or all(mark in ',.;:!?%)]}>"”»…' for mark in word)
-    return CONTINUES_WORD if is_glued else STARTS_WORD

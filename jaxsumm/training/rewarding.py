@@ -64,13 +64,14 @@ class Rollout:
         """The six lists of a `RewardBatch`."""
         examples, tokenizer, entries = self._examples.words, self._examples.tokenizer, []
         indices = self._indices[self._indices != FILLER].tolist()
-        for index, hypotheses in zip(indices, self._tokens[self._batch.real].tolist(), strict=True):
-            source, text, reference = examples.source(index), examples.source_text(index), examples.references(index)[0]
+        tokens, sources = self._tokens[self._batch.real], list(map(examples.source, indices))
+        repeated = [source for source in sources for _ in range(tokens.shape[1])]
+        outputs = iter(tokenizer.texts(tokens.reshape(-1, tokens.shape[-1]), repeated))
+        for index, source, hypotheses in zip(indices, sources, tokens.tolist(), strict=True):
+            text, reference = examples.source_text(index), examples.references(index)[0]
             words, target = ([*map(word_of, forms)] for forms in (source.forms, examples.target_forms(index)))
             for ids in hypotheses:
-                entries.append(
-                    (text, tokenizer.text(ids, source), reference, words, tokenizer.words(ids, source), target)
-                )
+                entries.append((text, next(outputs), reference, words, tokenizer.words(ids, source), target))
         return [[entry[column] for entry in entries] for column in range(6)]
 
 

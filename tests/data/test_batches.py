@@ -5,7 +5,8 @@ import pytest
 
 from jaxsumm.config import Config
 from jaxsumm.data.batches import Examples
-from jaxsumm.text.vocabulary import EOS, SPECIAL_COUNT, UNK, Vocabulary
+from jaxsumm.interfaces import SPECIAL_COUNT
+from jaxsumm.text.vocabulary import EOS, UNK, Vocabulary
 from jaxsumm.text.words import WordTokenizer
 
 VOCABULARY = Vocabulary.from_words(["a", "b", "c"])  # ids 4, 5, 6; copies start at 7

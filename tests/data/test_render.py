@@ -1,15 +1,21 @@
 import random
 import re
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from jaxsumm.config import Config, DataConfig
 from jaxsumm.data.prepare import prepare
+from jaxsumm.errors import UserError
+from jaxsumm.interfaces import JOINS_WORDS, PAD, STARTS_WORD, padded
+from jaxsumm.text import render as rendering
+from jaxsumm.text import spelling, strings
 from jaxsumm.text.cleaning import clean
-from jaxsumm.text.render import render, render_words, words_of
-from jaxsumm.text.tokens import tokenize, tokenize_source
-from jaxsumm.text.vocabulary import BOS, EOS, HYPHEN, PAD, UNK, Vocabulary
+from jaxsumm.text.render import render, render_rows, render_words, words_of
+from jaxsumm.text.tokens import extended_ids, tokenize, tokenize_source
+from jaxsumm.text.vocabulary import BOS, EOS, HYPHEN, UNK, Vocabulary
 from jaxsumm.text.words import WordTokenizer
 
 KNOWN = """the of in at to says buys sees rates bank banks general new deal talks three day or no wo do n't 's
@@ -94,8 +100,9 @@ def test_real_references_come_back_with_their_rouge_and_nearly_always_their_spac
     store = prepare(str(real_corpora / corpus), config)
     examples = store.examples("valid", store.vocabulary(config))
     targets = examples.batch(np.arange(len(examples)), 100, 31).target
+    lines = render_rows(targets, list(map(examples.source, range(len(examples)))), examples.vocabulary)
     pairs = [
-        (render(ids, examples.source(index), examples.vocabulary).lower(), clean(examples.references(index)[0]).lower())
+        (lines[index].lower(), clean(examples.references(index)[0]).lower())
         for index, ids in enumerate(targets)
         if UNK not in ids and EOS in ids
     ]
@@ -192,3 +199,53 @@ def test_curly_forms_of_an_older_vocabulary_print_well():
     source = tokenize_source("Tor’s “plan” didn’t work.", DataConfig(), vocabulary)
     tor = len(vocabulary)
     assert render([tor, 4, 5, 8, 6, 7, 5], source, vocabulary) == 'Tor\'s "plan" not'
+
+
+@pytest.fixture(scope="module")
+def scraps():
+    """Sources of every kind, rows of ids that copy bits of them, and each row as it prints alone."""
+    rng = random.Random(0)
+    texts = [QUOTED, QUOTED.upper(), "acme 's bank -lrb- rose .", "Rates Rise in Oslo Talks", "Bank, bank: Oslo.", ""]
+    sources, rows = [tokenize_source(text, DataConfig(), VOCABULARY) for text in rng.choices(texts, k=300)], []
+    for source in sources:
+        own = extended_ids(source.forms, source, VOCABULARY)
+        starts = rng.choices(range(len(own) + 1), k=rng.randrange(4))
+        rows.append([each for start in starts for each in (*own[start : start + 3], rng.randrange(len(VOCABULARY)))])
+    return padded(rows), sources, [render(*pair, VOCABULARY) for pair in zip(rows, sources, strict=True)]
+
+
+def test_a_line_prints_the_same_whatever_lines_stand_beside_it(scraps, monkeypatch):
+    ids, sources, alone = scraps
+    assert len(set(alone)) > 150
+    assert render_rows(ids, sources, VOCABULARY) == alone
+    monkeypatch.setattr(rendering, "_LINES_AT_ONCE", 7)
+    monkeypatch.setattr(spelling, "_PAIRS_AT_ONCE", 50)
+    assert render_rows(ids[::-1], sources[::-1], VOCABULARY) == alone[::-1]
+    assert render_rows(ids[:0], [], VOCABULARY) == []
+
+
+def test_threads_print_alike_while_the_table_of_strings_is_forgotten_again_and_again(scraps, monkeypatch):
+    (ids, sources, alone), vocabulary = scraps, replace(VOCABULARY)
+    monkeypatch.setattr(strings, "_MOST_NEW_STRINGS", 20)
+    with ThreadPoolExecutor(4) as pool:
+        parts = pool.map(lambda at: render_rows(ids[at : at + 5], sources[at : at + 5], vocabulary), range(0, 300, 5))
+        assert [line for part in parts for line in part] == alone
+    with vocabulary.strings.borrowed() as table:
+        assert table.of(["unseen"]).numbers[0] <= len(vocabulary) + 20
+
+
+def test_an_id_beyond_its_own_source_is_refused_and_never_read_from_the_next():
+    tokenizer = WordTokenizer(Config(), VOCABULARY)
+    with pytest.raises(UserError, match="beyond"):
+        tokenizer.decode([[len(VOCABULARY) + 2], [EOS]], ["Zenith", "Norvale rose"])
+    with pytest.raises(UserError, match="2 texts came with 1 rows"):
+        tokenizer.decode([[EOS]], ["Zenith", "Norvale rose"])
+
+
+def test_a_search_counts_the_words_that_are_printed():
+    tokenizer = WordTokenizer(Config(), VOCABULARY)
+    (source,) = tokenizer.read(["Nothing here."])
+    for headline in "Bank's three-day talks: $5 (5%), IBM/eBay?", "U.S. won't rise, says bank.":
+        kinds = tokenizer.word_boundaries(source)[tokenizer.target_ids(headline, source)[:-1]]
+        starts = (kinds & STARTS_WORD > 0) & ~np.append(False, kinds[:-1] & JOINS_WORDS > 0)
+        assert starts.sum() == len(headline.split())

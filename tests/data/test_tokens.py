@@ -7,8 +7,9 @@ import pytest
 
 from jaxsumm.config import DataConfig
 from jaxsumm.errors import UserError
+from jaxsumm.interfaces import SPECIAL_COUNT
 from jaxsumm.text.tokens import as_texts, looks_tokenized, mostly_tokenized, tokenize, tokenize_source
-from jaxsumm.text.vocabulary import SPECIAL_COUNT, UNK, Vocabulary, word_of
+from jaxsumm.text.vocabulary import UNK, Vocabulary, word_of
 
 
 def raw(text, limit=100):

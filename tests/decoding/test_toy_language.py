@@ -12,7 +12,8 @@ from jaxsumm.config import DecodeConfig
 from jaxsumm.decoding.beam import beam_search
 from jaxsumm.decoding.constraints import Constraints
 from jaxsumm.decoding.rollout import greedy, policy_samples, tempered_samples
-from jaxsumm.text.vocabulary import BOS, EOS, PAD, SPECIAL_IDS, UNK
+from jaxsumm.interfaces import PAD
+from jaxsumm.text.vocabulary import BOS, EOS, SPECIAL_IDS, UNK
 from tests.support.search import allowed, brute_force, log_prob, plain_beam, unpadded
 
 WORDS, STATES, EXAMPLES = 7, 499, 24

@@ -3,8 +3,9 @@ import numpy as np
 import pytest
 
 from jaxsumm.config import DiscriminatorConfig, load_config
+from jaxsumm.interfaces import PAD
 from jaxsumm.model.discriminator import Discriminator, build_discriminator
-from jaxsumm.text.vocabulary import BOS, EOS, PAD, UNK, Vocabulary
+from jaxsumm.text.vocabulary import BOS, EOS, UNK, Vocabulary
 from tests.support.models import in_float64, padded, random_like
 
 WORDS, LIMIT, FILTERS = 12, 6, 16

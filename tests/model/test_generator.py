@@ -12,9 +12,10 @@ from jaxsumm.config import load_config
 from jaxsumm.data.batches import Examples
 from jaxsumm.decoding.search import begin
 from jaxsumm.generators import build_generator, count_parameters, param_shapes
+from jaxsumm.interfaces import PAD
 from jaxsumm.model.word_counts import count_classes
 from jaxsumm.randomness import Noise
-from jaxsumm.text.vocabulary import BOS, EOS, PAD, UNK, Vocabulary
+from jaxsumm.text.vocabulary import BOS, EOS, UNK, Vocabulary
 from tests.support.models import LE, RECIPE, XU, batch_of, generator, random_like, score
 
 WORDS = 12

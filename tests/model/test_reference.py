@@ -12,7 +12,8 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxsumm import losses
 from jaxsumm.decoding.search import begin
 from jaxsumm.generators import param_shapes
-from jaxsumm.text.vocabulary import BOS, EOS, PAD, UNK
+from jaxsumm.interfaces import PAD
+from jaxsumm.text.vocabulary import BOS, EOS, UNK
 from tests.support import reference
 from tests.support.models import LE, RECIPE, XU, batch_of, generator, in_float64, padded, random_like, score, tags_of
 

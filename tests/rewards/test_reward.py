@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from jaxsumm.config.schema import BUILT_IN_REWARDS, RLConfig
+from jaxsumm.interfaces import PAD
 from jaxsumm.rewards import Reward, RewardBatch
 from jaxsumm.rewards.adversarial import rouge_rp_adv
-from jaxsumm.text.vocabulary import EOS, PAD
+from jaxsumm.text.vocabulary import EOS
 
 
 def ids(letters, width=10):

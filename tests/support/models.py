@@ -7,8 +7,8 @@ import numpy as np
 
 from jaxsumm.config import Config, ModelConfig
 from jaxsumm.generators import build_generator
-from jaxsumm.interfaces import Batch
-from jaxsumm.text.vocabulary import SPECIAL_COUNT, Vocabulary
+from jaxsumm.interfaces import SPECIAL_COUNT, Batch
+from jaxsumm.text.vocabulary import Vocabulary
 
 TAG_COUNT = 5
 # No two sizes are alike, so that a transposed or misplaced axis cannot pass.

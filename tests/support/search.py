@@ -5,7 +5,8 @@ import math
 
 import numpy as np
 
-from jaxsumm.text.vocabulary import EOS, SPECIAL_COUNT
+from jaxsumm.interfaces import SPECIAL_COUNT
+from jaxsumm.text.vocabulary import EOS
 
 
 def allowed(tokens, config):

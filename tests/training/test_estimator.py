@@ -8,7 +8,8 @@ import jax
 import numpy as np
 import pytest
 
-from jaxsumm.text.vocabulary import EOS, SPECIAL_COUNT, UNK, Vocabulary
+from jaxsumm.interfaces import SPECIAL_COUNT
+from jaxsumm.text.vocabulary import EOS, UNK, Vocabulary
 from tests.support import reference
 from tests.support.models import in_float64, padded, random_like
 from tests.support.phases import XU, phase_of, random_weights
