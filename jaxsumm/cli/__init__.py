@@ -14,12 +14,9 @@ from jaxsumm.training import launch, memory
 _MEMORY_ADVICE = dict.fromkeys(("summarize", "evaluate", "report"), memory.FOR_DECODING) | {
     "bench": memory.FOR_TRAINING
 }
-# These train on every device in sight, but write their results as one process.
-_ONE_PROCESS_COMMANDS = ("ablate", "demo")
-# `train` joins its job itself. `bench` must leave the devices to its children: only one process may open a TPU.
-_NOT_JOINED_HERE = (None, "train", "bench")
-_TRAINING_COMMANDS = ("train", "bench", *_ONE_PROCESS_COMMANDS)
-_WEEK_IN_SECONDS = 7 * 24 * 3600
+_TRAINING_COMMANDS = ("train", "ablate", "bench", "demo")
+# `train` and `ablate` join their job themselves. `bench` leaves the devices to its children: only one may open a TPU.
+_NOT_JOINED_HERE = (None, "train", "ablate", "bench")
 
 
 def main() -> None:
@@ -67,10 +64,10 @@ def _run_command() -> None:
 
 
 def _leads(command: str | None) -> bool:
-    """Only `train` shares its work. For any other command, the rest of a job's processes wait at their exit."""
+    """For a command that does not share its work, the rest of a job's processes wait at their exit."""
     import jax
 
-    launch.join(seconds_to_wait_at_exit=_WEEK_IN_SECONDS)
-    if jax.process_count() > 1 and command in _ONE_PROCESS_COMMANDS:
+    launch.join(seconds_to_wait_at_exit=launch.UNTIL_THE_LEADER_ENDS)
+    if jax.process_count() > 1 and command == "demo":  # It would train on every device, and write as one process.
         raise UserError(f"`jaxsumm {command}` runs in one process, and this job has {jax.process_count()}")
     return jax.process_index() == 0

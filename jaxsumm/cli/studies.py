@@ -40,20 +40,23 @@ def ablate(
     jaxsumm.tune_process()
     from jaxsumm.experiments.ablation.runner import plan
     from jaxsumm.experiments.report import planning, score_tables
+    from jaxsumm.training import cluster, launch
 
     if dry_run:
         for job, steps in plan(suite, out, settings, split=split, share=part, metrics=metric or ()).items():
             print(printable(f"{job}: {steps}"))
         return
+    launch.join(launch.UNTIL_THE_LEADER_ENDS)
     study, failed = jaxsumm.ablate(
         suite, data, out, settings, split=split, share=part, systems=systems, metrics=metric or ()
     )
-    for table in filter(None, (score_tables.scores(study), score_tables.differences(study))):
-        print(table.as_text(), end="\n\n", flush=True)
-    for remark in filter(None, (planning.detectable(study), planning.best_run(study, out), *study.warnings)):
-        say(remark)
-    if not study.waiting:  # A share may end before the others.
-        say(f"The report is {jaxsumm.report(out)}")
+    if cluster.is_leader():
+        for table in filter(None, (score_tables.scores(study), score_tables.differences(study))):
+            print(table.as_text(), end="\n\n", flush=True)
+        for remark in filter(None, (planning.detectable(study), planning.best_run(study, out), *study.warnings)):
+            say(remark)
+        if not study.waiting:  # A share may end before the others.
+            say(f"The report is {jaxsumm.report(out)}")
     if failed:
         raise UserError(f"{len(failed)} of the runs failed. The same command tries them again")
 

@@ -1,30 +1,31 @@
-"""The local folder that a study is written to, where no file that the user has edited is lost."""
+"""The folder that a study is written to, where no file that the user has edited is lost."""
 
 import hashlib
 import itertools
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.json_files import reading_json, write_json
 from jaxsumm.storage.lock import lock
-from jaxsumm.storage.writing import write_whole
+from jaxsumm.storage.paths import Location, in_bucket, listing, locate
+from jaxsumm.storage.writing import write_whole, writing
 from jaxsumm.terminal import say
 
 _WRITTEN = ".written.json"
 
 
-def renew_files(folder: Path, files: Mapping[str, bytes]) -> None:
+def renew_files(location: Location, files: Mapping[str, bytes]) -> None:
     """Put `files` in place of those of the last call. One that the user has written or edited is kept, renamed."""
+    folder = locate(location)
     record = folder / _WRITTEN
-    with lock(record.with_suffix(".lock"), folder, wait=True):  # Two shares may end together.
+    with lock(record.with_suffix(".lock"), folder, wait=True), writing(folder):  # Two shares may end together.
         written: dict[str, str] = {}
         if record.exists():
             with reading_json(record) as fields:
                 written = dict(fields["files"])
         # The record may have come with someone else's run, so it only chooses among files that are here.
-        earlier = [path.relative_to(folder).as_posix() for path in folder.glob("*/*")]
+        earlier = [f"{part.name}/{path.name}" for part in listing(folder) for path in listing(part)]
         for name in {*files, *written.keys() & earlier}:
             path = folder / name
             if not path.is_file() or (content := path.read_bytes()) == files.get(name):
@@ -41,8 +42,8 @@ def renew_files(folder: Path, files: Mapping[str, bytes]) -> None:
         write_json(record, {"files": {name: _digest(content) for name, content in files.items()}})
 
 
-def local_folder(location: str | os.PathLike[str]) -> Path:
-    if "://" in str(location):
+def local_folder(location: Location) -> Path:
+    if in_bucket(location):
         raise UserError(f"{location}: this needs a local or mounted folder, not a bucket")
     return Path(location)
 

@@ -10,6 +10,7 @@ from jaxsumm.process import mend_gpu_scatter
 
 _AUTOMATIC = "JAXSUMM_DISTRIBUTED"
 _EXPLICIT = ("JAXSUMM_COORDINATOR", "JAXSUMM_PROCESS_COUNT", "JAXSUMM_PROCESS_INDEX")
+UNTIL_THE_LEADER_ENDS = 7 * 24 * 3600  # The seconds to wait at exit, where the leader has work of its own.
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 
 

@@ -1,77 +1,28 @@
-"""A run in a mock bucket, which lives in this process's memory and refuses what a real one cannot do."""
+"""A run in a mock bucket."""
 
-import io
 import os
 import threading
 
 import pytest
 from etils import epath
-from etils.epath import backend
-from fsspec.implementations.memory import MemoryFileSystem
 
 from jaxsumm import UserError, describe, evaluate, load, prepare
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
 from jaxsumm.run.metrics import read_metrics
-from jaxsumm.storage import lock
 from jaxsumm.storage.paths import listing
 from jaxsumm.storage.writing import copy_folder, require_not_read, write_whole
 from tests.run.saving import save, step_of
 from tests.run.toy import ML_ONLY, assert_identical, checkpoint_names, shared_toy
 from tests.storage.test_cached_stores import contents
+from tests.support.bucket import Bucket
 
 OUT = "s3://mock/runs/mine"
 
 
-class Bucket(MemoryFileSystem):
-    """Files appear when they are closed. `history` has the content after each change."""
-
-    cachable = False
-
-    def __init__(self):
-        super().__init__()
-        self.store, self.pseudo_dirs, self.history = {}, [""], []
-
-    @classmethod
-    def _strip_protocol(cls, path):
-        return super()._strip_protocol(path.removeprefix("s3://"))
-
-    def _open(self, path, mode="rb", **options):
-        assert mode in ("rb", "wb"), "a bucket cannot append"
-        if mode == "rb":
-            return io.BytesIO(self.cat_file(path))
-        return _Upload(self, path)
-
-    def upload(self, path, content):
-        super()._open(path, "wb").write(content)
-        self.history.append(dict(self.store))
-
-    def rm_file(self, path):
-        super().rm_file(path)
-        self.history.append(dict(self.store))
-
-    def mkdir(self, *_, **__):
-        """A folder is only the start of some names."""
-
-
-class _Upload(io.BytesIO):
-    def __init__(self, bucket, path):
-        super().__init__()
-        self._bucket, self._path = bucket, path
-
-    def close(self):
-        if not self.closed:
-            self._bucket.upload(self._path, self.getvalue())
-        super().close()
-
-
 @pytest.fixture(autouse=True)
 def bucket(monkeypatch):
-    bucket = Bucket()
-    monkeypatch.setattr(backend.fsspec_backend, "fs", lambda path: bucket)
-    monkeypatch.setattr(lock, "RENEW_SECONDS", 0.2)
-    assert epath.Path(OUT)._backend is backend.fsspec_backend  # Nothing may go past the mock.
-    return bucket
+    return Bucket().mount(monkeypatch)
 
 
 def test_a_run_in_a_bucket_resumes_to_the_same_end_and_can_be_read(tmp_path_factory, tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jinja2
 import yaml
+from etils import epath
 from markupsafe import Markup
 
 from jaxsumm.config import DataConfig, to_dict
@@ -25,6 +26,7 @@ from jaxsumm.experiments.report.parts_of_speech import parts_of_speech
 from jaxsumm.experiments.study import SPLIT_NAMES, Study, System
 from jaxsumm.experiments.tables import Table
 from jaxsumm.run.folder import Location
+from jaxsumm.storage.paths import in_bucket, listing, locate
 from jaxsumm.text.tags import Tagger
 from jaxsumm.version import __version__
 
@@ -40,17 +42,17 @@ Part = Table | Drawing | str  # A string is a remark.
 
 def report(
     location: Location, spacy_model: str | None = None, encoder: str | None = None, differences: Sequence[float] = ()
-) -> Path:
+) -> Path | epath.Path:
     """Write `report.html`, `report.tex`, `tables/` and `figures/` into a run or an ablation. Gives the page's path.
 
     For each of `differences`, the report says how many seeds would detect it.
     """
     for difference in differences:
         require_difference(difference)
-    study, folder = load_study(location, encoder), Path(location)
-    if study.obstacle and any((folder / "tables").glob("scores.*")):
+    study, folder = load_study(location, encoder), locate(location) if in_bucket(location) else Path(location)
+    if study.obstacle and any(path.name.startswith("scores.") for path in listing(folder / "tables")):
         raise UserError(f"the earlier report is kept as it is, since the run cannot be scored now: {study.obstacle}")
-    tagger = Tagger(spacy_model) if spacy_model else _usual_tagger(study, folder)
+    tagger = Tagger(spacy_model) if spacy_model else _usual_tagger(study, Path(location))
     sections = {title: list(filter(None, parts)) for title, parts in _sections(study, tagger, differences).items()}
     parts = [*(part for section in sections.values() for part in section), study.scored and side_by_side(study)]
     files = {_PAGE: _render(study, sections).encode(errors="replace")}

@@ -1,0 +1,109 @@
+"""A mock bucket, which refuses what a real one cannot do. `bucket FOLDER ARGUMENTS...` is `jaxsumm` with one."""
+
+import io
+import os
+import sys
+import uuid
+from collections.abc import MutableMapping
+from pathlib import Path
+
+import pytest
+from etils import epath
+from etils.epath import backend
+from fsspec.implementations.memory import MemoryFile, MemoryFileSystem
+
+from jaxsumm.storage import lock
+
+
+class Bucket(MemoryFileSystem):
+    """Files appear when they are closed. It lives in memory, or in `folder` for several processes to share."""
+
+    cachable = False
+
+    def __init__(self, folder=None):
+        super().__init__()
+        self.store, self.pseudo_dirs = _Objects(Path(folder)) if folder else {}, [""]
+        self.history = None if folder else []  # The content after each change.
+
+    def mount(self, monkeypatch):
+        monkeypatch.setattr(backend.fsspec_backend, "fs", lambda path: self)
+        monkeypatch.setattr(lock, "RENEW_SECONDS", 0.2)
+        assert epath.Path("s3://mock")._backend is backend.fsspec_backend  # Nothing may go past the mock.
+        return self
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return super()._strip_protocol(path.removeprefix("s3://"))
+
+    def _open(self, path, mode="rb", **options):
+        assert mode in ("rb", "wb"), "a bucket cannot append"
+        if mode == "rb":
+            return io.BytesIO(self.cat_file(path))
+        return _Upload(self, path)
+
+    def upload(self, path, content):
+        self.store[self._strip_protocol(path)] = MemoryFile(data=content)
+        self._note()
+
+    def cp_file(self, origin, target, **_):
+        if not self.isdir(origin):
+            self.upload(target, self.cat_file(origin))
+
+    def rm_file(self, path):
+        super().rm_file(path)
+        self._note()
+
+    def mkdir(self, *_, **__):
+        """A folder is only the start of some names."""
+
+    def _note(self):
+        if self.history is not None:
+            self.history.append(dict(self.store))
+
+
+class _Upload(io.BytesIO):
+    def __init__(self, bucket, path):
+        super().__init__()
+        self._bucket, self._path = bucket, path
+
+    def close(self):
+        if not self.closed:
+            self._bucket.upload(self._path, self.getvalue())
+        super().close()
+
+
+class _Objects(MutableMapping):
+    """One file for each object, all in one folder."""
+
+    def __init__(self, folder):
+        self._folder = folder
+        folder.mkdir(exist_ok=True)
+
+    def __getitem__(self, name):
+        try:
+            return MemoryFile(data=self._file(name).read_bytes())
+        except (FileNotFoundError, IsADirectoryError):
+            raise KeyError(name) from None
+
+    def __setitem__(self, name, file):
+        (upload := self._folder / uuid.uuid4().hex).write_bytes(file.getvalue())
+        upload.replace(self._file(name))
+
+    def __delitem__(self, name):
+        self._file(name).unlink()
+
+    def __iter__(self):
+        return (name.replace("^", "/") for name in os.listdir(self._folder) if name[0] == "^")  # noqa: PTH208
+
+    def __len__(self):
+        return sum(1 for _ in self)
+
+    def _file(self, name):
+        return self._folder / name.replace("/", "^")
+
+
+if __name__ == "__main__":
+    from jaxsumm.cli import main
+
+    Bucket(sys.argv.pop(1)).mount(pytest.MonkeyPatch())
+    main()
