@@ -3,9 +3,13 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+
+from tests.released.conftest import EXPECTED, FROZEN
+from tests.support.command import attempt
 
 BIN = Path(__file__).parents[1] / "bin"
 AWKWARD = ["a b", "  two  spaces ", "it's", '"quoted"', "$HOME", "$(exit)", "`exit`", "*", "~", "x=~/y", "a\\b", ""]
@@ -20,6 +24,7 @@ STAND_INS = {
     "gcloud": 'record gcloud "$@"; for last; do :; done; cd "$HOME"; exec bash -c "${last#--command=}"',
     # With SIGNAL set, it sends that to the job script and trains until SIGTERM, which Slurm sends to both.
     "jaxsumm": """
+        if [[ $1 == launch ]]; then record checker "$@"; echo "Its own words"; exit "${CHECK:-0}"; fi
         record jaxsumm "$@"; echo "distributed=${JAXSUMM_DISTRIBUTED-}"
         [[ $SIGNAL ]] || exit "${STATUS:-0}"
         trap 'sleep 0.1; record saved; exit "${STATUS:-143}"' TERM
@@ -50,11 +55,12 @@ class Machine:
         )
 
     def launch(self, system, *arguments, dry_run=False, **variables):
-        """A dry run must start nothing, and print a command that does the same as the real launch."""
+        """A dry run must check the command, start nothing, and print one that does the same as the real launch."""
         if not dry_run:
             return self.run(BIN / f"launch-{system}", *arguments, **variables)
         printed = self.run(BIN / f"launch-{system}", "--dry-run", *arguments).stdout
-        assert not (self.home / "calls").read_text()
+        assert not any(map(self.calls, STAND_INS))
+        assert self.calls("checker")[0][-len(command := arguments[arguments.index("--") :]) :] == list(command)
         assert "\x1b" not in printed
         return self.run("bash", "-c", printed, **variables)
 
@@ -205,3 +211,87 @@ def test_help(machine, system):
     result = machine.launch(system, "--help")
     assert result.returncode == 0
     assert result.stdout.startswith(f"Usage: bin/launch-{system}")
+
+
+@pytest.mark.parametrize("launch", [["slurm"], ["tpu", "slice"]], ids=["slurm", "tpu"])
+def test_a_dry_run_prints_no_launch_if_the_check_fails_and_says_when_it_cannot_check(machine, launch):
+    arguments = *launch, "--dry-run", "--jaxsumm=/only/there", "--", "train"
+    result = machine.launch(*arguments, CHECK="1")
+    assert (result.returncode, result.stdout, result.stderr) == (1, "", "Its own words\n")
+    assert ("--elsewhere" in machine.calls("checker")[0]) == (launch[0] == "tpu")
+    (machine.bin / "jaxsumm").unlink()
+    result = machine.launch(*arguments)
+    assert (result.returncode, "/only/there" in result.stdout, "not checked" in result.stderr) == (0, True, True)
+
+
+def test_a_dry_run_checks_the_share_that_an_array_adds(machine):
+    machine.launch("slurm", "--dry-run", "--shares=4", "--", "ablate", "le2020")
+    assert machine.calls("checker") == [["launch", "check", "--", "ablate", "le2020", "--share", "1/4"]]
+
+
+def test_the_command_line_launches_itself_with_every_argument_as_typed_and_leaves_the_environment(machine):
+    program = machine.home / "not on path" / "jaxsumm"
+    program.parent.mkdir()
+    code = "from jaxsumm.cli import main; main()"
+    program.write_text(f'#!/bin/bash\nexec "{sys.executable}" -c "import sys; del sys.argv[0]; {code}" "$0" "$@"\n')
+    program.chmod(0o755)
+    (machine.bin / "sbatch").write_text((machine.bin / "sbatch").read_text() + 'export -p > "$HOME/exported"\n')
+
+    def launch(*arguments):
+        return machine.run(program, "launch", *arguments, PYTHONPATH=str(BIN.parent))
+
+    assert launch("tpu", "slurm", "-q", "--zone", "z", "--", "train", *AWKWARD).returncode == 0
+    assert machine.calls("gcloud")[0][4:-2] == ["slurm", "-q", "--zone", "z"]
+    assert machine.calls("jaxsumm") == [["train", *AWKWARD]]
+
+    assert launch("slurm", "-J", "tpu", "--", "--version").returncode == 0
+    assert not [name for name in ("XLA_", "JAX") if name in (machine.home / "exported").read_text()]
+    assert machine.start_job(PYTHONPATH=str(BIN.parent)).stdout.startswith("jaxsumm 0.")
+
+    assert launch("slurm", "--help").stdout.startswith("Usage: jaxsumm launch slurm ")
+    result = launch("slurm", "--dry-run", "--", "train", "tiny", "--data", ".", "--out", "run", "ml.stpes=3")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert result.stderr == "Error: unknown key ml.stpes; did you mean ml.steps?\n"
+
+
+MEMBERS = f"train default --data corpus --out members {' '.join(EXPECTED['runs']['members']['settings'])}"
+
+
+@pytest.mark.parametrize(
+    ("command", "here", "elsewhere"),
+    [
+        ("train tiny --data corpus --out new rl.alpha=1", "", ""),
+        ("train tiny --data nltk:reuters --out new", "", ""),
+        (MEMBERS, "", ""),
+        ("ablate suite.yaml --data corpus --out ablation --share 2/3 --metric chrf --system gone=", "", ""),
+        ("bench batch_size=8 --work ml", "", ""),
+        ("summarize members decode.beam_size=2 -", "", ""),
+        ("ratings export ablation --out sheets", "", ""),
+        ("trian tiny", "No such command", "No such command"),
+        ("train tiny --data corpus", "Missing option", "Missing option"),
+        ("train tiny --data corpus --out new --share 1/2", "No such option", "No such option"),
+        ("train tiny --data corpus --out new ml.stpes=3", "unknown key ml.stpes", "unknown key ml.stpes"),
+        ("prepare tinny --data corpus --out new", "nor a preset", "nor a preset"),
+        ("bench batch_size=0", "batch_size must be", "batch_size must be"),
+        ("evaluate members decode.beam=2", "unknown key", "unknown key"),
+        ("ablate absent.yaml --data corpus --out new", "nor a suite", "nor a suite"),
+        ("ablate xu2019 --data corpus --out new rl.alpah=1", "unknown key", "unknown key"),
+        ("ablate xu2019 --data corpus --out new --split train", "valid or test", "valid or test"),
+        ("train tiny --data absent --out new", "absent: no such file", ""),
+        ("train tiny --data corpus --out corpus", "something other than a run", ""),
+        ("train tiny --data corpus --out new rl.reward=absent:reward", "cannot import", ""),
+        ("train tiny --data corpus --out new --init members", "another kind of generator", ""),
+        (f"{MEMBERS} seed=9", "holds another run", ""),
+        ("evaluate corpus", "is not a run", ""),
+        ("ablate suite.yaml --data corpus --out ablation ml.steps=61", "holds another variant", ""),
+        ("ablate suite.yaml --data corpus --out new --system theirs={split}.txt", "test.txt: no such file", ""),
+    ],
+)
+def test_the_check_refuses_what_would_fail_and_no_more_and_writes_nothing(monkeypatch, command, here, elsewhere):
+    monkeypatch.chdir(FROZEN)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    before = sorted(FROZEN.iterdir())
+    for options, complaint in ([], here), (["--elsewhere"], elsewhere):
+        result = attempt("launch", "check", *options, "--", *command.split())
+        assert (bool(result.status), complaint in result.err) == (bool(complaint), True), result.err
+    assert sorted(FROZEN.iterdir()) == before

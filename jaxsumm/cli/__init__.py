@@ -5,7 +5,7 @@ import signal
 import sys
 from contextlib import nullcontext
 
-from jaxsumm.cli import bench, compare, runs, studies, text  # noqa: F401  (importing a module registers its commands)
+from jaxsumm.cli import bench, compare, launchers, runs, studies, text  # noqa: F401  (each registers its commands)
 from jaxsumm.cli.app import app
 from jaxsumm.errors import Interrupted, UserError
 from jaxsumm.terminal import say
@@ -14,9 +14,9 @@ from jaxsumm.training import launch, memory
 _MEMORY_ADVICE = dict.fromkeys(("summarize", "evaluate", "report"), memory.FOR_DECODING) | {
     "bench": memory.FOR_TRAINING
 }
-_TRAINING_COMMANDS = ("train", "ablate", "bench", "demo")
+_TRAINING_COMMANDS = ("train", "ablate", "bench", "demo", "launch")  # A launched job inherits our environment.
 # `train` and `ablate` join their job themselves. `bench` leaves the devices to its children: only one may open a TPU.
-_NOT_JOINED_HERE = (None, "train", "ablate", "bench")
+_NOT_JOINED_HERE = (None, "train", "ablate", "bench", "launch")
 
 
 def main() -> None:

@@ -33,8 +33,7 @@ def bench(
     """Measure throughput on generated pairs. Repeat an option to sweep over it."""
     from jaxsumm.bench import sweep, table
 
-    if "=" in config and not Path(config).exists():
-        config, settings = _DEFAULT, [config, *(settings or [])]
+    config, settings = config_and_settings(config, settings or [])
     sweeps = work or (), batch_size or (), precision or (), devices or ()
     report = sweep.bench(jaxsumm.load_config(config, settings or []), *sweeps, source_length, rounds, trace)
     print(
@@ -42,3 +41,8 @@ def bench(
     )
     if all("error" in result for result in report["results"]):
         raise UserError("no case could be measured")
+
+
+def config_and_settings(first: str, rest: list[str]) -> tuple[str, list[str]]:
+    """CONFIG may be left out."""
+    return (_DEFAULT, [first, *rest]) if "=" in first and not Path(first).exists() else (first, rest)

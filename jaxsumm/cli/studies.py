@@ -36,7 +36,7 @@ def ablate(
     encoding: Encoding = None,
 ) -> None:
     """Train and compare the variants of a suite. The same command finishes what is left."""
-    part, systems, settings = _share(share), _systems(system or []), with_encoding(settings, encoding)
+    part, systems, settings = parse_share(share), parse_systems(system or []), with_encoding(settings, encoding)
     jaxsumm.tune_process()
     from jaxsumm.experiments.ablation.runner import plan
     from jaxsumm.experiments.report import planning, score_tables
@@ -112,13 +112,13 @@ def import_(
     print(import_ratings(folder, sheets or (), encoding or "utf-8").as_text())
 
 
-def _share(text: str) -> tuple[int, int]:
+def parse_share(text: str) -> tuple[int, int]:
     if not (match := re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)):
         raise UserError(f"--share must be I/N, such as 2/8, not {text!r}")
     return int(match[1]), int(match[2])
 
 
-def _systems(items: list[str]) -> dict[str, str]:
+def parse_systems(items: list[str]) -> dict[str, str]:
     systems = {}
     for name, equals, file in (item.partition("=") for item in items):
         if not equals or name in systems:

@@ -54,7 +54,7 @@ def summarize(
     from jaxsumm.data.formats.tables import is_table
     from jaxsumm.storage.writing import require_not_read
 
-    file, settings = _file_and_settings([*filter(None, [file]), *(settings or [])])
+    file, settings = file_and_settings([*filter(None, [file]), *(settings or [])])
     require_not_read("/dev/stdout", ["/dev/stdin" if file in (None, "-") else file], "standard output")
     jaxsumm.tune_process()
     summarizer = jaxsumm.load(run, ["data.encoding=utf-8", *with_encoding(settings, encoding)], checkpoint)
@@ -134,7 +134,7 @@ def score(
     print_result(score_files(outputs, references, encoding or "utf-8", recall_bytes, metric or (), sources), as_json)
 
 
-def _file_and_settings(arguments: list[str]) -> tuple[str | None, list[str]]:
+def file_and_settings(arguments: list[str]) -> tuple[str | None, list[str]]:
     """The file may stand before, among or after the settings."""
     files = [word for word in arguments if not _SETTING.fullmatch(word) or os.path.lexists(word)]
     if len(files) > 1:

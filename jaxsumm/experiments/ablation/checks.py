@@ -22,10 +22,15 @@ from jaxsumm.terminal import say
 from jaxsumm.training.request import check_trainable
 
 
-def checked(suite: Suite, folder: Folder, split: str) -> Suite:
-    """Refuse what can be refused without the corpus. Gives the suite as it goes on in `folder`, with its `inputs`."""
+def check_options(split: str, share: tuple[int, int]) -> None:
     if split not in SPLIT_NAMES:
         raise UserError(f"--split must be valid or test, not {split!r}")
+    if not 1 <= share[0] <= share[1]:
+        raise UserError(f"--share I/N needs I from 1 to N, not {share[0]}/{share[1]}")
+
+
+def checked(suite: Suite, folder: Folder) -> Suite:
+    """Refuse what can be refused without the corpus. Gives the suite as it goes on in `folder`, with its `inputs`."""
     _require_ours_or_empty(folder)
     variants = {name: with_lasting_tagger(config) for name, config in folder.as_begun(suite).variants.items()}
     digest, inputs = cache(lambda path: path and digest_files([expanduser(path)]).hex()), {}  # noqa: PTH111

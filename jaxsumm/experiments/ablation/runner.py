@@ -14,7 +14,7 @@ from jaxsumm.data.in_memory import Data, as_location
 from jaxsumm.data.prepare import UsedStore, prepare
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
-from jaxsumm.experiments.ablation.checks import checked, common_texts, require_same_data
+from jaxsumm.experiments.ablation.checks import check_options, checked, common_texts, require_same_data
 from jaxsumm.experiments.ablation.folder import Folder
 from jaxsumm.experiments.ablation.metrics import Column, metric_columns
 from jaxsumm.experiments.ablation.outside_systems import outside_headlines
@@ -58,7 +58,7 @@ def ablate(
     """
     with cluster.membership(), StopRequest() as stop:
         with stop.at_once():
-            _check_share(share)
+            check_options(split, share)
             folder, data, asked = Folder(out), as_location(data), load_suite(suite, overrides)
         loaded, used = _as_it_goes_on(asked, folder, split, stop)
         with stop.at_once():
@@ -89,9 +89,9 @@ def plan(
     metrics: Sequence[MetricSpec] = (),
 ) -> dict[Job, str]:
     """What `ablate` would do for each run. It checks the suite, reads no corpus and writes nothing."""
-    _check_share(share)
+    check_options(split, share)
     folder, steps = Folder(out), {}
-    loaded = checked(load_suite(suite, overrides), folder, split)
+    loaded = checked(load_suite(suite, overrides), folder)
     metric_columns(loaded, metrics)
     planned: set[str] = set()
     for job in loaded.jobs:
@@ -107,11 +107,6 @@ def plan(
     return steps
 
 
-def _check_share(share: tuple[int, int]) -> None:
-    if not 1 <= share[0] <= share[1]:
-        raise UserError(f"--share I/N needs I from 1 to N, not {share[0]}/{share[1]}")
-
-
 def _as_it_goes_on(asked: Suite, folder: Folder, split: str, stop: StopRequest) -> tuple[Suite, dict[str, UsedStore]]:
     """The checked suite, and the stores that its variants began on. The leader reads the folder for all."""
     settings = {
@@ -122,7 +117,7 @@ def _as_it_goes_on(asked: Suite, folder: Folder, split: str, stop: StopRequest) 
     cluster.require_agreement({"--out": str(folder.path), "--split": split, "seeds": asked.seeds, **settings})
 
     def read() -> list[Any]:
-        suite = checked(asked, folder, split)
+        suite = checked(asked, folder)
         used = {name: store for name, config in suite.variants.items() if (store := folder.used_store(config))}
         return [{name: to_dict(config) for name, config in suite.variants.items()}, suite.inputs, used]
 
