@@ -21,12 +21,9 @@ from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.trained_on import TrainedOn, trained_on
 from jaxsumm.scores import MetricSpec, load_metrics, repetition_rate, repetition_ratio, score_each
 from jaxsumm.summarizer import Summarizer, load
-from jaxsumm.terminal import progress
 from jaxsumm.text.cleaning import count_among
 from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.text.words import say_if_tagger_changed
-
-_CHUNK = 4096
 
 
 @dataclass(frozen=True)
@@ -73,17 +70,13 @@ def evaluate(
         store = _store_of_other_data(data, config, split, changes)
     if split not in store.splits:
         raise UserError(f"the data has no {split} split; choose another --split, or give a test set with --data")
-    examples, outputs = store.examples(split, _tagged_vocabulary(summarizer, store)), []
+    examples = store.examples(split, _tagged_vocabulary(summarizer, store))
     known, texts = trained_on(folder, store), [examples.source_text(index) for index in range(len(examples))]
     if is_own:
         _require_same_split(folder, store, split, known)
     if split != "train":
         known.require_held_out(texts, f"the {split} split of {data or folder.record.data}")
-    with progress("Summarising", len(examples)) as advance:
-        for start in range(0, len(examples), _CHUNK):
-            sources = [examples.source(index) for index in range(start, min(start + _CHUNK, len(examples)))]
-            outputs += summarizer.headlines(sources)
-            advance(len(sources))
+    outputs = summarizer.summarize_examples(examples, range(len(examples)))
     references = [examples.references(index) for index in range(len(examples))]
     each = score_each(outputs, references, store.recall_bytes, metrics, texts)
     scores = {name: float(values.mean()) for name, values in each.items()} | _repetition(outputs, references)

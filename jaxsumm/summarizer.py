@@ -1,10 +1,12 @@
 """Text in, headlines out. Validation decodes through here too."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Integral
+from threading import Semaphore
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +17,9 @@ from jaxsumm import plugins
 from jaxsumm.config import Config, DecodeConfig, override
 from jaxsumm.config.loading import Overrides, parse_overrides
 from jaxsumm.config.schema import MAX_BEAM_SIZE, MAX_LENGTH
+from jaxsumm.data.batches import Examples
 from jaxsumm.data.shapes import shaped_batches
+from jaxsumm.data.threads import map_on_threads, usable_cores
 from jaxsumm.decoding.rollout import Hypotheses
 from jaxsumm.decoding.search import search
 from jaxsumm.errors import UserError
@@ -27,11 +31,16 @@ from jaxsumm.rewards.consensus import consensus_scores
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.tagger import require_trusted_tagger
+from jaxsumm.terminal import progress
 from jaxsumm.text.denials import denying_openings, may_deny
 from jaxsumm.text.tokens import as_texts, tokenize
 from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.text.words import WordTokenizer
 
+_LINES_AT_ONCE, _BATCHES_AT_ONCE = 2048, 8
+# One search is too fine-grained to keep two cores busy.
+_CPU_SEARCHES = min(usable_cores(), 2)
+_CPU_TURNS = Semaphore(_CPU_SEARCHES)
 _SAMPLES_AT_ONCE = 32
 _LONGEST_FOR_A_LOSS = 30
 _KEYS_OF_A_TRAINED_RUN = (
@@ -80,9 +89,22 @@ class Summarizer:
     def tokenizer(self) -> Tokenizer:
         return build_tokenizer(self.config, self.vocabulary)
 
+    @property
+    def lines_at_once(self) -> int:
+        """Enough to fill most batches. One thread reads or prints as many while the device searches another's."""
+        return max(_LINES_AT_ONCE, _BATCHES_AT_ONCE * self.config.decode.batch_size)
+
     def summarize(self, texts: Sequence[str]) -> list[str]:
         """One headline for each text; a blank text gets a blank."""
-        return self.headlines(self.read(texts))
+        return [line for lines in self._in_chunks(self.read, as_texts(texts)) for line in lines]
+
+    def summarize_examples(self, examples: Examples, indices: Sequence[int]) -> list[str]:
+        headlines: list[str] = []
+        with progress("Summarising", len(indices)) as advance:
+            for lines in self._in_chunks(lambda some: list(map(examples.source, some)), indices):
+                headlines += lines
+                advance(len(lines))
+        return headlines
 
     def candidates(self, texts: Sequence[str], n: int) -> list[list[Candidate]]:
         """For each text, the n best headlines of a beam search at least n wide, best first."""
@@ -179,6 +201,10 @@ class Summarizer:
         targets = [ids[: limit + 1] for ids in self.tokenizer.targets(headlines, sources)]
         return -float(np.concatenate([scored.log_probs for scored in self._score(sources, targets)]).mean())
 
+    def _in_chunks(self, read: Callable[[Any], list[Source]], inputs: Sequence[Any]) -> Iterator[list[str]]:
+        chunks = [inputs[start : start + self.lines_at_once] for start in range(0, len(inputs), self.lines_at_once)]
+        return map_on_threads(lambda chunk: self.headlines(read(chunk)), chunks, 2 if len(chunks) > 1 else 1)
+
     def _reopenings(self, ids: Int[np.ndarray, " time"], source: Source) -> list[list[int]]:
         """If this headline has lost its source's denial, ways to begin it again that the length limits allow."""
         if not may_deny(source.forms):
@@ -204,17 +230,23 @@ class Summarizer:
         known = len(self.vocabulary.words)
         if config.block_ngrams and max(config.min_length, config.min_words or 0) > known:
             raise UserError(f"with decode.block_ngrams, decode.min_length cannot pass the run's {known:,} words")
-        searches = []
-        # Dispatch is asynchronous: the device searches one batch while the host builds the next.
-        for places, batch in shaped_batches(self.config, self.tokenizer, sources):
+        on_cpu = jax.default_backend() == "cpu"
+
+        def dispatch(shaped: tuple[list[int], Batch]) -> tuple[list[int], Hypotheses]:
+            places, batch = shaped
             (rows, width), boundaries = batch.source.shape, None
             if config.min_words or config.max_words:
                 each: list[Any] = [self.tokenizer.word_boundaries(sources[place]) for place in places]
                 boundaries = padded(each, rows, len(self.tokenizer.word_boundaries(Source((), False))) + width)
             own_seeds = np.zeros(rows, np.uint32) if seeds is None else np.resize(np.asarray(seeds)[places], rows)
             given = padded([openings[place] for place in places] if openings else [], rows, config.max_length + 1)
-            result = search(self.generator, config, best, self.params, batch, own_seeds, boundaries, given)
-            searches.append((places, result))
+            with _CPU_TURNS if on_cpu else nullcontext():
+                result = search(self.generator, config, best, self.params, batch, own_seeds, boundaries, given)
+                return places, jax.block_until_ready(result) if on_cpu else result
+
+        # An accelerator gets all the batches at once, and works through them while this thread waits.
+        threads = _CPU_SEARCHES if on_cpu and len(sources) > 1 else 1
+        searches = list(map_on_threads(dispatch, shaped_batches(self.config, self.tokenizer, sources), threads))
         found: dict[int, Hypotheses] = {}
         for places, result in searches:
             tokens, log_probs = (np.asarray(part)[: len(places)] for part in result)

@@ -147,8 +147,7 @@ def test_summarize_answers_before_its_input_ends_and_leaves_a_closed_pipe_quietl
         assert b"Dovesos" in process.stdout.readline()
         process.stdout.close()
         process.stdin.write(line)
-        process.stdin.close()
-        assert process.stderr.read() == b""
+        assert process.stderr.read() == b""  # It ends though its input is still open.
     assert process.returncode == 141
 
 

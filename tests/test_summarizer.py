@@ -1,6 +1,7 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from threading import Semaphore
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,7 +9,10 @@ import pytest
 from rouge_score.rouge_scorer import RougeScorer
 
 from jaxsumm import UserError, load, load_config
+from jaxsumm import summarizer as summarizing
 from jaxsumm.data.shapes import shaped_batches
+from jaxsumm.decoding import search as searching
+from jaxsumm.decoding.constraints import Constraints
 from jaxsumm.decoding.search import search
 from jaxsumm.interfaces import PAD, SPECIAL_COUNT
 from jaxsumm.rewards.consensus import consensus_scores
@@ -199,3 +203,19 @@ def test_the_loop_in_the_api_reference_lowers_its_own_loss(summarizer, texts):
     before, after = (np.mean(each.log_probs(texts[:2], headlines)) for each in (summarizer, names["tuned"]))
     assert float(names["loss"](summarizer.params, names["batch"])) == pytest.approx(-before, rel=1e-4)
     assert after > before + 1
+
+
+def test_threads_change_no_headline_and_compile_nothing_twice(summarizer, texts, monkeypatch):
+    summarizer, traced = decoding(summarizer, max_length=11), []
+    lines = [f"{text} {'It said so. ' * (number % 2) * 5}" for number, text in enumerate(texts * 4)]
+    monkeypatch.setattr(searching, "Constraints", lambda *given: traced.append(given) or Constraints(*given))
+    with monkeypatch.context() as patch:
+        for name, value in {"_LINES_AT_ONCE": 7, "_BATCHES_AT_ONCE": 0, "_CPU_SEARCHES": 2}.items():
+            patch.setattr(summarizing, name, value)
+        patch.setattr(summarizing, "_CPU_TURNS", Semaphore(2))
+        together = summarizer.summarize(lines)
+    sources = summarizer.read(lines)
+    assert together == summarizer.headlines(sources)
+    assert len(traced) == len(
+        {each.source.shape for _, each in shaped_batches(summarizer.config, summarizer.tokenizer, sources)}
+    )

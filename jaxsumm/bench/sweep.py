@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxsumm.config import Config, load_config, to_dict
+from jaxsumm.data.threads import usable_cores
 from jaxsumm.errors import UserError
 from jaxsumm.terminal import say
 
@@ -50,8 +51,7 @@ def bench(
 def describe_host() -> str:
     listing = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else None
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return f"{cores} cores of {model[1] if model else platform.machine()}"
+    return f"{usable_cores()} cores of {model[1] if model else platform.machine()}"
 
 
 def _add_shares_of_matrix_rate(results: list[dict[str, Any]]) -> None:

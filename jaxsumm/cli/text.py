@@ -28,7 +28,6 @@ from jaxsumm.cli.app import (
 from jaxsumm.errors import UserError
 from jaxsumm.terminal import printable
 
-_LINES_AT_ONCE = 2048
 _FIRST_EXAMPLE = b'{"example": 1, "source": '  # How a file from --per-example starts.
 _SETTING = re.compile(r"\s*[\w.]+\s*=.*", re.DOTALL)
 
@@ -52,6 +51,7 @@ def summarize(
     from jaxsumm.data.formats.lines import read_line_chunks
     from jaxsumm.data.formats.new_columns import add_columns
     from jaxsumm.data.formats.tables import is_table
+    from jaxsumm.data.threads import map_on_threads
     from jaxsumm.storage.writing import require_not_read
 
     file, settings = file_and_settings([*filter(None, [file]), *(settings or [])])
@@ -66,10 +66,11 @@ def summarize(
 
     if file and is_table(file):
         names = ["headline"] if n_best == 1 else [f"headline_{rank}" for rank in range(1, n_best + 1)]
-        add_columns(file, summarizer.config.data, names, headlines, sys.stdout.buffer)
+        add_columns(file, summarizer.config.data, names, headlines, sys.stdout.buffer, summarizer.lines_at_once)
         return
-    for lines in read_line_chunks(file, summarizer.config.data.encoding, _LINES_AT_ONCE):
-        print("\n".join(printable("\t".join(best).rstrip()) for best in headlines(lines)), flush=True)
+    chunks = read_line_chunks(file, summarizer.config.data.encoding, summarizer.lines_at_once)
+    for lines in map_on_threads(headlines, chunks):
+        print("\n".join(printable("\t".join(best).rstrip()) for best in lines), flush=True)
 
 
 @app.command()

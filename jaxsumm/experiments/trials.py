@@ -13,9 +13,7 @@ from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
 from jaxsumm.run.metrics import metric_rows
 from jaxsumm.summarizer import Summarizer
-from jaxsumm.terminal import progress
 
-_CHUNK = 4096
 _EXAMPLES_FOR_THE_LOSS = 2000
 _LEAST_ATTENTION = 0.01
 
@@ -23,12 +21,8 @@ _LEAST_ATTENTION = 0.01
 def run_trial(run: Run, summarizer: Summarizer, store: Store, split: str, texts: Texts) -> Trial:
     """Summarise `texts`, which are all of `split` or an even sample of it, with the run's `summarizer`."""
     examples = store.examples(split, summarizer.vocabulary)
-    indices, headlines = evenly_spaced(len(examples), len(texts)), []
-    with progress("Summarising", len(indices)) as advance:
-        for start in range(0, len(indices), _CHUNK):
-            sources = [examples.source(index) for index in indices[start : start + _CHUNK]]
-            headlines += summarizer.headlines(sources)
-            advance(len(sources))
+    indices = evenly_spaced(len(examples), len(texts))
+    headlines = summarizer.summarize_examples(examples, indices)
     browsed = [examples.source(indices[place]) for place in evenly_spaced(len(texts), BROWSED_EXAMPLES)]
     measures = measure(headlines, texts.sources, texts.references)
     scored = evenly_spaced(len(texts), _EXAMPLES_FOR_THE_LOSS)

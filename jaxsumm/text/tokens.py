@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import cache
 from itertools import chain, islice, pairwise
 from numbers import Number
+from threading import Lock
 from typing import Any
 
 from jaxsumm.config import DataConfig
@@ -21,6 +22,7 @@ NEGATION = "n't"
 # What may stand just before a capital that only starts a sentence.
 SENTENCE_OPENERS = frozenset({".", "!", "?", ":", "...", "…", '"', "``", "''"})
 
+_SPACY_TURN = Lock()  # The end of a memory zone frees what any thread has made in it.
 _INSPECTED_CHARACTERS = 5000
 _CAPITALS_PER_SMALL_LETTER = 3
 _INITIALS = re.compile(r"\b([a-z]\.){2,}")
@@ -149,8 +151,7 @@ def _split_piece(piece: str) -> tuple[str, ...]:
         return (" " + piece,)
     # Masked digits stay together as digits do, and "u.s." as "U.S." does.
     shown = _INITIALS.sub(lambda initials: initials[0].upper(), piece.replace("#", "0"))
-    tokenizer = _spacy_tokenizer()
-    with tokenizer.vocab.memory_zone():  # or spaCy would keep every string that it ever saw
+    with _SPACY_TURN, (tokenizer := _spacy_tokenizer()).vocab.memory_zone():  # or it would keep every string it saw
         # spaCy also cuts between the letters of "wed" and "100M", which no rule of spacing could undo.
         cuts = [
             token.idx

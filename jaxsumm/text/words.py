@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from threading import Lock
 
 import numpy as np
 from jaxtyping import Int
@@ -17,6 +18,8 @@ from jaxsumm.text.tags import Tagger
 from jaxsumm.text.tokens import as_texts, extended_ids, tokenize, tokenize_source
 from jaxsumm.text.vocabulary import EOS, SPECIAL_IDS, Vocabulary, word_of
 
+_TAGGER_TURN = Lock()  # A spaCy pipeline serves one thread at a time.
+
 
 @dataclass(frozen=True, eq=False)
 class WordTokenizer(Tokenizer):
@@ -27,7 +30,10 @@ class WordTokenizer(Tokenizer):
     def read(self, texts: Sequence[str]) -> list[Source]:
         """Tokenise and, if the model takes tags, tag."""
         sources = [tokenize_source(text, self.config.data, self.vocabulary) for text in as_texts(texts)]
-        return self._tagger.tag(sources) if self.config.model.tags else sources
+        if not self.config.model.tags:
+            return sources
+        with _TAGGER_TURN:
+            return self._tagger.tag(sources)
 
     def source_ids(self, source: Source) -> list[int]:
         return extended_ids(source.forms, source, self.vocabulary)

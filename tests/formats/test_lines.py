@@ -3,6 +3,7 @@ import os
 import random
 import sys
 from pathlib import Path
+from threading import Timer
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from jaxsumm.data.formats import lines
 from jaxsumm.data.formats.lines import read_line_chunks, read_lines
 from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS
+from jaxsumm.data.threads import map_on_threads
 from jaxsumm.errors import UserError
 from tests.support.files import tarred, zipped
 
@@ -65,20 +67,33 @@ def test_no_cut_file_passes_for_a_short_one(write, name):
 
 
 def test_chunks_hold_every_line_once(write):
-    assert list(read_line_chunks(write("a.txt", "1\n2\n3\n4\n5\n"), "utf-8", 2)) == [["1", "2"], ["3", "4"], ["5"]]
+    chunks = read_line_chunks(write("a.txt", "1\n2\n3\n4\n5"), "utf-8", 2)
+    assert list(filter(None, chunks)) == [["1", "2"], ["3", "4"], ["5"]]
+
+
+def test_a_chunk_is_filled_from_many_blocks_and_is_given_before_a_later_fault(write):
+    chunks = read_line_chunks(write("a.txt", (b"x" * 1023 + b"\n") * 320 + b"\xff\n"), "utf-8", 200)
+    assert [len(next(chunks)) for _ in range(3)] == [200, 120, 0]
+    with pytest.raises(UserError, match="decoded"):
+        next(chunks)
 
 
 @pytest.mark.parametrize("path", [None, "-"])
 def test_a_pipe_gets_an_answer_before_it_sends_more(monkeypatch, path):
     reader, writer = os.pipe()
-    os.set_blocking(reader, False)  # A reader that asks for more sees the end of input, where it would have hung.
     with os.fdopen(reader, "rb") as source, os.fdopen(writer, "wb", buffering=0) as sink:
         monkeypatch.setattr(sys, "stdin", SimpleNamespace(buffer=source))
-        chunks = read_line_chunks(path, "utf-8", 32)
+        deadline = Timer(60, sink.close)  # A reader that asks for too much fails, where it would have hung.
+        deadline.start()
+        answers = map_on_threads("".join, read_line_chunks(path, "utf-8", 32))
         sink.write(b"a\nb")
-        assert next(chunks) == ["a"]
+        assert next(answers) == "a"
         sink.write(b"c\n")
-        assert next(chunks) == ["bc"]
+        assert next(answers) == "bc"
+        sink.write(b"\xff")
+        with pytest.raises(UserError, match="standard input"):
+            next(answers)
+        deadline.cancel()
 
 
 def test_undecodable_bytes_name_the_file_and_the_option(write):

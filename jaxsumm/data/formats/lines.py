@@ -6,8 +6,9 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, zip_longest
 
-from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS, display_name, open_bytes, record_too_large
+from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS, display_name, is_stream, open_bytes, record_too_large
 from jaxsumm.data.formats.parts import Pair, without_blanks
+from jaxsumm.data.threads import read_ahead
 from jaxsumm.errors import UserError
 
 _BLOCK_BYTES = 1 << 16
@@ -19,10 +20,23 @@ def read_lines(path: str | None, encoding: str = "utf-8", errors: str = "strict"
 
 
 def read_line_chunks(path: str | None, encoding: str, size: int) -> Iterator[list[str]]:
-    """Up to `size` lines at a time. It never waits for more input while it has whole lines in hand."""
-    for lines in _whole_lines(path, _with_lf(read_text(path, encoding))):
-        for start in range(0, len(lines), size):
-            yield lines[start : start + size]
+    """Up to `size` lines at a time. Before it waits for input or fails, it gives all it has, then an empty chunk."""
+    blocks, chunk, characters = read_text(path, encoding), list[str](), 0
+    try:
+        for lines in _whole_lines(path, _with_lf(read_ahead(blocks) if is_stream(path) else blocks)):
+            for line in lines:
+                chunk.append(line)
+                characters += len(line)
+                if len(chunk) == size or characters > MAX_RECORD_CHARACTERS:
+                    yield chunk
+                    chunk, characters = [], 0
+            if not lines:
+                yield from (chunk, [])
+                chunk, characters = [], 0
+    except UserError:
+        yield from (chunk, [])
+        raise
+    yield chunk
 
 
 def read_sheet_lines(path: str, encoding: str) -> Iterator[str]:
@@ -68,7 +82,7 @@ def _unequal_lengths(paths: Sequence[str], encoding: str) -> UserError:
 
 
 def _whole_lines(path: str | None, blocks: Iterable[str]) -> Iterator[list[str]]:
-    """Files that were joined have a byte-order mark wherever one of them began."""
+    """A blank block gives no lines. Files that were joined have a byte-order mark wherever one of them began."""
     count = 0
     unfinished: list[str] = []
     unfinished_size = 0
@@ -82,6 +96,8 @@ def _whole_lines(path: str | None, blocks: Iterable[str]) -> Iterator[list[str]]
             count += len(lines)
             is_clean = "\r" not in block and "\ufeff" not in block
             yield lines if is_clean else [line.lstrip("\ufeff").removesuffix("\r") for line in lines]
+        elif not block:
+            yield []
         unfinished.append(rest)
         unfinished_size += len(rest)
     if last := "".join(unfinished).lstrip("\ufeff"):

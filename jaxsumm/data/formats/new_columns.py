@@ -3,6 +3,7 @@
 import codecs
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from itertools import chain, islice
 from typing import BinaryIO, TypeVar
 
@@ -12,6 +13,7 @@ from jaxsumm.data.formats.columns import Column, fold_name, pair_columns
 from jaxsumm.data.formats.lines import marked_encoding, read_lines
 from jaxsumm.data.formats.opening import first_bytes, only_file
 from jaxsumm.data.formats.tables import open_table, read_texts, table_kind
+from jaxsumm.data.threads import map_on_threads
 
 _CHUNK_ROWS = 512
 
@@ -25,24 +27,27 @@ def add_columns(
     names: Sequence[str],
     compute: Callable[[list[str]], list[list[str]]],
     output: BinaryIO,
+    rows_at_once: int = _CHUNK_ROWS,
 ) -> None:
     """Write the table to `output` in its own format, uncompressed, with more columns.
 
     `compute` takes a chunk of sources and gives, for each, its cells under `names`; those it leaves out stay empty.
+    Two threads call it.
     """
     path, source = only_file(path), pair_columns(config)[0]
     table = open_table(path, [source], config.encoding)
     sources = ("\n".join(texts) for (texts,) in read_texts(table, table.find(source)))
-    added = ([*cells, *[""] * (len(names) - len(cells))] for chunk in _chunks(sources) for cells in compute(chunk))
-    match kind := table_kind(path):
-        case "jsonl":
-            _extend_json(path, source, config.encoding, names, added, output)
-        case "parquet" | "arrow":
-            _extend_arrow(path, kind, _unused(names, table.header), added, output)
-        case _:
-            sheet = sheets.open_sheet(path, [source], config.encoding)
-            extend = _extend_workbook if kind == "workbook" else _extend_sheet
-            extend(sheet, config.encoding, _unused(names, table.header), added, output)
+    with closing(map_on_threads(compute, _chunks(sources, rows_at_once))) as computed:
+        added = ([*cells, *[""] * (len(names) - len(cells))] for cells in chain.from_iterable(computed))
+        match kind := table_kind(path):
+            case "jsonl":
+                _extend_json(path, source, config.encoding, names, added, output)
+            case "parquet" | "arrow":
+                _extend_arrow(path, kind, _unused(names, table.header), added, output)
+            case _:
+                sheet = sheets.open_sheet(path, [source], config.encoding)
+                extend = _extend_workbook if kind == "workbook" else _extend_sheet
+                extend(sheet, config.encoding, _unused(names, table.header), added, output)
     output.flush()
 
 
@@ -100,6 +105,6 @@ def _unused(names: Sequence[str], header: Iterable[str]) -> list[str]:
     return list(names)
 
 
-def _chunks(rows: Iterator[_Row]) -> Iterator[list[_Row]]:
-    while chunk := list(islice(rows, _CHUNK_ROWS)):
+def _chunks(rows: Iterator[_Row], size: int = _CHUNK_ROWS) -> Iterator[list[_Row]]:
+    while chunk := list(islice(rows, size)):
         yield chunk

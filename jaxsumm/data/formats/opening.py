@@ -90,7 +90,8 @@ def open_bytes(path: str | None, decompress: bool = True) -> Iterator[Any]:
     """What a file holds, or standard input for None and "-"."""
     with reading(display_name(path)):
         if path is None or path == "-":
-            yield sys.stdin.buffer
+            # Python aborts at its exit if a thread is still waiting in the buffer.
+            yield getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
             return
         path = only_file(path)
         archive, member = _in_archive(path)
@@ -127,6 +128,14 @@ def digest_files(paths: Iterable[str]) -> bytes:
                 digest.update(block)
         digests.append(digest.digest())
     return b"".join(digests)
+
+
+def is_stream(path: str | None) -> bool:
+    """Whether reading may have to wait for whoever writes: a pipe or a terminal."""
+    if path is None or path == "-":
+        return not Path("/dev/stdin").is_file()
+    with reading(path):
+        return Path(path).exists() and not Path(path).is_file()
 
 
 def exists(path: str) -> bool:
