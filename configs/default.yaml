@@ -7,11 +7,7 @@ model:
   embedding_size: 128
   encoder_size: 128
   decoder_size: 128
-  word_counts: true
-  word_shortcut: true
-  keywords: true
   trail: true
-  denoising: true
 ml:
   epochs: 10
   epochs_for_pairs: 15000
@@ -24,11 +20,24 @@ ml:
   word_dropout: 0.15
   label_smoothing: 0.1
   patience: null  # The gain comes late, as the rate falls.
-rl:  # Off, until `rl.epochs` is given.
-  learning_rate: 0.0002
+rl:
+  min_pairs: 100000  # It gained nothing on 13,000 pairs, which the model has learnt by heart.
+  epochs: 0.5
+  epochs_for_pairs: 200000
+  optimizer: muon
+  learning_rate: 0.003
+  warmup: 0.04
   decay: cosine
-  reward: rouge-rp
+  reward: {rouge-rp: 1, length-ratio: 0.06}
   baseline: leave-one-out
   alpha: 0.98
-decode: {samples: 32, min_length: 1, max_length: 100, fit_max_length: true}
+from_pairs:
+  100000:
+    model: {embedding_size: 192, encoder_size: 192, decoder_size: 192}
+    ml: {learning_rate: 0.008, dropout: 0.05, word_dropout: 0.05}
+  1000000:
+    model: {embedding_size: 256, encoder_size: 384, decoder_size: 384}
+    ml: {learning_rate: 0.004, dropout: 0, word_dropout: 0.02}
+    rl: {learning_rate: 0.0015}
+decode: {beam_size: 4, keep_denials: true, min_length: 1, max_length: 100, fit_max_length: true}
 validation: {greedy: true, start_is_candidate: true}

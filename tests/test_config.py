@@ -111,10 +111,10 @@ def test_overrides_can_be_one_string_or_numpys_numbers():
         ("le2020/baseline", "rl.reward=rouge-rp rl.epochs=1", []),
         ("le2020/rl", "ml.dropout=0.1 discriminator.steps=0", ["ml.dropout"]),
         ("le2020/rl", "model.denoising=true loss.keyword_weight=1", ["loss.keyword_weight", "model.denoising"]),
-        ("default", "ml.word_dropout=0 ml.epochs_for_pairs=9", ["model.denoising"]),
+        ("default", "model.denoising=true ml.word_dropout=0 ml.epochs_for_pairs=9", ["model.denoising"]),
         ("le2020/baseline", "validation.metric=reward clip_each_member=no", ["clip_each_member", "validation.metric"]),
         ("tiny", "ml.epochs_for_pairs=9", ["ml.epochs_for_pairs"]),
-        ("small", "decode.length_penalty=1 decode.temperature=1", ["decode.length_penalty"]),
+        ("small", "decode.length_penalty=1 decode.temperature=1 decode.samples=4", ["decode.length_penalty"]),
         ("small", "decode.length_penalty=1 decode.temperature=1 decode.beam_size=2", ["decode.temperature"]),
     ],
 )

@@ -18,12 +18,22 @@ def test_the_recipe_needs_no_tagger_and_no_vectors(name):
     assert (config.model.tags, config.data.word_vectors) == ((), None)
 
 
+def test_the_recipe_grows_with_its_corpus_and_ends_with_rl_where_that_helps():
+    sizes = 13_000, 200_000, 3_800_000
+    default, small = ([load_config(name, {"corpus_pairs": pairs}) for pairs in sizes] for name in ("default", "small"))
+    for configs in default, small:
+        assert [config.phases for config in configs] == [("ml",), ("ml", "rl"), ("ml", "rl")]
+        assert configs[0].ml.dropout > configs[1].ml.dropout > configs[2].ml.dropout
+    assert default[0].model.encoder_size < default[1].model.encoder_size < default[2].model.encoder_size
+    assert small[0].model == small[2].model
+
+
 def test_lengths_vocabulary_and_schedule_follow_from_the_corpus(tmp_path):
     summary = " ".join(["rain", "falls"] * 17)  # Longer than any headline of the papers.
     pairs = [{"source": f"{summary} in town{number}", "target": summary} for number in range(120)]
     for split, rows in {"train": pairs, "valid": pairs[:4]}.items():
         write_json_lines(tmp_path / "corpus" / f"{split}.jsonl", rows)
-    lengths = {"ml.epochs": 0.4, "ml.epochs_for_pairs": 15_000, "rl.steps": 1, "decode.samples": 4}
+    lengths = {"ml.epochs": 0.4, "ml.epochs_for_pairs": 15_000, "rl.steps": 1, "model.denoising": True}
     trained = train("small", tmp_path / "corpus", tmp_path / "run", NARROW | lengths | {"decode.batch_size": 4})
 
     assert trained.vocabulary.words == ("falls", "rain", "in")

@@ -2,6 +2,7 @@ import pytest
 
 from jaxsumm import UserError, load_config, train
 from jaxsumm.config.sizing import sized_for
+from jaxsumm.experiments.ablation.suite import load_suite
 from jaxsumm.run.folder import Run
 from tests.support.runs import SETTINGS
 
@@ -70,3 +71,12 @@ def test_a_run_records_its_size_resumes_in_silence_and_hands_its_width_on(corpus
 
     wider = load_config(config, {"model.encoder_size": width, "from_pairs": {100: {"model.encoder_size": 2 * width}}})
     assert train(wider, corpus, tmp_path / "next", init=tmp_path / "run").config.model.encoder_size == width
+
+
+@pytest.mark.parametrize(
+    ("other", "has_rl"),
+    [({"rl.steps": 0}, True), ({"rl.reward": "rouge-2"}, True), ({"rl.epochs": 1}, False), ({"ml.epochs": 1}, False)],
+)
+def test_a_suite_that_takes_rl_for_granted_keeps_it_on_a_small_corpus(other, has_rl):
+    suite = load_suite({"base": "small", "variants": {"as-it-is": {}, "other": other}})
+    assert sized_for(suite.variants["as-it-is"], 100).runs("rl") == has_rl

@@ -1,10 +1,12 @@
-# The recipe's lesser parts, each left out in turn. Long sources give them the most to do.
+# The parts that the presets do without, each added alone and then all together.
 base: small
 seeds: 3
-reference: all
+reference: none
 settings: {ml.epochs: 4, rl.steps: 0}
 variants:
-  all: {}
-  no-shortcut: {model.word_shortcut: false}
-  no-counts: {model.word_counts: false}
-  no-keywords: {model.keywords: false}
+  none: {}
+  shortcut: {model.word_shortcut: true}
+  counts: {model.word_counts: true}
+  keywords: {model.keywords: true}
+  denoising: {model.denoising: true}
+  all: {model: {word_shortcut: true, word_counts: true, keywords: true, denoising: true}}

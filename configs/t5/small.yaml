@@ -20,5 +20,5 @@ rl:  # Off, until `rl.epochs` is given.
   reward: rouge-rp
   baseline: leave-one-out
   alpha: 0.98
-decode: {beam_size: 6, mbr_over_beam: true, min_length: 1, max_length: 100, fit_max_length: true}
+decode: {beam_size: 6, mbr_over_beam: true, keep_denials: true, min_length: 1, max_length: 100, fit_max_length: true}
 validation: {greedy: true, start_is_candidate: true}

@@ -40,6 +40,12 @@ def rouge_rp_adv(batch: RewardBatch, beta: float) -> Parts:
     return parts | verdict | {"reward": scores}
 
 
+def length_ratio(batch: RewardBatch) -> Parts:
+    """An F1 gains by dropping each word that is in doubt. In a sum, this pays for words up to the reference's count."""
+    ratio = rouge.lengths(batch.output_ids) / np.maximum(rouge.lengths(batch.reference_ids), 1)
+    return {"reward": np.minimum(ratio, 1)}
+
+
 def by_name(beta: float) -> dict[str, Callable[[RewardBatch], Parts]]:
     return {
         "rouge-1": partial(rouge_n, n=1),
@@ -47,4 +53,5 @@ def by_name(beta: float) -> dict[str, Callable[[RewardBatch], Parts]]:
         "rouge-l": rouge_l,
         "rouge-rp": rouge_rp,
         ADVERSARIAL_REWARD: partial(rouge_rp_adv, beta=beta),
+        "length-ratio": length_ratio,
     }

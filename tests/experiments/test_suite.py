@@ -25,8 +25,8 @@ def test_the_shipped_suites_have_their_variants():
     suites = {name: load_suite(name) for name in suite_names()}
     sizes = {name: len(set(suite.variants.values())) for name, suite in suites.items()}
     papers = {"le2020": 8, "le2020-alpha": 4, "le2020-reduced": 8, "xu2019": 5, "xu2019-beta": 5, "xu2019-reduced": 6}
-    assert sizes == papers | {"baselines": 4, "recipe": 10, "recipe-encoder": 4, "rewards": 6}
-    assert suites["recipe"].variants["rl"] == load_config("small")
+    assert sizes == papers | {"baselines": 4, "recipe": 6, "recipe-encoder": 6, "rewards": 6}
+    assert suites["recipe"].variants["rl"] == load_config("small", ["rl.min_pairs=0"])
     for name, budgets in {"le2020-reduced": {6}, "xu2019-reduced": {4, 6}}.items():
         assert {config.epochs("ml") + config.epochs("rl") for config in suites[name].variants.values()} == budgets
     for paper in "le2020", "xu2019":

@@ -264,6 +264,8 @@ def _resolve(
     """Also notes in `commands` what each variant asks for."""
     common, bases = _with_paths_from(folder, flatten(_mapping(fields, "settings"))), {}
     own = {name: _with_paths_from(folder, settings) for name, settings in own.items()}
+    if any(map(_takes_rl_for_granted, own.values())):
+        common = {"rl.min_pairs": 0} | common
     for name, settings in own.items():
         with blamed_on(f"variant {name}"):
             if "seed" in settings | common:
@@ -282,6 +284,13 @@ def _resolve(
         if written[twin] != written[name]:
             raise UserError(f"with {', '.join(changes)} set for all, nothing tells {twin} from {name}")
     return variants
+
+
+def _takes_rl_for_granted(settings: Settings) -> bool:
+    """A row that changes the phase or leaves it out is there to be set against rows that have it."""
+    return any(key.startswith("rl.") for key in settings) and not (
+        settings.get("rl.steps") or settings.get("rl.epochs")
+    )
 
 
 def _with_paths_from(folder: Path, settings: Settings) -> Settings:
