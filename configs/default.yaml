@@ -28,7 +28,7 @@ rl:
   learning_rate: 0.003
   warmup: 0.04
   decay: cosine
-  reward: {rouge-rp: 1, length-ratio: 0.06}
+  reward: {rouge-stems: 1, length-ratio: 0.08}
   baseline: leave-one-out
   alpha: 0.98
 from_pairs:

@@ -45,13 +45,13 @@ def load_config(source: str | PathLike[str] | Config, overrides: Overrides = ())
     settings = flatten(to_dict(source)) if isinstance(source, Config) else _read_with_bases(str(source), Path())
     settings = _layered(settings, parse_overrides(overrides))
     config = from_dict(settings)
-    for pairs in config.from_pairs:  # A wrong value must not wait for a corpus of its size.
-        _sized(config, int(pairs))
+    for least in config.from_pairs:  # A wrong value must not wait for a corpus of its size.
+        _sized(config, int(least))
     return _sized(config, config.corpus_pairs) if config.corpus_pairs else config
 
 
 def _sized(config: Config, pairs: int) -> Config:
-    settings = flatten(to_dict(config)) | {"from_pairs": {}}
+    settings: dict[str, Any] = flatten(to_dict(config)) | {"from_pairs": {}}
     for least in sorted(map(int, config.from_pairs)):
         if least <= pairs:
             settings = _layered(settings, config.from_pairs[str(least)])
@@ -167,6 +167,8 @@ def from_dict(settings: Mapping[str, Any]) -> Config:
             continue
         if key not in defaults:
             raise UserError(_unknown_key_message(key, list(defaults)))
+        if type(value) is type(defaults[key]) and value == defaults[key]:  # Most are, and OmegaConf is slow.
+            continue
         if "${" in str(value) or "???" in str(value):
             raise UserError(f"{key}: {value!r} is not a value; settings are never interpolated")
         if isinstance(defaults[key], tuple) and not isinstance(value, list | tuple):

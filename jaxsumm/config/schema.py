@@ -10,7 +10,7 @@ from jaxsumm.config.mappings import FrozenDict
 
 PHASES = ("ml", "discriminator", "rl")
 ADVERSARIAL_REWARD = "rouge-rp-adv"
-BUILT_IN_REWARDS = ("rouge-1", "rouge-2", "rouge-l", "rouge-rp", ADVERSARIAL_REWARD, "length-ratio")
+BUILT_IN_REWARDS = ("rouge-1", "rouge-2", "rouge-l", "rouge-rp", ADVERSARIAL_REWARD, "rouge-stems", "length-ratio")
 # The keys that can also name a user's code, to which `KEY_args` passes settings.
 BUILT_IN = {
     "model.encoder": ("bilstm",),

@@ -34,10 +34,12 @@ class RewardBatch:
         reference_ids: Int[np.ndarray, "outputs target"],
         texts: Callable[[], Sequence[list[Any]]],
         discriminator_logits: Float[np.ndarray, " outputs"] | None = None,
+        known_words: tuple[str, ...] = (),
     ) -> RewardBatch:
         """Built-in rewards read only ids, so `texts` is asked for the six lists, in order, when one is first read."""
         batch = object.__new__(cls)
-        vars(batch).update(_ids=(output_ids, reference_ids), _texts=texts, discriminator_logits=discriminator_logits)
+        ids = output_ids, reference_ids, known_words
+        vars(batch).update(_ids=ids, _texts=texts, discriminator_logits=discriminator_logits)
         return batch
 
     @property
@@ -49,6 +51,11 @@ class RewardBatch:
     def reference_ids(self) -> Int[np.ndarray, "outputs target"]:
         return self._ids[1]
 
+    @property
+    def known_words(self) -> tuple[str, ...]:
+        """Word `i` has the id `SPECIAL_COUNT + i`. Higher ids are words outside the vocabulary."""
+        return self._ids[2]
+
     def copy(self) -> RewardBatch:
         """For a function that may change what it is given."""
         logits = None if self.discriminator_logits is None else self.discriminator_logits.copy()
@@ -56,15 +63,15 @@ class RewardBatch:
         def texts() -> list[list[Any]]:
             return [[entry[:] for entry in getattr(self, name)] for name in _REWARD_LISTS]
 
-        return self.from_ids(self.output_ids.copy(), self.reference_ids.copy(), texts, logits)
+        return self.from_ids(self.output_ids.copy(), self.reference_ids.copy(), texts, logits, self.known_words)
 
     @cached_property
-    def _ids(self) -> tuple[Int[np.ndarray, "outputs time"], Int[np.ndarray, "outputs time"]]:
+    def _ids(self) -> tuple[Int[np.ndarray, "outputs time"], Int[np.ndarray, "outputs time"], tuple[str, ...]]:
         rows, count = [*self.output_tokens, *self.reference_tokens], len(self.output_tokens)
         ids, numbers = np.full((len(rows), max(map(len, rows), default=0)), PAD, np.int32), dict[str, int]()
         for row, words in zip(ids, rows, strict=True):
             row[: len(words)] = [numbers.setdefault(word, SPECIAL_COUNT + len(numbers)) for word in words]
-        return ids[:count], ids[count:]
+        return ids[:count], ids[count:], tuple(numbers)
 
     def __getattr__(self, name: str) -> Any:
         if name not in _REWARD_LISTS:

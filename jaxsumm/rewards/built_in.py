@@ -4,12 +4,13 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from jaxsumm.config.schema import ADVERSARIAL_REWARD
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import RewardBatch
 from jaxsumm.rewards import adversarial, rouge
+from jaxsumm.rewards.stems import stem_ids
 
 Parts = dict[str, Float[np.ndarray, " outputs"]]
 
@@ -40,10 +41,20 @@ def rouge_rp_adv(batch: RewardBatch, beta: float) -> Parts:
     return parts | verdict | {"reward": scores}
 
 
+def rouge_stems(batch: RewardBatch) -> Parts:
+    """ROUGE-RP on stems, without punctuation. A model that is paid for each colon writes titles around them."""
+    outputs, references = _stemmed(batch)
+    return {"reward": (1 - rouge.repetition_rate(outputs)) * rouge.rouge_l(outputs, references)}
+
+
 def length_ratio(batch: RewardBatch) -> Parts:
     """An F1 gains by dropping each word that is in doubt. In a sum, this pays for words up to the reference's count."""
-    ratio = rouge.lengths(batch.output_ids) / np.maximum(rouge.lengths(batch.reference_ids), 1)
-    return {"reward": np.minimum(ratio, 1)}
+    outputs, references = map(rouge.lengths, _stemmed(batch))
+    return {"reward": np.minimum(outputs / np.maximum(references, 1), 1)}
+
+
+def _stemmed(batch: RewardBatch) -> list[Int[np.ndarray, "outputs time"]]:
+    return [stem_ids(ids, batch.known_words) for ids in (batch.output_ids, batch.reference_ids)]
 
 
 def by_name(beta: float) -> dict[str, Callable[[RewardBatch], Parts]]:
@@ -53,5 +64,6 @@ def by_name(beta: float) -> dict[str, Callable[[RewardBatch], Parts]]:
         "rouge-l": rouge_l,
         "rouge-rp": rouge_rp,
         ADVERSARIAL_REWARD: partial(rouge_rp_adv, beta=beta),
+        "rouge-stems": rouge_stems,
         "length-ratio": length_ratio,
     }

@@ -44,13 +44,13 @@ def rouge(name: str, output: str, reference: str) -> Overlap:
     """rouge-score's value with stemming. Its table for a common subsequence is quadratic, so those are found here."""
     if name in ("rouge1", "rouge2"):
         return Overlap(*_scorer(name).score(reference, output)[name][:2])
-    ours, theirs = _stems(output), _stems(reference)
+    ours, theirs = stems(output), stems(reference)
     if name == "rougeL":
         hits = len(_common_subsequences(theirs, [ours]))
     else:
-        parts = [_stems(sentence) for sentence in sentences(output)]
+        parts = [stems(sentence) for sentence in sentences(output)]
         united = Counter(
-            stems[place] for stems in map(_stems, sentences(reference)) for place in _common_subsequences(stems, parts)
+            part[place] for part in map(stems, sentences(reference)) for place in _common_subsequences(part, parts)
         )
         hits = (united & Counter(ours)).total()
     return Overlap(hits / max(len(ours), 1), hits / max(len(theirs), 1))
@@ -86,7 +86,7 @@ def _kept_or_space(character: str) -> str:
 
 
 @functools.lru_cache(maxsize=2**13)  # Each kind of ROUGE reads the same texts.
-def _stems(text: str) -> tuple[str, ...]:
+def stems(text: str) -> tuple[str, ...]:
     return tuple(map(_stem, words(text)))
 
 
@@ -106,4 +106,4 @@ def _english() -> Any:
 def _scorer(name: str) -> Any:
     from rouge_score.rouge_scorer import RougeScorer
 
-    return RougeScorer([name], tokenizer=SimpleNamespace(tokenize=_stems))
+    return RougeScorer([name], tokenizer=SimpleNamespace(tokenize=stems))

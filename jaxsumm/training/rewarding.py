@@ -46,8 +46,9 @@ class Rollout:
         words = self._words[real]
         outputs, references = words[:, 1:], words[:, 0].repeat(shape[-1], axis=0)
         outputs, logits = outputs.reshape(references.shape), None if logits is None else logits[real].ravel()
+        batch = RewardBatch.from_ids(outputs, references, self._texts, logits, self._examples.words.vocabulary.words)
         rewards = {}
-        for name, values in reward(RewardBatch.from_ids(outputs, references, self._texts, logits)).items():
+        for name, values in reward(batch).items():
             rewards[name] = np.zeros(shape, np.float32)
             rewards[name][real] = values.reshape(-1, shape[-1])
         return rewards

@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
+from rouge_score.rouge_scorer import RougeScorer
 
 from jaxsumm.config.schema import BUILT_IN_REWARDS, RLConfig
 from jaxsumm.interfaces import PAD
@@ -93,6 +94,20 @@ def test_a_batch_of_words_made_by_hand_scores_as_each_pair_of_ids_does(name):
         assert {key: values[row] for key, values in result.items()} == parts(name, *pair, beta=1.0)
     nothing = Reward(RLConfig(reward=name))(RewardBatch([], [], [], [], [], [], np.zeros(0)))
     assert {key: values.shape for key, values in nothing.items()} == dict.fromkeys(result, (0,))
+
+
+def test_the_recipes_rewards_count_words_as_rouge_score_does():
+    random, scorer = np.random.default_rng(0), RougeScorer(["rougeL"], use_stemmer=True)
+    words = ["model", "models", "learning", "learns", "for", "deep", ":", "\N{HYPHEN}", ","]
+    outputs, references = ([random.choice(words, random.integers(1, 9)).tolist() for _ in range(200)] for _ in "or")
+    result = Reward(RLConfig(reward={"rouge-stems": 1.0, "length-ratio": 1.0}))(
+        RewardBatch([], [], [], [], outputs, references)
+    )
+    for row, (output, reference) in enumerate(zip(outputs, references, strict=True)):
+        ours, theirs = (scorer._tokenizer.tokenize(" ".join(each)) for each in (output, reference))
+        f1 = scorer.score(" ".join(reference), " ".join(output))["rougeL"].fmeasure
+        assert result["reward/rouge-stems"][row] == pytest.approx(f1 * len({*ours}) / max(len(ours), 1))
+        assert result["reward/length-ratio"][row] == pytest.approx(min(len(ours) / max(len(theirs), 1), 1))
 
 
 def test_beta_2000_all_but_silences_the_discriminator():
