@@ -241,7 +241,7 @@ class Summarizer:
             own_seeds = np.zeros(rows, np.uint32) if seeds is None else np.resize(np.asarray(seeds)[places], rows)
             given = padded([openings[place] for place in places] if openings else [], rows, config.max_length + 1)
             with _CPU_TURNS if on_cpu else nullcontext():
-                result = search(self.generator, config, best, self.params, batch, own_seeds, boundaries, given)
+                result = self._dispatch_search(config, best, batch, own_seeds, boundaries, given)
                 return places, jax.block_until_ready(result) if on_cpu else result
 
         # An accelerator gets all the batches at once, and works through them while this thread waits.
@@ -256,6 +256,9 @@ class Summarizer:
                 tokens, log_probs = tokens[chosen], log_probs[chosen]
             found.update(zip(places, map(Hypotheses, tokens, log_probs), strict=True))
         return [found[place] for place in range(len(sources))]
+
+    def _dispatch_search(self, config: DecodeConfig, best: int, *rows: Any) -> Hypotheses:
+        return search(self.generator, config, best, self.params, *rows)
 
     def _score(self, sources: Sequence[Source], targets: Sequence[list[int]]) -> list[Scored]:
         """Each pair's own, cut to its tokens."""

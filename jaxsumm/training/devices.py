@@ -7,6 +7,7 @@ along a leading axis.
 import os
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,10 @@ def describe() -> str:
     kinds = Counter(device.device_kind for device in jax.devices())
     processes = f" in {jax.process_count()} processes" if jax.process_count() > 1 else ""
     return ", ".join(f"{count} x {kind}" for kind, count in kinds.items()) + processes
+
+
+def are_accelerators() -> bool:
+    return jax.default_backend() != "cpu"
 
 
 def require_usable() -> None:
@@ -64,6 +69,29 @@ def parallel_update(step: Callable[..., Any]) -> Any:
 def parallel_read(step: Callable[..., Any]) -> Callable[..., Any]:
     """Compile `step(weights, scalars, shards) -> results for each shard, results that all devices share`."""
     return jax.pmap(step, _AXIS, in_axes=(None, None, 0), out_axes=(0, None))
+
+
+def split_rows(function: Callable[..., Any], static: tuple[Any, ...], weights: Any, *rows: Any) -> Any:
+    """`function(*static, weights, *rows)`, with the rows dealt out among this host's devices, which never talk.
+
+    `function` is compiled already, and `weights` are replicated. Rows of zeros fill up what does not divide.
+    """
+    if jax.local_device_count() == 1:  # The same program as outside training.
+        return function(*static, on_one_device(weights), *rows)
+    return _split_rows(function, static, weights, rows)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _split_rows(function: Callable[..., Any], static: tuple[Any, ...], weights: Any, rows: Any) -> Any:
+    def filled(array: Array) -> Array:
+        return jnp.pad(array, [(0, -len(array) % jax.local_device_count())] + [(0, 0)] * (array.ndim - 1))
+
+    def own(weights: Any, rows: Any) -> Any:
+        return function(*static, weights, *rows)
+
+    mesh, whole, dealt = Mesh(np.array(jax.local_devices()), (_AXIS,)), PartitionSpec(), PartitionSpec(_AXIS)
+    split = jax.shard_map(own, mesh=mesh, in_specs=(whole, dealt), out_specs=dealt, check_vma=False)
+    return split(weights, jax.tree.map(filled, rows))
 
 
 def largest_of_all_hosts(numbers: Int[np.ndarray, " count"]) -> Int[Array, " count"]:

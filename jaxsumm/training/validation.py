@@ -16,11 +16,11 @@ from jaxsumm.data.ladder import Shape, round_up
 from jaxsumm.data.tokenized import TokenizedExamples
 from jaxsumm.interfaces import Batch, Generator, Params, Source
 from jaxsumm.scores import load_metric, score
-from jaxsumm.summarizer import Summarizer
 from jaxsumm.training import cluster, devices, memory
 from jaxsumm.training.phases import Phase, PolicyPhase, load_shards
 from jaxsumm.training.rewarding import Rollout
 from jaxsumm.training.state import Weights
+from jaxsumm.training.wide_decoding import WideSummarizer, rows_for_a_device
 
 _REWARD = "reward"
 
@@ -33,10 +33,16 @@ class Judgement(NamedTuple):
 class Validation:
     """One fixed sample of the validation split, the same for every seed. `metric` picks the best checkpoint."""
 
-    def __init__(self, phase: Phase, examples: TokenizedExamples) -> None:
+    def __init__(self, phase: Phase, examples: TokenizedExamples, most_batches: int | None = None) -> None:
         config, settings = phase.config, phase.config.validation
-        self._config = replace(config, decode=replace(config.decode, beam_size=1)) if settings.greedy else config
         self._phase, self._examples = phase, examples
+        decode = replace(config.decode, beam_size=1) if settings.greedy else config.decode
+        self._rows = rows_for_a_device(decode, phase.generator, self._widest.source)
+        self._config = replace(config, decode=replace(decode, batch_size=self._rows * jax.local_device_count()))
+        if most_batches:  # For timing.
+            settings = replace(
+                settings, examples=min(settings.examples, most_batches * self._rows * jax.device_count())
+            )
         shuffled = np.random.default_rng(config.data.split_seed).permutation(len(examples.words))
         self._indices = np.sort(shuffled[: settings.examples])
         self._shown = np.searchsorted(self._indices, shuffled[: min(config.log.examples, settings.examples)]).tolist()
@@ -51,19 +57,23 @@ class Validation:
             self._metrics.append(load_metric(settings.metric, settings.metric_args, "validation.metric"))
             self.metric = self._metrics[0].name
 
+    def __len__(self) -> int:
+        return len(self._indices)
+
     def __call__(self, weights: Weights) -> Judgement:
         trains_generator = self._phase.name != "discriminator"
-        scores, examples = self._decoded(devices.on_one_device(weights)) if trains_generator else ({}, [])
+        scores, examples = self._decoded(weights) if trains_generator else ({}, [])
         return Judgement(scores | (self._accuracy(weights) if "discriminator" in weights else {}), examples)
 
     def _decoded(self, weights: Weights) -> Judgement:
         """Each process decodes its share. The leader scores the whole, so all come to the same decision."""
         examples, indices, count = self._examples.words, self._indices.tolist(), jax.process_count()
-        summarizer, own = Summarizer(self._config, examples.vocabulary, weights["generator"]), self._own_indices
+        model: dict[str, Any] = {"generator": self._phase.generator, "tokenizer": self._examples.tokenizer}
+        summarizer = WideSummarizer(self._config, examples.vocabulary, weights["generator"], **model)
         with cluster.together(), memory.advice(memory.FOR_DECODING):
-            sources: list[Source] = list(self._examples.sources(own))
+            sources: list[Source] = list(self._examples.sources(self._own_indices))
             decoded = summarizer.decode(sources)
-            reward = self._total_reward(weights, decoded) if self.metric == _REWARD else 0.0
+            reward = self._total_reward(devices.on_one_device(weights), decoded) if self.metric == _REWARD else 0.0
             surprise = self._total_surprise(summarizer.generator, weights["generator"])
         own_results = [summarizer.spell(decoded[:, 0], sources), reward, surprise]
         shares, rewards, surprises = zip(*cluster.gather(own_results), strict=True)
@@ -83,10 +93,10 @@ class Validation:
         """Σ -log P of the references' tokens, without noise or smoothing, in batches of one shape."""
         rows, own = self._config.decode.batch_size, self._own_indices
         sources, targets = (lengths[self._indices] for lengths in self._examples.lengths)
-        capacity, sums = round_up(int(np.sort(targets)[-rows:].sum()), 8), []
+        capacity, sums = round_up(int(np.sort(targets)[-self._rows :].sum()), 8), []
         for indices in np.pad(own, (0, -len(own) % rows), constant_values=FILLER).reshape(-1, rows):
             batch = self._examples.batch(indices, int(sources.max()), int(targets.max()))
-            sums.append(_surprise(generator, capacity, params, batch))
+            sums.append(devices.split_rows(_surprise, (generator, capacity), params, batch))
         return float(np.sum(jax.device_get(sums), dtype=np.float64))
 
     def _total_reward(self, weights: Weights, decoded: Int[np.ndarray, "own 1 time"]) -> float:
@@ -131,8 +141,8 @@ class Validation:
 
 
 @partial(jax.jit, static_argnames=("generator", "capacity"))
-def _surprise(generator: Generator, capacity: int, params: Params, batch: Batch) -> Float[Array, ""]:
+def _surprise(generator: Generator, capacity: int, params: Params, batch: Batch) -> Float[Array, " 1"]:
     tokens: Any = batch.target[:, None]
     mask: Any = batch.target_mask[:, None]
     scored = generator.score(params, generator.encode(params, batch), tokens, mask, None, capacity)
-    return -jnp.where(mask, scored.log_probs, 0).sum()
+    return -jnp.where(mask, scored.log_probs, 0).sum()[None]

@@ -1,0 +1,26 @@
+"""The batches that validation decodes in. `test_devices.py` compares its scores on several devices with one's."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from jaxsumm.config import DecodeConfig
+from jaxsumm.training.wide_decoding import rows_for_a_device
+
+
+@pytest.mark.parametrize(
+    ("is_accelerator", "gigabytes", "settings", "rows"),
+    [
+        (False, 80, {}, 32),
+        (True, 80, {}, 1024),
+        (True, 80, {"beam_size": 5}, 128),
+        (True, 80, {"samples": 32}, 32),
+        (True, 4, {}, 256),
+        (True, 0.1, {}, 32),
+        (True, 80, {"batch_size": 16}, 16),
+    ],
+)
+def test_an_accelerator_takes_as_many_rows_as_suit_it(monkeypatch, is_accelerator, gigabytes, settings, rows):
+    monkeypatch.setattr("jaxsumm.training.devices.are_accelerators", lambda: is_accelerator)
+    monkeypatch.setattr("jaxsumm.training.memory.device_bytes", lambda: gigabytes * 1e9)
+    assert rows_for_a_device(DecodeConfig(**settings), SimpleNamespace(feature_size=128, members=1), 100) == rows
