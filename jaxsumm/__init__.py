@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from jaxsumm.run.folder import Location
     from jaxsumm.scores import score
     from jaxsumm.summarizer import Candidate, Summarizer, load
+    from jaxsumm.training.dry_run import dry_run
     from jaxsumm.training.train import train
 
 # Imported on first use, so that `jaxsumm --help` and `jaxsumm score` never wait for JAX.
@@ -48,6 +49,7 @@ _HOMES = {
     "ablate": "experiments.ablation.runner",
     "compare": "experiments.comparison",
     "describe": "info",
+    "dry_run": "training.dry_run",
     "evaluate": "evaluation",
     "export": "exporting",
     "load": "summarizer",
@@ -76,6 +78,7 @@ __all__ = [
     "ablate",
     "compare",
     "describe",
+    "dry_run",
     "evaluate",
     "export",
     "load",

@@ -268,7 +268,7 @@ MEMBERS = f"train default --data corpus --out members {' '.join(EXPECTED['runs']
         ("summarize members decode.beam_size=2 -", "", ""),
         ("ratings export ablation --out sheets", "", ""),
         ("trian tiny", "No such command", "No such command"),
-        ("train tiny --data corpus", "Missing option", "Missing option"),
+        ("train tiny --data corpus", "--out", "--out"),
         ("train tiny --data corpus --out new --share 1/2", "No such option", "No such option"),
         ("train tiny --data corpus --out new ml.stpes=3", "unknown key ml.stpes", "unknown key ml.stpes"),
         ("prepare tinny --data corpus --out new", "nor a preset", "nor a preset"),
@@ -285,6 +285,7 @@ MEMBERS = f"train default --data corpus --out members {' '.join(EXPECTED['runs']
         ("evaluate corpus", "is not a run", ""),
         ("ablate suite.yaml --data corpus --out ablation ml.steps=61", "holds another variant", ""),
         ("ablate suite.yaml --data corpus --out new --system theirs={split}.txt", "test.txt: no such file", ""),
+        ("ablate suite.yaml --out new", "--data", "--data"),
     ],
 )
 def test_the_check_refuses_what_would_fail_and_no_more_and_writes_nothing(monkeypatch, command, here, elsewhere):

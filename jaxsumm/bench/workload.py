@@ -2,19 +2,18 @@
 
 from dataclasses import dataclass
 from itertools import cycle, islice
-from typing import Any, cast
+from typing import cast
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Int
 
 from jaxsumm.config import Config
 from jaxsumm.data.batches import Examples
 from jaxsumm.generators import origin_of, run_vocabulary
-from jaxsumm.interfaces import Generator, Params
+from jaxsumm.interfaces import Generator
 from jaxsumm.text.pieces import whole_words
 from jaxsumm.text.vocabulary import Vocabulary
+from jaxsumm.training.pacing import Paced
 
 _HEADLINE_MEAN, _HEADLINE_DEVIATION = 8.3, 2.6
 LONG_HEADLINE = round(_HEADLINE_MEAN + 2.33 * _HEADLINE_DEVIATION)  # The 99th percentile.
@@ -87,27 +86,7 @@ def paced(generator: Generator, beams: bool = False) -> Generator:
 
     With `beams`, the hypotheses of an example end together.
     """
-    return cast(Generator, _Paced(generator, beams))
-
-
-@dataclass(frozen=True)
-class _Paced:
-    inner: Generator
-    beams: bool
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.inner, name)
-
-    def start(self, params: Params, memory: Any, hypotheses: int, length: int) -> Any:
-        state = self.inner.start(params, memory, hypotheses, length)
-        return state, jnp.zeros(jax.tree.leaves(state)[0].shape[:2], jnp.int32)
-
-    def step(self, params: Params, memory: Any, state: Any, previous: Array) -> tuple[Any, Array]:
-        (state, written), (rows, hypotheses) = state, previous.shape
-        state, probs = self.inner.step(params, memory, state, previous)
-        ends = written >= output_lengths(rows, 1 if self.beams else hypotheses)
-        ending = probs.reshape(ends.size, -1).at[jnp.arange(ends.size), self.special.end].add(1e9 * ends.ravel())
-        return (state, written + 1), ending.reshape(probs.shape)
+    return cast(Generator, Paced(generator, output_lengths, beams))
 
 
 def _words(config: Config, count: int) -> list[str]:

@@ -25,9 +25,8 @@ RunFolder = Annotated[str, typer.Argument(metavar="RUN", help="The folder that `
 Settings = Annotated[
     list[str] | None, typer.Argument(metavar="[key=value ...]", help="Settings to change; `jaxsumm info` lists them.")
 ]
-Data = Annotated[
-    str, typer.Option(metavar="PATH", help="A folder of splits, one file, a prepared store, or nltk:reuters.")
-]
+DATA_OPTION = typer.Option(metavar="PATH", help="A folder of splits, one file, a prepared store, or nltk:reuters.")
+Data = Annotated[str, DATA_OPTION]
 Metrics = Annotated[
     list[str] | None, typer.Option(metavar="NAME", help="Also rougeLsum, chrf or module:function. May be repeated.")
 ]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from jaxsumm.cli import plans
 from jaxsumm.cli.app import with_encoding
 from jaxsumm.cli.bench import config_and_settings
 from jaxsumm.cli.studies import parse_share, parse_systems
@@ -27,6 +28,8 @@ def check_command(root: Any, words: list[str], elsewhere: bool) -> None:
         files.append(file if file != "-" else None)
     settings = with_encoding(settings, given.get("encoding"))
 
+    if needed := {"train": "out", "ablate": "data"}.get(name):
+        plans.check_options(given["dry_run"], given["as_json"], given[needed], f"--{needed}")
     if name == "ablate":
         files += _check_ablation(given, settings, elsewhere)
     elif "config" in given:

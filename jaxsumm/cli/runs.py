@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 import jaxsumm
+from jaxsumm.cli import plans
 from jaxsumm.cli.app import (
     AsJson,
     CheckpointName,
@@ -56,14 +57,23 @@ def prepare(
 def train(
     config: ConfigName,
     data: Data,
-    out: Annotated[str, typer.Option(metavar="RUN", help="A new folder, or a run to resume.")],
     settings: Settings = None,
+    out: Annotated[str | None, typer.Option(metavar="RUN", help="A new folder, or a run to resume.")] = None,
     init: Annotated[str | None, typer.Option(metavar="RUN", help="Start from this run's generator.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Give the steps, memory and time, and write no run. Needs no --out.")
+    ] = False,
+    as_json: AsJson = False,
     encoding: Encoding = None,
 ) -> None:
     """Train a summariser. The same command resumes it."""
+    plans.check_options(dry_run, as_json, out, "--out")
     jaxsumm.tune_process()
-    jaxsumm.train(config, data, out, with_encoding(settings, encoding), init)
+    if out is not None and not dry_run:
+        jaxsumm.train(config, data, out, with_encoding(settings, encoding), init)
+        return
+    plan = jaxsumm.dry_run(config, data, out, with_encoding(settings, encoding), init)
+    plans.show(plan, plans.run_plan, as_json)
 
 
 @app.command()

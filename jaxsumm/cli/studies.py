@@ -1,12 +1,14 @@
 """Commands that compare systems: ablations, reports and human ratings."""
 
+import json
 import re
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import jaxsumm
-from jaxsumm.cli.app import Data, Encoding, Metrics, Settings, app, with_encoding
+from jaxsumm.cli import plans
+from jaxsumm.cli.app import DATA_OPTION, AsJson, Encoding, Metrics, Settings, app, with_encoding
 from jaxsumm.errors import UserError
 from jaxsumm.terminal import printable, say
 
@@ -22,8 +24,8 @@ Encoder = Annotated[
 @app.command()
 def ablate(
     suite: Annotated[str, typer.Argument(metavar="SUITE", help="A suite (le2020, xu2019, ...) or a YAML file.")],
-    data: Data,
     out: Annotated[str, typer.Option(metavar="DIR", help="A new folder, or an ablation to go on with.")],
+    data: Annotated[str | None, DATA_OPTION] = None,
     settings: Settings = None,
     split: Annotated[str, typer.Option(metavar="NAME", help="test, or valid to tune without seeing test.")] = "test",
     share: Annotated[str, typer.Option(metavar="I/N", help="Be the Ith of N commands that share the work.")] = "1/1",
@@ -32,24 +34,34 @@ def ablate(
         typer.Option(metavar="NAME=FILE", help="Add a row for an outside system's headlines; NAME= drops it."),
     ] = None,
     metric: Metrics = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the suite, and list what is left to do.")] = False,
+    side_by_side: Annotated[
+        bool | None, typer.Option(help="Train a row's seeds in one program. By default, an accelerator does.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List what is left to do and, with --data, its time and memory.")
+    ] = False,
+    as_json: AsJson = False,
     encoding: Encoding = None,
 ) -> None:
     """Train and compare the variants of a suite. The same command finishes what is left."""
+    plans.check_options(dry_run, as_json, data, "--data")
     part, systems, settings = parse_share(share), parse_systems(system or []), with_encoding(settings, encoding)
     jaxsumm.tune_process()
-    from jaxsumm.experiments.ablation.runner import plan
+    from jaxsumm.experiments.ablation.runner import plan, timed_plan
     from jaxsumm.experiments.report import planning, score_tables
     from jaxsumm.training import cluster, launch
 
-    if dry_run:
-        for job, steps in plan(suite, out, settings, split=split, share=part, metrics=metric or ()).items():
-            print(printable(f"{job}: {steps}"))
+    options: dict[str, Any] = {"split": split, "share": part, "metrics": metric or ()}
+    if data is None:
+        runs = {str(job): steps for job, steps in plan(suite, out, settings, **options).items()}
+        print(json.dumps({"runs": runs}) if as_json else plans.runs_of({"runs": runs}))
         return
     launch.join(launch.UNTIL_THE_LEADER_ENDS)
-    study, failed = jaxsumm.ablate(
-        suite, data, out, settings, split=split, share=part, systems=systems, metrics=metric or ()
-    )
+    options["side_by_side"] = side_by_side
+    if dry_run:
+        plans.show(timed_plan(suite, data, out, settings, **options), plans.study_plan, as_json)
+        return
+    study, failed = jaxsumm.ablate(suite, data, out, settings, systems=systems, **options)
     if cluster.is_leader():
         for table in filter(None, (score_tables.scores(study), score_tables.differences(study))):
             print(table.as_text(), end="\n\n", flush=True)

@@ -128,13 +128,13 @@ class Run:
         if found := differences(self.config, config, ignoring=free):
             self.refuse(in_words(found))
 
-    def require_same_inputs(self, record: Record) -> None:
-        if record.data_fingerprint != self.record.data_fingerprint:
+    def require_same_inputs(self, data_fingerprint: str, init: str | None, tagger: str | None) -> None:
+        if data_fingerprint != self.record.data_fingerprint:
             self.refuse(f"--data differs from what it was trained on ({self.record.data})")
-        if record.init != self.record.init:
+        if init != self.record.init:
             self.refuse("--init differs from what it started from")
-        if record.versions["tagger"] != self.vocabulary.tagger:
-            self.refuse(f"data.spacy_model was {self.vocabulary.tagger}, not {record.versions['tagger']}")
+        if tagger != self.vocabulary.tagger:
+            self.refuse(f"data.spacy_model was {self.vocabulary.tagger}, not {tagger}")
 
     def changed_software(self, record: Record) -> str:
         """These are allowed to change, or a run could not outlive an upgrade or a mended reward."""

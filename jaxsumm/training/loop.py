@@ -95,8 +95,8 @@ class PhaseLoop:
                 if is_validated:
                     must_save |= self._validate()
                 is_overdue = time.monotonic() - saved_at >= config.checkpoint.every_seconds
-                has_failed = any(entrant.writer.has_failed for entrant in self._entrants.values())
-                stop_signal, overdue_step, has_failed = poll(self._stop.signal, step if is_overdue else 0, has_failed)
+                failed_here = any(entrant.writer.has_failed for entrant in self._entrants.values())
+                stop_signal, overdue_step, has_failed = poll(self._stop.signal, step if is_overdue else 0, failed_here)
                 if has_failed:
                     self._wait_for_saves()
                 if must_save or stop_signal or overdue_step > saved_step:

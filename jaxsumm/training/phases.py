@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import jax
 import numpy as np
@@ -160,7 +160,7 @@ class Phase:
         shards = load_shards(self.config, self.examples, self.batches.batch(1)[0], shape)[1]
         if "discriminator" in state.moments:
             headlines: Any = np.zeros((*shards.rows.shape, 2, self.config.decode.max_length + 1), np.int32)
-            judged = WordPairs(shards.batch.source, headlines)
+            judged = WordPairs(cast(Any, shards.batch.source), headlines)
         return self.update.lower(state, self.scalars(1), self._with_outputs(shards, judged), shape.tokens)
 
     def _with_outputs(self, shards: Shard, judged: WordPairs | None) -> Shard:

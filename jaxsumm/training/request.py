@@ -1,6 +1,7 @@
 """What a `train` command asks for, checked before any work. Training and its dry run both begin here."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from jaxsumm import plugins
@@ -14,6 +15,7 @@ from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
 from jaxsumm.generators import check_buildable, run_vocabulary
 from jaxsumm.objectives.policy import PolicyObjective
+from jaxsumm.run.checkpoint_files import checksum
 from jaxsumm.run.folder import Location, Record, Run
 from jaxsumm.run.resuming import resolve_command
 from jaxsumm.run.tagger import with_lasting_tagger
@@ -58,6 +60,10 @@ class Request:
                 config, known = with_architecture_of(Run(init).record, config, command), parent.vocabulary
             own_versions = check_trainable(config, parent is not None, known)
         return cls(config, command, begun, known, warm_start(parent) if parent else {}, own_versions)
+
+    @cached_property
+    def init_checksum(self) -> str | None:
+        return checksum(self.start) if self.start else None
 
     def prepared(self, data: str | Store) -> tuple[Config, Store, Vocabulary]:
         """The settings that suit the corpus's size, its store, and the run's vocabulary."""

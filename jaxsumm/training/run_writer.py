@@ -120,7 +120,7 @@ class RunWriter(ExitStack):
     def _begin(self, record: Record, vocabulary: Vocabulary) -> dict[str, Any]:
         run, config = self._run, record.config
         if self._has_begun:
-            run.require_same_inputs(record)
+            run.require_same_inputs(record.data_fingerprint, record.init, record.versions["tagger"])
         progress, parts = self._checkpoints.recover() or (Progress(), {})
         if parts and "optimizers" not in parts:
             raise UserError(f"{run.path} was exported without its optimiser; train a new run from it with --init")
@@ -152,7 +152,8 @@ def _in_background(work: Callable[[], None]) -> Future[None]:
 
     def run() -> None:
         try:
-            outcome.set_result(work())
+            work()
+            outcome.set_result(None)
         except BaseException as error:
             outcome.set_exception(error)
 

@@ -27,7 +27,7 @@ class Seeds:
     @property
     def scalar(self) -> Any:
         """For `StepScalars.seed`."""
-        return np.uint32(self.numbers if self.are_several else self.numbers[0])
+        return np.array(self.numbers, np.uint32) if self.are_several else np.uint32(self.numbers[0])
 
     def label(self, place: int) -> str:
         """What starts a message about one of them."""

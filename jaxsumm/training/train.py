@@ -1,6 +1,6 @@
 """A whole run: check, prepare, then start or resume each phase in turn."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,14 +55,15 @@ def train(
     return Summarizer(run.config, run.vocabulary, parts["generator"], parts.get("discriminator"), phase, step)
 
 
-def train_side_by_side(runs: Sequence[tuple[Config, Location]], store: Store) -> None:
-    """Train or resume runs that differ only in their seeds, in one program.
+def train_side_by_side(runs: Sequence[tuple[Config, Location]], store: Store) -> list[bool]:
+    """Train or resume runs that differ only in their seeds, in one program. Says of each whether it is finished.
 
     One whose loss is not finite is left unfinished, and the others go on. Any other error stops them all.
     """
     with cluster.membership(), StopRequest() as stop, ExitStack() as writers:
         opened = [_open(config, store, out, (), None, writers.enter_context(RunWriter()), stop) for config, out in runs]
         _run_phases(opened, stop)
+    return [not run.remaining for run in opened]
 
 
 @dataclass
@@ -116,8 +117,7 @@ def _open(
     """Check the command, claim its folder, prepare its corpus, and find where the run stands."""
     request = Request.checked(config, overrides, out, init, stop)
     run, versions = Run(out), software_versions() | request.own_versions
-    init_checksum = checksum(request.start) if request.start else None
-    _require_one_command(request.config, run, init_checksum, versions, request.own_versions)
+    _require_one_command(request, run, versions)
 
     with stop.at_once():
         writer.claim(run, request.config)
@@ -132,7 +132,9 @@ def _open(
     cluster.require_agreement({"the fingerprint of --data": store.fingerprint, **prepared_by})
     corpus = lasting_name(str(data.path) if isinstance(data, Store) else data)
     versions |= prepared_by
-    record = Record(config, corpus, str(store.path), store.fingerprint, init_checksum, versions, request.command)
+    record = Record(
+        config, corpus, str(store.path), store.fingerprint, request.init_checksum, versions, request.command
+    )
 
     vocabulary, progress, saved = writer.begin(record, vocabulary)
     config = config.fitted_to(vocabulary.long_headline)
@@ -164,10 +166,8 @@ def _run_phases(runs: list[_OpenRun], stop: StopRequest) -> None:
             PhaseLoop(together, entrants, stop).run()
 
 
-def _require_one_command(
-    config: Config, run: Run, init: str | None, versions: dict[str, str | None], own: Iterable[str]
-) -> None:
-    settings = flatten(to_dict(config))
+def _require_one_command(request: Request, run: Run, versions: dict[str, str | None]) -> None:
+    settings, init, own = flatten(to_dict(request.config)), request.init_checksum, request.own_versions
     del settings["data.spacy_model"]  # Each host may keep it elsewhere. Its version is compared after preparing.
     software = {f"the version of {name}": versions[name] for name in ("jaxsumm", "code", "jax", *own)}
     facts = {"--out": str(run.path), "the checksum of --init": init, "the number of devices": jax.local_device_count()}

@@ -262,7 +262,7 @@ def test_a_mistake_is_refused_before_anything_is_trained(news, tmp_path, monkeyp
 
 
 def test_a_dry_run_lists_the_work_and_writes_nothing(tmp_path):
-    lines = command.jaxsumm("ablate", "xu2019", "--data", "x", "--out", tmp_path / "out", "--dry-run").splitlines()
+    lines = command.jaxsumm("ablate", "xu2019", "--out", tmp_path / "out", "--dry-run").splitlines()
     assert len(lines) == 15
     assert lines[5] == "coverage, seed 1: train ml, score on test"
     assert lines[9] == "rouge-rp-adv, seed 1: reuse ml, train discriminator, train rl, score on test"

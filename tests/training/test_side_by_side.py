@@ -8,16 +8,17 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from jaxsumm import load_config, prepare
+from jaxsumm import ablate, load_config, prepare
 from jaxsumm.data.batch_schedule import FILLER
 from jaxsumm.decoding.rollout import policy_samples
-from jaxsumm.errors import Interrupted
+from jaxsumm.errors import Interrupted, UserError
+from jaxsumm.experiments.ablation import worker
 from jaxsumm.interfaces import SpecialIds
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
 from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.training.dispatcher import Dispatcher
-from jaxsumm.training.phases import LikelihoodPhase
+from jaxsumm.training.phases import LikelihoodPhase, Phase
 from jaxsumm.training.train import train_side_by_side
 from jaxsumm.training.validation import Validation
 from tests.run.toy import ML_ONLY, assert_equal_up_to_rounding, assert_identical, shared_toy
@@ -54,6 +55,10 @@ def together(toy, folder, *settings):
     return outs
 
 
+def suite_of(toy, seeds=2, **variants):
+    return {"base": str(toy.config), "variants": variants or {"toy": {}}, "seeds": seeds}
+
+
 def last_step(run):
     return Checkpoints(Run(run)).progress().phases["ml"].step
 
@@ -69,8 +74,12 @@ def after_step(monkeypatch, number, act):
     monkeypatch.setattr(Dispatcher, "step", watched)
 
 
-def test_each_seed_agrees_with_training_it_alone_in_every_phase(toy, tmp_path):
-    first, second = together(toy, tmp_path)
+def test_each_seed_agrees_with_training_it_alone_in_every_phase(toy, tmp_path, capsys):
+    with mock.patch("jax.clear_caches"):
+        assert not ablate(suite_of(toy), toy.data, tmp_path, side_by_side=True).failed
+    said = capsys.readouterr().err
+    assert (said.count("Side by side: seeds 0, 1"), "one at a time" in said) == (3, False)
+    first, second = (tmp_path / "runs" / "toy" / f"seed-{seed}" for seed in (0, 1))
     assert_equal_up_to_rounding(first, toy.unbroken())
     assert_equal_up_to_rounding(second, toy.unbroken("seed=1"))
     assert logged(first, "rl", "reward") != logged(second, "rl", "reward")
@@ -105,6 +114,48 @@ def test_a_seed_that_diverges_is_left_behind_and_then_catches_up(toy, impatient,
     assert [last_step(tmp_path / f"seed-{seed}") for seed in (0, 1)] == [4, 7]
     for run, unbroken in zip(together(toy, tmp_path, *IMPATIENT), impatient, strict=True):
         assert_identical(run, unbroken)
+
+
+@pytest.fixture
+def groups(monkeypatch):
+    """The seeds of each call to train. Side by side they run out of memory, and alone they fail too."""
+    calls = []
+
+    def fail(*configs):
+        calls.append([config.seed for config in configs])
+        raise UserError("out of memory")
+
+    monkeypatch.setattr(worker, "train", lambda config, *_: fail(config))
+    monkeypatch.setattr(worker, "train_side_by_side", lambda runs, _: fail(*(config for config, _ in runs)))
+    monkeypatch.setattr(jax, "clear_caches", lambda: None)
+    return calls
+
+
+@pytest.mark.parametrize(
+    ("options", "gigabytes", "expected"),
+    [
+        ({"side_by_side": True}, 100, [[0, 1, 2, 3]]),
+        ({"side_by_side": True}, 4, [[0, 1], [2, 3]]),
+        ({"side_by_side": True}, 2, []),
+        ({"side_by_side": True, "share": (1, 4)}, 100, []),
+        ({}, 100, []),
+    ],
+)
+def test_groups_follow_memory_and_shares_and_go_on_alone_after_an_error(
+    toy, tmp_path, monkeypatch, groups, options, gigabytes, expected
+):
+    monkeypatch.setattr("jaxsumm.training.memory.device_bytes", lambda: gigabytes * 1e9)
+    monkeypatch.setattr(Phase, "guessed_bytes", lambda _: 1e10)
+    monkeypatch.setattr(Phase, "peak_bytes", lambda _: 1e9)
+    assert len(ablate(suite_of(toy, 4), toy.data, tmp_path, **options).failed) == 4
+    assert [seeds for seeds in groups if len(seeds) > 1] == expected
+    assert [seeds for seeds in groups if len(seeds) == 1] == [[0], [1], [2], [3]]
+
+
+def test_a_users_reward_sees_one_seed_at_a_time(toy, tmp_path, groups):
+    own = {"ml.steps": 0, "discriminator.steps": 0, "rl.reward": "tests.run.job:fails_in_process_1"}
+    ablate(suite_of(toy, own=own, built_in=own | {"rl.reward": "rouge-l"}), toy.data, tmp_path, side_by_side=True)
+    assert groups[:3] == [[0], [1], [0, 1]]
 
 
 def test_each_seed_gets_its_own_batch_in_the_widest_of_their_shapes():

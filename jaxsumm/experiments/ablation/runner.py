@@ -15,6 +15,7 @@ from jaxsumm.data.prepare import UsedStore, prepare
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.ablation.checks import check_options, checked, common_texts, require_same_data
+from jaxsumm.experiments.ablation.estimate import estimate
 from jaxsumm.experiments.ablation.folder import Folder
 from jaxsumm.experiments.ablation.metrics import Column, metric_columns
 from jaxsumm.experiments.ablation.outside_systems import outside_headlines
@@ -50,10 +51,12 @@ def ablate(
     share: tuple[int, int] = (1, 1),
     systems: Mapping[str, Location] | None = None,
     metrics: Sequence[MetricSpec] = (),
+    side_by_side: bool | None = None,
 ) -> Outcome:
-    """Run what is left of `suite` in `out`: alone, or as share I of N that work on it side by side.
+    """Run what is left of `suite` in `out`: alone, or as share I of N that work on it at once.
 
     `systems` names outside systems' output files. `metrics` are names or functions, each of which adds a column.
+    `side_by_side` trains a row's seeds in one program, and is by default what an accelerator does.
     In a job of several processes, each of them makes this call.
     """
     with cluster.membership(), StopRequest() as stop:
@@ -71,8 +74,11 @@ def ablate(
         with stop.at_once():
             if not folder.exists:
                 raise UserError(f"{folder.path} is not there; put --out in a bucket or on a disk that all hosts see")
-        schedule = Schedule(folder, loaded.jobs, split, share)
-        worker = Worker(folder, stores, scoring, schedule, stop)
+        side_by_side, rows = _or_by_platform(side_by_side), list(loaded.variants)
+        # Row by row, shares start on different rows, and find each one's seeds ready together.
+        jobs = sorted(loaded.jobs, key=lambda job: rows.index(job.variant)) if side_by_side else loaded.jobs
+        schedule = Schedule(folder, jobs, split, share)
+        worker = Worker(folder, stores, scoring, schedule, stop, side_by_side)
         stop.by_leader(_take_stock, loaded.jobs, split, worker)
         schedule.run(worker.do, stop)
         with stop.at_once():
@@ -90,10 +96,46 @@ def plan(
 ) -> dict[Job, str]:
     """What `ablate` would do for each run. It checks the suite, reads no corpus and writes nothing."""
     check_options(split, share)
-    folder, steps = Folder(out), {}
+    folder = Folder(out)
     loaded = checked(load_suite(suite, overrides), folder)
     metric_columns(loaded, metrics)
-    planned: set[str] = set()
+    return _steps(loaded, folder, split)
+
+
+def timed_plan(
+    suite: str | Path,
+    data: Data,
+    out: Location,
+    overrides: Overrides = (),
+    *,
+    split: str = "test",
+    share: tuple[int, int] = (1, 1),
+    metrics: Sequence[MetricSpec] = (),
+    side_by_side: bool | None = None,
+) -> dict[str, Any]:
+    """`plan` for a corpus, with the time and memory of all that is left. It writes nothing in `out`."""
+    with cluster.membership():
+        with StopRequest() as stop:
+            with stop.at_once():
+                check_options(split, share)
+                folder, asked = Folder(out), load_suite(suite, overrides)
+            loaded, used = _as_it_goes_on(asked, folder, split, stop)
+            with stop.at_once():
+                metric_columns(loaded, metrics)
+                stores = _prepare(loaded, as_location(data), used)
+                loaded = loaded.sized_for({name: store.sizes["train"] for name, store in stores.items()})
+                require_same_data(folder, loaded, stores)
+                common_texts(folder, stores, split)
+        runs = {str(job): steps for job, steps in _steps(loaded, folder, split).items()}
+        return {"runs": runs} | estimate(loaded.jobs, stores, folder, split, _or_by_platform(side_by_side))
+
+
+def _or_by_platform(side_by_side: bool | None) -> bool:
+    return devices.are_accelerators() if side_by_side is None else side_by_side
+
+
+def _steps(loaded: Suite, folder: Folder, split: str) -> dict[Job, str]:
+    steps, planned = {}, set[str]()
     for job in loaded.jobs:
         if folder.is_scored(job, split):
             steps[job] = "finished"

@@ -1,8 +1,11 @@
 """Which work of an ablation is ready, and who does it. Shares know of each other only through the folder."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 from etils import epath
@@ -38,6 +41,7 @@ class Schedule:
         self._left = {job: _tasks_of(job) for job in jobs[start:] + jobs[:start]}
         self._tasks, self._total = [task for tasks in self._left.values() for task in tasks], len(jobs)
         self._claims: dict[Task, Callable[[], None]] = {}
+        self._were_grouped: set[Task] = set()
         self._lookout, self._is_waiting, self._is_standing_by = Lookout(), False, False
 
     def run(self, do: Callable[[Task], str | None], stop: StopRequest) -> None:
@@ -52,6 +56,21 @@ class Schedule:
                         time.sleep(_SECONDS_BETWEEN_LOOKS)
                     elif (failure := do(task := self._tasks[number])) is not None:
                         stop.by_leader(self.fail, task, failure)
+
+    def with_other_seeds(self, task: Task, that_fit: Callable[[int], int], stop: StopRequest) -> list[Task]:
+        """For all processes, from `do`: claim stages that differ from that of `task` in the seed alone.
+
+        Each is in one group at most, so what a group leaves unfinished is then trained alone.
+        """
+        wanted = stop.by_leader(self._fair_size, task)
+        self._were_grouped.add(task)
+        if wanted < 2:
+            return [task]
+        with stop.at_once():
+            size = even_size(wanted, that_fit(wanted))
+        group = [task, *(self._tasks[number] for number in stop.by_leader(self._claim_others, task, size - 1))]
+        self._were_grouped.update(group)
+        return sorted(group, key=lambda task: task.job.config.seed)
 
     def ready(self) -> Iterator[Task]:
         """Each unfinished run's next task, be it claimed or not. A stage that several need comes once."""
@@ -112,6 +131,21 @@ class Schedule:
         self._is_waiting = True
         return _WAIT
 
+    def _fair_size(self, task: Task) -> int:
+        """No share takes so many seeds that another finds no work."""
+        if task in self._were_grouped:
+            return 1
+        ready = [each for each in self.ready() if each.stage]
+        return even_size(1 + len(self._other_seeds(task, ready)), math.ceil(len(ready) / self.shares))
+
+    def _claim_others(self, task: Task, most: int) -> list[int]:
+        claimed = filter(self.claim, self._other_seeds(task, list(self.ready())))
+        return [self._tasks.index(each) for each in islice(claimed, most)]
+
+    def _other_seeds(self, task: Task, among: list[Task]) -> list[Task]:
+        others = (each for each in among if each != task and each not in self._were_grouped)
+        return [each for each in others if _seedless(each) == _seedless(task)]
+
     def _stands_by(self) -> bool:
         """One idle share stays to the end, in case another is killed. The rest give their devices back."""
         if not self._is_standing_by:
@@ -134,6 +168,15 @@ class Schedule:
 
     def _place(self, task: Task) -> epath.Path:
         return self._folder.stage(task.stage) if task.stage else self._folder.run(task.job)
+
+
+def even_size(count: int, most: int) -> int:
+    """Of the fewest groups that hold `count`. Groups of one size share their compiled programs."""
+    return math.ceil(count / math.ceil(count / max(most, 1)))
+
+
+def _seedless(task: Task) -> Stage | None:
+    return task.stage and replace(task.stage, config=replace(task.stage.config, seed=0))
 
 
 def _tasks_of(job: Job) -> list[Task]:

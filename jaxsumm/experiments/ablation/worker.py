@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from pathlib import Path
 
 import jax
@@ -34,8 +35,9 @@ from jaxsumm.storage.publish import draft_of
 from jaxsumm.summarizer import load
 from jaxsumm.terminal import say
 from jaxsumm.training import cluster
+from jaxsumm.training.costs import Rehearsal
 from jaxsumm.training.interrupts import StopRequest
-from jaxsumm.training.train import train
+from jaxsumm.training.train import train, train_side_by_side
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class Worker:
     scoring: Scoring | None
     schedule: Schedule
     stop: StopRequest
+    side_by_side: bool
     _latest: Job | None = None
 
     def do(self, task: Task) -> str | None:
@@ -70,7 +73,18 @@ class Worker:
             return self.stop.by_leader(_failure_of, partial(self._score, task))
         # Processes can go on together only after an error that all of them have met.
         survivable = (Exception,) if jax.process_count() == 1 else (cluster.SharedError, NotFinite)
-        return _failure_of(partial(self._train, task), survivable)
+        tasks = [task]
+
+        def train_with_any_others() -> None:
+            if self.side_by_side:
+                tasks[:] = self.schedule.with_other_seeds(task, partial(self._seeds_that_fit, task), self.stop)
+            self._train(tasks)
+
+        failure = _failure_of(train_with_any_others, survivable)
+        if failure is None or len(tasks) == 1:
+            return failure
+        say(f"These seeds go on one at a time, since side by side they met this: {failure}")
+        return None
 
     def add_metrics(self, job: Job) -> None:
         """To a run that an earlier command has scored."""
@@ -83,17 +97,30 @@ class Worker:
         if columns and (failure := _failure_of(add)) is not None:
             folder.fail(job, split, failure)
 
-    def _train(self, task: Task) -> None:
+    def _seeds_that_fit(self, task: Task, wanted: int) -> int:
         assert task.stage
-        place = self.folder.stage(task.stage)
-        draft = draft_of(place)
-        is_new = self.stop.by_leader(self._begin, task, draft)
+        return Rehearsal(task.stage.config, self.stores[task.job.variant]).seeds_that_fit(task.stage.phase, wanted)
+
+    def _train(self, tasks: list[Task]) -> None:
+        """Several differ only in their seeds."""
+        places = [self.folder.stage(task.stage) for task in tasks if task.stage]
+        store = self.stores[tasks[0].job.variant]
+        drafts = dict(zip(tasks, map(draft_of, places), strict=True))
+        new = [task for task, draft in drafts.items() if self.stop.by_leader(self._begin, task, draft)]
+        runs = [(self._labelled(task.stage.config, task.job), drafts[task]) for task in tasks if task.stage]
         try:
-            train(self._labelled(task.stage.config, task.job), self.stores[task.job.variant], draft)
+            if len(runs) > 1:
+                say(f"Side by side: seeds {', '.join(str(config.seed) for config, _ in runs)}")
+                are_finished = train_side_by_side(runs, store)
+            else:
+                train(runs[0][0], store, runs[0][1])
+                are_finished = [True]
         finally:
-            if is_new and cluster.is_leader() and Run(draft).exists:
-                amend_record(draft, versions=Run(draft).record.versions | _inputs(task))
-        self.stop.by_leader(self._finish, task, place)
+            for task in new:
+                if cluster.is_leader() and Run(drafts[task]).exists:
+                    amend_record(drafts[task], versions=Run(drafts[task]).record.versions | _inputs(task))
+        for task, place in compress(zip(tasks, places, strict=True), are_finished):
+            self.stop.by_leader(self._finish, task, place)
 
     def _labelled(self, config: Config, job: Job) -> Config:
         """For trackers. A phase that variants share is named for the one that trains it."""

@@ -1,0 +1,36 @@
+"""For timing: a generator that does all of its work, but ends each output at a given length.
+
+Untrained, it would never end one, and every search would cost what the longest can.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from jaxsumm.interfaces import Generator, Params
+
+
+@dataclass(frozen=True)
+class Paced:
+    inner: Generator
+    lengths: Callable[[int, int], Int[np.ndarray, "rows hypotheses"]]  # Before the end token.
+    beams: bool  # The hypotheses of an example end together.
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.inner, name)
+
+    def start(self, params: Params, memory: Any, hypotheses: int, length: int) -> Any:
+        state = self.inner.start(params, memory, hypotheses, length)
+        return state, jnp.zeros(jax.tree.leaves(state)[0].shape[:2], jnp.int32)
+
+    def step(self, params: Params, memory: Any, state: Any, previous: Array) -> tuple[Any, Array]:
+        (state, written), (rows, hypotheses) = state, previous.shape
+        state, probs = self.inner.step(params, memory, state, previous)
+        ends = written >= self.lengths(rows, 1 if self.beams else hypotheses)
+        ending = probs.reshape(ends.size, -1).at[jnp.arange(ends.size), self.special.end].add(1e9 * ends.ravel())
+        return (state, written + 1), ending.reshape(probs.shape)
