@@ -18,7 +18,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _NEVER = -1  # The largest positive threshold is 2 GB, which a large batch passes.
 
 _SLOW_SCATTER_VERSIONS = ("0.10.2", "0.11.0")
-_CUDA_PLUGINS = ("jax_cuda12_plugin", "jax_cuda13_plugin")
+CUDA_PLUGINS = ("jax_cuda12_plugin", "jax_cuda13_plugin")
 _COMPILER_OPTIONS, _NATIVE_ATOMICS = "--xla_backend_extra_options=", "-nvptx-allow-ftz-atomics"
 _UNREADABLE_PROGRAM = r"Error reading persistent compilation cache entry for '([\w.-]+)'"
 _UNWRITTEN_PROGRAM = "Error writing persistent compilation cache entry"
@@ -37,7 +37,7 @@ def mend_gpu_scatter() -> None:
     Every embedding's gradient is such a sum. XLA reads its flags once, so call this before JAX first uses a device.
     """
     flags = os.environ.get("XLA_FLAGS", "")
-    is_affected = metadata.version("jaxlib") in _SLOW_SCATTER_VERSIONS and any(map(find_spec, _CUDA_PLUGINS))
+    is_affected = metadata.version("jaxlib") in _SLOW_SCATTER_VERSIONS and any(map(find_spec, CUDA_PLUGINS))
     if is_affected and _NATIVE_ATOMICS not in flags:
         # Of two such flags only the last counts, so ours joins the user's.
         joined, count = re.subn(f"{_COMPILER_OPTIONS}['\"]?", rf"\g<0>{_NATIVE_ATOMICS},", flags)

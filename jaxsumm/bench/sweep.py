@@ -8,15 +8,18 @@ import re
 import subprocess
 import sys
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from jaxsumm.config import Config, load_config, to_dict
 from jaxsumm.data.threads import usable_cores
 from jaxsumm.errors import UserError
+from jaxsumm.process import CUDA_PLUGINS
 from jaxsumm.terminal import say
 
 WORKS = ("ml", "rl", "adversarial", "discriminator", "greedy", "beam", "consensus")
+TARGETS = ("h100",)
 
 
 def bench(
@@ -28,8 +31,14 @@ def bench(
     source_length: int | None = None,
     rounds: int = 5,
     trace: Path | None = None,
+    target: str | None = None,
 ) -> dict[str, Any]:
-    """An empty list means every work, the settings' own batch size and precision, and all devices."""
+    """An empty list means every work, the settings' own batch size and precision, and all devices.
+
+    With a `target`, each case is compiled for that GPU, and nothing is timed.
+    """
+    if target is not None:
+        _require_target(target, bool(device_counts or trace))
     if unknown := set(works) - set(WORKS):
         raise UserError(f"--work must be one of {', '.join(WORKS)}, not {', '.join(sorted(unknown))}")
     if source_length:
@@ -41,9 +50,15 @@ def bench(
     for work, variant, count in itertools.product(works or WORKS, variants, counts):
         case = {"work": work, "batch_size": variant.batch_size, "precision": variant.precision, "devices": count}
         name = "-".join(str(value) for value in case.values() if value)
-        say(f"Timing {name}")
-        arguments = {"work": work, "settings": to_dict(variant), "source_length": source_length, "rounds": rounds}
-        results.append(case | _measure_apart(arguments | {"trace": trace and str(trace / name)}, count))
+        say(f"{'Compiling' if target else 'Timing'} {name}")
+        arguments = {"work": work, "settings": to_dict(variant), "source_length": source_length}
+        if target:
+            results.append(case | _apart("target", arguments | {"target": target}, _without_a_gpu()))
+        else:
+            timing = {"rounds": rounds, "trace": trace and str(trace / name)}
+            results.append(case | _apart("measure", arguments | timing, _narrowed_to(count)))
+    if target:
+        return {"target": target, "settings": to_dict(config), "results": results}
     _add_shares_of_matrix_rate([result for result in results if "error" not in result])
     return {"host": describe_host(), "rounds": rounds, "settings": to_dict(config), "results": results}
 
@@ -62,13 +77,32 @@ def _add_shares_of_matrix_rate(results: list[dict[str, Any]]) -> None:
         result["share_of_matrix_rate"] = result["examples_per_second"] * result["example_flops"] / rate
 
 
-def _measure_apart(arguments: dict[str, Any], device_count: int | None) -> dict[str, Any]:
-    environment = dict(os.environ)
-    if device_count:
-        environment["JAX_NUM_CPU_DEVICES"] = str(device_count)
-        given = environment.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(device_count))))
-        environment["CUDA_VISIBLE_DEVICES"] = ",".join(given.split(",")[:device_count])
-    command = [sys.executable, "-m", "jaxsumm.bench.measure"]
+def _require_target(target: str, has_timing_options: bool) -> None:
+    if target not in TARGETS:
+        raise UserError(f"--target must be {' or '.join(TARGETS)}, not {target!r}")
+    if has_timing_options:
+        raise UserError("--target compiles for one device and runs nothing, so it takes neither --devices nor --trace")
+    if not any(map(find_spec, CUDA_PLUGINS)):
+        raise UserError(
+            "--target needs JAX's CUDA plugin, though no GPU. In a clone of jaxsumm, run: pip install '.[cuda]'"
+        )
+
+
+def _without_a_gpu() -> dict[str, str]:
+    """Only a real card can choose among Triton's products, so all are left to cuBLAS."""
+    flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_enable_triton_gemm=false"
+    return {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1", "XLA_FLAGS": flags.strip()}
+
+
+def _narrowed_to(device_count: int | None) -> dict[str, str]:
+    if not device_count:
+        return {}
+    given = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(device_count))))
+    return {"JAX_NUM_CPU_DEVICES": str(device_count), "CUDA_VISIBLE_DEVICES": ",".join(given.split(",")[:device_count])}
+
+
+def _apart(module: str, arguments: dict[str, Any], variables: dict[str, str]) -> dict[str, Any]:
+    command, environment = [sys.executable, "-m", f"jaxsumm.bench.{module}"], os.environ | variables
     child = subprocess.run(command, input=json.dumps(arguments), env=environment, capture_output=True, text=True)
     if child.returncode == 0:
         return json.loads(child.stdout)

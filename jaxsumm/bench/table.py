@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 _COLUMNS: dict[str, Callable[[dict[str, Any]], str]] = {
+    "Devices": lambda result: result["device"],
     "Examples/s": lambda result: f"{result['examples_per_second']:,.{0 if result['examples_per_second'] > 99 else 1}f}",
     "Tokens/s": lambda result: f"{result['tokens_per_second']:,.0f}",
     "ms a batch (range)": lambda result: "{:,.1f} ({:,.1f}-{:,.1f})".format(
@@ -15,23 +16,32 @@ _COLUMNS: dict[str, Callable[[dict[str, Any]], str]] = {
     "Of matrix rate": lambda result: f"{result['share_of_matrix_rate']:.0%}",
     "Gigaword epoch": lambda result: _duration(result["gigaword_epoch_seconds"]),
 }
+_TARGET_COLUMNS: dict[str, Callable[[dict[str, Any]], str]] = {
+    "Source x target": lambda result: "{} x {}".format(*result["widths"]),
+    "Launches": lambda result: f"{result['launches']:,}",
+    "Peak GB": lambda result: f"{result['peak_gb']:.2f}",
+    "Compile s": _COLUMNS["Compile s"],
+}
 
 
 def results_table(report: dict[str, Any]) -> str:
-    rows = [["Work", "Batch", "Precision", "Devices", *_COLUMNS]]
+    columns = _TARGET_COLUMNS if "target" in report else _COLUMNS
+    rows = [["Work", "Batch", "Precision", *columns]]
     failures = []
     for result in report["results"]:
         case = [result["work"], f"{result['batch_size']:,}", result["precision"]]
         if "error" in result:
-            rows.append([*case, str(result["devices"] or ""), "failed", *[""] * (len(_COLUMNS) - 1)])
+            rows.append([*case, f"{result['devices'] or ''} failed".strip(), *[""] * (len(columns) - 1)])
             failures.append(f"\n{' '.join(case)}: {result['error']}")
         else:
-            rows.append([*case, result["device"], *(column(result) for column in _COLUMNS.values())])
+            rows.append([*case, *(column(result) for column in columns.values())])
     return "\n".join([markdown_table(rows), *failures])
 
 
 def hardware_line(report: dict[str, Any]) -> str:
     measured = [result for result in report["results"] if "error" not in result]
+    if "target" in report:
+        return f"Compiled for one {report['target'].upper()}, and not run"
     if not measured:
         return report["host"]
     rates = {result["precision"]: f"{result['matrix_rate_flops'] / 1e9:,.0f} GFLOP/s" for result in measured}

@@ -28,6 +28,9 @@ def bench(
     source_length: Annotated[int | None, typer.Option(min=1, metavar="N", help="Give every source N tokens.")] = None,
     rounds: Annotated[int, typer.Option(min=1, metavar="N", help="Timed rounds for each case.")] = 5,
     trace: Annotated[Path | None, typer.Option(metavar="DIR", help="Write a profiler trace for each case.")] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="h100", help="Count launches and memory for this GPU, with no GPU.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure throughput on generated pairs. Repeat an option to sweep over it."""
@@ -35,7 +38,7 @@ def bench(
 
     config, settings = config_and_settings(config, settings or [])
     sweeps = work or (), batch_size or (), precision or (), devices or ()
-    report = sweep.bench(jaxsumm.load_config(config, settings or []), *sweeps, source_length, rounds, trace)
+    report = sweep.bench(jaxsumm.load_config(config, settings or []), *sweeps, source_length, rounds, trace, target)
     print(
         json.dumps(report) if as_json else printable(f"{table.hardware_line(report)}\n\n{table.results_table(report)}")
     )

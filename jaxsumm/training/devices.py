@@ -6,7 +6,7 @@ along a leading axis.
 
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -94,6 +94,19 @@ def _split_rows(function: Callable[..., Any], static: tuple[Any, ...], weights: 
     return split(weights, jax.tree.map(filled, rows))
 
 
+def compile_alone(mesh: Mesh, step: Callable[..., Any], *arguments: Any, donate: bool = False) -> Any:
+    """One device's part of a step, from the shapes of its arguments. The device need not exist."""
+    whole = PartitionSpec()
+    shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), arguments)
+    alone = jax.shard_map(step, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False)
+    jitted = jax.jit(alone, in_shardings=NamedSharding(mesh, whole), donate_argnums=(0,) if donate else ())
+    return jitted.lower(*shapes).compile()
+
+
+def mesh_of(chosen: Sequence[Any]) -> Mesh:
+    return Mesh(np.array(chosen), (_AXIS,))
+
+
 def largest_of_all_hosts(numbers: Int[np.ndarray, " count"]) -> Int[Array, " count"]:
     """Dispatched like a step: the host waits only when it reads the result."""
     return _largest_of_all_devices(np.tile(numbers, (jax.local_device_count(), 1)))
@@ -104,7 +117,7 @@ _largest_of_all_devices = jax.pmap(lambda numbers: jax.lax.pmax(numbers, _AXIS),
 
 def replicate(tree: Any) -> Any:
     """Place host arrays as a step leaves them, so that the first step and the second are one program."""
-    return jax.device_put(tree, NamedSharding(Mesh(np.array(jax.local_devices()), (_AXIS,)), PartitionSpec()))
+    return jax.device_put(tree, NamedSharding(mesh_of(jax.local_devices()), PartitionSpec()))
 
 
 def on_one_device(tree: Any) -> Any:

@@ -1,0 +1,132 @@
+"""Compile one case for a GPU that is not here, in a process of its own. Nothing runs, so there are no times."""
+
+import json
+import math
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import topologies
+from jax.sharding import Mesh
+
+from jaxsumm import platforms
+from jaxsumm.bench.launches import count_launches
+from jaxsumm.bench.workload import generate_examples, lengths_for
+from jaxsumm.bench.works import TRAINING_WORKS, config_for
+from jaxsumm.config import Config, from_dict
+from jaxsumm.data.ladder import Shape, ladder_for_samples
+from jaxsumm.decoding.search import search
+from jaxsumm.generators import param_shapes
+from jaxsumm.run.folder import software_versions
+from jaxsumm.training import devices
+from jaxsumm.training.phases import PHASE_TYPES, PolicyPhase, load_shards
+from jaxsumm.training.rewarding import with_width
+from jaxsumm.training.updates import WordPairs, rollout
+
+_KIB = 1024
+# What XLA would ask of the card itself, under the names of its GpuDeviceInfoProto. This is the SXM model.
+_CARDS = {
+    "h100": {
+        "cuda_compute_capability": "{ major: 9 minor: 0 }",
+        "core_count": 132,
+        "fpus_per_core": 128,
+        "clock_rate_ghz": 1.98,
+        "device_memory_size": 81_008 * _KIB**2,
+        "memory_bandwidth": 3_352 * 10**9,
+        "l2_cache_size": 50 * _KIB**2,
+        "shared_memory_per_core": 228 * _KIB,
+        "shared_memory_per_block_optin": 227 * _KIB,
+        "shared_memory_per_block": 48 * _KIB,
+        "threads_per_warp": 32,
+        "threads_per_block_limit": 1024,
+        "threads_per_core_limit": 2048,
+        "registers_per_block_limit": 2**16,
+        "registers_per_core_limit": 2**16,
+        "block_dim_limit_x": 2**31 - 1,
+        "block_dim_limit_y": 2**16 - 1,
+        "block_dim_limit_z": 2**16 - 1,
+    }
+}
+
+
+def compile_case(work: str, settings: dict[str, Any], source_length: int | None, target: str) -> dict[str, Any]:
+    """One batch, as wide as the mean pair."""
+    config, started = config_for(work, from_dict(settings)), time.process_time()
+    launches, needs = {}, []
+    with platforms.tuned_as(platforms.ACCELERATOR):
+        for name, compiled in compiled_programs(work, config, source_length, target):
+            launches[name] = count_launches(compiled.as_text(), open_trips=config.decode.max_length + 1)
+            sizes = compiled.memory_analysis()
+            kept = sizes.argument_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+            needs.append(kept + sizes.temp_size_in_bytes)
+    return {
+        "launches": sum(launches.values()),
+        "launches_by_program": launches,
+        "peak_gb": max(needs) / 1e9,
+        "widths": list(_widths(config, source_length)),
+        "compile_seconds": time.process_time() - started,
+        "versions": software_versions(),
+    }
+
+
+def compiled_programs(work: str, config: Config, source_length: int | None, target: str) -> Iterator[tuple[str, Any]]:
+    examples = generate_examples(config, lengths_for(config, source_length), config.batch_size)
+    phase = PHASE_TYPES[TRAINING_WORKS.get(work, "ml")](config, examples)
+    rows, length = phase.batches.shard_rows, config.decode.max_length + 1
+    source, width = _widths(config, source_length)
+    shape, compile_for = Shape(source, width, rows * width), partial(devices.compile_alone, _mesh(target))
+    shards = jax.tree.map(lambda part: part[0], load_shards(config, phase.examples, phase.load(1)[0], shape)[1])
+    params, scalars = param_shapes(phase.generator), phase.scalars(1)
+    if work not in TRAINING_WORKS:
+        best = config.decode.beam_size if config.decode.beam_size and config.decode.mbr_over_beam else 1
+        batch = jax.tree.map(np.concatenate, shards.batch)
+        decode = partial(search, phase.generator, config.decode, best)
+        yield "search", compile_for(decode, params, batch, np.zeros(len(batch.source), np.uint32))
+        return
+
+    def blank(*axes: int) -> Any:
+        return np.zeros((*shards.rows.shape, *axes), np.int32)
+
+    state = jax.eval_shape(phase.start, {"generator": params})
+    if work != "ml":
+        samples, greedy = phase.objective.needs[:2] if isinstance(phase, PolicyPhase) else (1, False)
+        sample = partial(rollout, phase.generator, phase.name, samples, greedy, length)
+        yield "rollout", compile_for(sample, params, scalars, shards)
+    if isinstance(phase, PolicyPhase):
+        if config.adversarial:
+            pairs = WordPairs(blank(source), blank(samples + greedy, length))
+            judge = phase.discriminator_update.logits
+            yield "rewards", compile_for(judge, state.weights["discriminator"], None, pairs)
+        shape = ladder_for_samples([shape], rows, samples, phase.objective.needs.reference, length)[0]
+        shards = shards._replace(
+            batch=shards.batch._replace(target=with_width(shards.batch.target, shape.target)),
+            samples=blank(samples, shape.target),
+            rewards={"reward": np.float32(blank(samples + greedy))},
+        )
+    if "discriminator" in state.moments:
+        shards = shards._replace(judged=WordPairs(blank(source), blank(2, shape.target)))
+    yield "update", compile_for(partial(phase._update, capacity=shape.tokens), state, scalars, shards, donate=True)
+
+
+def _widths(config: Config, source_length: int | None) -> tuple[int, int]:
+    lengths = lengths_for(config, source_length)
+    return min(math.ceil(lengths.source_mean), config.data.max_source_tokens), math.ceil(lengths.target_mean + 1)
+
+
+def _mesh(target: str) -> Mesh:
+    card = " ".join(f"{name}: {value}" for name, value in _CARDS[target].items())
+    description = f'gpu_device_info {{ {card} }} platform_name: "CUDA" dnn_version_info {{ major: 9 minor: 10 }}'
+    return devices.mesh_of(
+        topologies.get_topology_desc("", "cuda", target_config=description, topology="1x1x1").devices
+    )
+
+
+if __name__ == "__main__":
+    with redirect_stdout(sys.stderr):
+        result = compile_case(**json.load(sys.stdin))
+    print(json.dumps(result))
