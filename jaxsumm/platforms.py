@@ -4,21 +4,25 @@ A CPU is bound by arithmetic and by its caches. An accelerator is bound by the n
 waits for the host at every branch.
 """
 
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Shaped
 
 
 class Tuning(NamedTuple):
-    unroll: int  # The most positions in one turn of a loop. Compile time grows with it.
+    unroll: int  # Positions in one turn of a long loop. Compile time grows with it.
+    between_exits: int  # Positions that a rollout decodes before it asks whether all have ended.
     batches: bool  # Like pieces of work, such as an ensemble's members, run as one, and not in turn.
     cpu_kernels: bool  # Skip ended rows, and lay products out as a CPU's kernels want them.
 
 
-CPU = Tuning(unroll=1, batches=False, cpu_kernels=True)
-ACCELERATOR = Tuning(unroll=8, batches=True, cpu_kernels=False)
+CPU = Tuning(unroll=1, between_exits=1, batches=False, cpu_kernels=True)
+ACCELERATOR = Tuning(unroll=8, between_exits=4, batches=True, cpu_kernels=False)
 
 _chosen = jax.make_user_context()  # JAX traces a function again when this changes.
 
@@ -32,6 +36,35 @@ def tuned_as(chosen: Tuning) -> AbstractContextManager[None]:
     return _chosen(chosen)
 
 
+def scan(step: Callable[[Any, Any], tuple[Any, Any]], start: Any, inputs: Any) -> tuple[Any, Any]:
+    """`lax.scan`, in as few turns as suit the platform."""
+    length, most = len(jax.tree.leaves(inputs)[0]), tuning().unroll
+    # What the turns leave over is compiled as well, so they share it out evenly.
+    unroll = max(length, 1) if length < 2 * most else length // math.ceil(length / most)
+    return jax.lax.scan(lambda carry, x: step(unfused(carry), x), start, inputs, unroll=unroll)
+
+
+def unfused(values: Any) -> Any:
+    """In an unrolled loop, XLA can spend many minutes weighing what to fuse. This keeps the two sides apart."""
+    return jax.lax.optimization_barrier(values) if tuning().unroll > 1 else values
+
+
 def map_over(function: Callable[[Any], Any], stacked: Any) -> Any:
     """`function` of each entry along the first axis of a tree's arrays."""
     return jax.vmap(function)(stacked) if tuning().batches else jax.lax.map(function, stacked)
+
+
+def running_sums(values: Float[Array, "*rows n"]) -> Float[Array, "*rows n"]:
+    """`cumsum` of short rows. Taken each from the start, the sums are one kernel, where `cumsum` makes two."""
+    if not tuning().batches:
+        return jnp.cumsum(values, axis=-1)
+    return jnp.where(jnp.tri(values.shape[-1], dtype=bool), values[..., None, :], 0).sum(-1)
+
+
+@jax.custom_batching.custom_vmap
+def largest_of_batch(count: Shaped[Array, ""]) -> Shaped[Array, ""]:
+    """To branch on. Under `vmap` it is one answer for all, since one for each would have every branch taken."""
+    return count
+
+
+largest_of_batch.def_vmap(lambda _, __, counts: (largest_of_batch(counts.max()), False))

@@ -21,6 +21,7 @@ class _Search(NamedTuple):
     finished_scores: Float[Array, "batch best"]
 
 
+@jax.named_scope("beam search")
 def beam_search(
     step: StepFunction, state: State, real: Bool[Array, " batch"], constraints: Constraints, best: int = 1
 ) -> Hypotheses:
@@ -71,6 +72,7 @@ def beam_search(
     return jax.lax.while_loop(can_improve, advance, start).finished
 
 
+@jax.named_scope("choose")
 def _continuations(
     probs: Float[Array, "batch beam words"], search: _Search, constraints: Constraints
 ) -> tuple[Float[Array, "batch beam beam"], Int[Array, "batch beam beam"]]:

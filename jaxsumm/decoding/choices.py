@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxsumm.interfaces import BLOCK
+from jaxsumm.platforms import running_sums
 
 
 def most_likely(probs: Float[Array, "*rows words"]) -> Int[Array, " *rows"]:
@@ -29,7 +30,7 @@ def draw(weights: Float[Array, "*rows words"], uniforms: Float[Array, "*rows 2"]
 
 
 def _invert_cdf(weights: Float[Array, "*rows choices"], uniform: Float[Array, " *rows"]) -> Int[Array, " *rows"]:
-    cumulative = jnp.cumsum(weights, axis=-1)
+    cumulative = running_sums(weights)
     reached = cumulative >= uniform[..., None] * cumulative[..., -1:]
     # Rounding in the sum must never select a choice of weight zero.
     return jnp.where(weights > 0, jnp.where(reached, 1, cumulative / cumulative[..., -1:] - 1), -2).argmax(-1)

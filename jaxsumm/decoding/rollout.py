@@ -1,6 +1,7 @@
 """Greedy and sampled decoding, each one `lax.scan`."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +11,10 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxsumm.decoding.choices import draw, most_likely
 from jaxsumm.decoding.constraints import Constraints
 from jaxsumm.interfaces import PAD, SpecialIds
+from jaxsumm.platforms import largest_of_batch, tuning
+
+# With a larger state, a step past the last end costs more than asking at every step whether all have ended.
+_SMALL_STATE = 500_000
 
 # Any pytree whose arrays start with the axes "batch hyp".
 State = Any
@@ -91,34 +96,35 @@ def _constrained(
     return _rollout(step, state, real, constraints.special, constraints.config.max_length + 1, choose)
 
 
+@jax.named_scope("rollout")
 def _rollout(
     step: StepFunction, state: State, real: Bool[Array, " batch"], special: SpecialIds, length: int, choose: Chooser
 ) -> Hypotheses:
+    is_small = sum(part.size for part in jax.tree.leaves(state)) < _SMALL_STATE
+    stride = tuning().between_exits if is_small else 1
+
     def advance(now: _Rollout, position: Array) -> _Rollout:
         state, probs = step(now.state, jnp.where(now.ended, special.end, now.previous))
-        words, word_probs = choose(probs, now.so_far.tokens, position)
+        with jax.named_scope("choose"):
+            words, word_probs = choose(probs, now.so_far.tokens, position)
         so_far = Hypotheses(
             now.so_far.tokens.at[..., position].set(jnp.where(now.ended, PAD, words)),
             now.so_far.log_probs + jnp.where(now.ended, 0, safe_log(word_probs)),
         )
         return _Rollout(state, words, now.ended | (words == special.end), so_far)
 
-    def advance_unless_all_ended(now: _Rollout, position: Array) -> tuple[_Rollout, None]:
-        return jax.lax.cond(_all_ended(now.ended), lambda now, _: now, advance, now, position), None
+    def advance_unless_all_ended(now: _Rollout, first: Array) -> tuple[_Rollout, None]:
+        def go_on(now: _Rollout) -> _Rollout:
+            return reduce(advance, (first + later for later in range(stride)), now)
+
+        # With the branches the other way round, XLA copies the state twice.
+        return jax.lax.cond(~largest_of_batch(~now.ended.all()), lambda now: now, go_on, now), None
 
     shape = jax.tree.leaves(state)[0].shape[:2]
     nothing = Hypotheses(jnp.full((*shape, length), PAD), jnp.zeros(shape))
     start = _Rollout(state, jnp.full(shape, special.start), jnp.broadcast_to(~real[:, None], shape), nothing)
-    return jax.lax.scan(advance_unless_all_ended, start, jnp.arange(length))[0].so_far
-
-
-@jax.custom_batching.custom_vmap
-def _all_ended(ended: Array) -> Bool[Array, ""]:
-    """Under `vmap` it is one answer for all. One for each would turn the exit into a select, which skips nothing."""
-    return ended.all()
-
-
-_all_ended.def_vmap(lambda _, __, ended: (_all_ended(ended), False))
+    start = reduce(advance, map(jnp.int32, range(length % stride)), start)
+    return jax.lax.scan(advance_unless_all_ended, start, jnp.arange(length % stride, length, stride))[0].so_far
 
 
 def safe_log(probs: Float[Array, "*shape"]) -> Float[Array, "*shape"]:

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, Int
 from jaxsumm.config import ModelConfig
 from jaxsumm.interfaces import PAD
 from jaxsumm.model.additive import additive_energies
+from jaxsumm.platforms import unfused
 
 
 class Memory(NamedTuple):
@@ -46,7 +47,7 @@ class Attention(nn.Module):
     ) -> tuple[Float[Array, "batch hyp source"], Float[Array, "batch hyp value"]]:
         """The attention weights (Xu eq. 2) and the context vector (Xu eq. 3)."""
         score = self.additive_scores if self.additive else self.bilinear_scores
-        weights = jax.nn.softmax(score(memory.keys, self.query(hidden), coverage) + memory.bias)
+        weights = _softmax(unfused(score(memory.keys, self.query(hidden), coverage)) + unfused(memory.bias))
         return weights, self.read(memory, weights)
 
     def read(self, memory: Memory, weights: Float[Array, "batch hyp source"]) -> Float[Array, "batch hyp value"]:
@@ -70,3 +71,15 @@ class Attention(nn.Module):
         """Xu eq. 1: e = v · tanh(W_h h + W_s s + w_c c + b)."""
         w_c = self.coverage if self.config.coverage else jnp.zeros_like(self.score)
         return additive_energies(keys, query, coverage, self.score, w_c)
+
+
+@jax.custom_jvp
+def _softmax(scores: Float[Array, "*rows source"]) -> Float[Array, "*rows source"]:
+    """Its gradient needs only the weights, which a scan keeps anyway."""
+    return unfused(jax.nn.softmax(scores))
+
+
+@_softmax.defjvp
+def _softmax_slope(scores: tuple[Array], changes: tuple[Array]) -> tuple[Array, Array]:
+    weights = _softmax(*scores)
+    return weights, weights * (changes[0] - (weights * changes[0]).sum(-1, keepdims=True))

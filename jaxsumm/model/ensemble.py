@@ -1,6 +1,6 @@
 """Several generators as one: the next token's distribution is the mean of theirs.
 
-Every weight has the members as its first axis. A scan visits them, to compile once.
+Every weight has the members as its first axis. They are compiled once, and run in turn or as one batch.
 """
 
 from collections.abc import Callable, Mapping
@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxsumm.interfaces import Batch, Generator, Params, Scored, SpecialIds
+from jaxsumm.platforms import map_over, tuning
 from jaxsumm.randomness import Noise, key_for
 
 _MEMBER_AXIS = 2  # In a state. Searching needs "batch hyp" first.
@@ -53,6 +54,11 @@ class Ensemble(Generator):
     def step(
         self, params: Params, memory: Any, state: Any, previous: Int[Array, "batch hyp"]
     ) -> tuple[Any, Float[Array, "batch hyp ids"]]:
+        if tuning().batches:
+            step = jax.vmap(self.member.step, (0, 0, _MEMBER_AXIS, None), (_MEMBER_AXIS, 0))
+            state, each = step(params, memory, state, previous)
+            return state, each.mean(0)
+
         def add_member(total: Array | float, own: tuple[Params, Any, Any]) -> tuple[Array, Any]:
             state, probs = self.member.step(*own, previous)
             return total + probs / self.size, state
@@ -83,4 +89,4 @@ class Ensemble(Generator):
 
     def map_members(self, function: Callable[..., Any], params: Any, noise: Noise | None) -> Any:
         numbers = jnp.arange(self.size, dtype=jnp.uint32)
-        return jax.lax.map(lambda own: function(self.member, own[0], noise and noise.stream(own[1])), (params, numbers))
+        return map_over(lambda own: function(self.member, own[0], noise and noise.stream(own[1])), (params, numbers))

@@ -10,6 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
 from jaxsumm.model.late_gradients import Multiply, scan_with_late_gradients
+from jaxsumm.platforms import tuning
 
 _READING_ORDERS = {"forward": slice(None), "backward": slice(None, None, -1)}
 
@@ -36,9 +37,9 @@ def open_forget_gate(key: Array, shape: tuple[int, ...], dtype: DTypeLike = jnp.
 
 
 @partial(jax.checkpoint, prevent_cse=False)  # Redoing the gates is cheaper than storing them for the gradient.
-def _advance(state: LSTMState, gates: Float[Array, "batch gates"], real: Bool[Array, " batch"]) -> LSTMState:
+def _advance(state: LSTMState, gates: Float[Array, "*batch gates"], real: Bool[Array, " *batch"]) -> LSTMState:
     """Padding leaves the state as it is, so it never reaches a real position."""
-    return jax.tree.map(lambda new, old: jnp.where(real[:, None], new, old), lstm_cell(gates, state.cell), state)
+    return jax.tree.map(lambda new, old: jnp.where(real[..., None], new, old), lstm_cell(gates, state.cell), state)
 
 
 class Direction(nn.Module):
@@ -71,19 +72,40 @@ class BiLSTM(nn.Module):
     def __call__(
         self, inputs: Float[Array, "batch time features"], mask: Bool[Array, "batch time"]
     ) -> tuple[Float[Array, "batch time states"], LSTMState]:
-        steps, kernels, start = {}, {}, {}
+        directions = []
         for name, order in _READING_ORDERS.items():
             direction = Direction(self.size, self.learned_start, self.dtype, name=name)
-            gates, kernels[name], start[name] = direction(inputs.swapaxes(0, 1)[order])
-            steps[name] = gates, mask.T[order]
-
-        def step(multiply: Multiply, states: dict[str, LSTMState], inputs: dict[str, Any]) -> tuple[Any, Any]:
-            states = {
-                name: _advance(states[name], gates + multiply(states[name].hidden, kernels[name], self.dtype), real)
-                for name, (gates, real) in inputs.items()
-            }
-            return states, {name: state.hidden.astype(self.dtype) for name, state in states.items()}
-
-        final, hidden = scan_with_late_gradients(step, kernels, start, steps)
-        halves = [(hidden[name][order].swapaxes(0, 1), final[name]) for name, order in _READING_ORDERS.items()]
+            gates, kernel, start = direction(inputs.swapaxes(0, 1)[order])
+            directions.append(_Reading(kernel, start, (gates, mask.T[order])))
+        read = _read_as_one(directions, self.dtype) if tuning().batches else _read(directions, self.dtype)
+        orders = zip(read, _READING_ORDERS.values(), strict=True)
+        halves = [(hidden[order].swapaxes(0, 1), final) for (final, hidden), order in orders]
         return jax.tree.map(lambda *both: jnp.concatenate(both, axis=-1), *halves)
+
+
+class _Reading(NamedTuple):
+    kernel: Float[Array, "*stack size gates"]
+    start: LSTMState
+    steps: tuple[Float[Array, "time *rows gates"], Bool[Array, "time *rows"]]
+
+
+def _read(readings: list[_Reading], dtype: DTypeLike) -> list[tuple[LSTMState, Array]]:
+    """Each one's last state, and its hidden vector at every step."""
+    kernels, start, steps = map(list, zip(*readings, strict=True))
+
+    def step(multiply: Multiply, states: list[LSTMState], inputs: list[Any]) -> tuple[Any, Any]:
+        states = [
+            _advance(state, gates + multiply(state.hidden, kernel, None, dtype), real)
+            for kernel, state, (gates, real) in zip(kernels, states, inputs, strict=True)
+        ]
+        return states, [state.hidden.astype(dtype) for state in states]
+
+    return list(zip(*scan_with_late_gradients(step, kernels, start, steps), strict=True))
+
+
+def _read_as_one(readings: list[_Reading], dtype: DTypeLike) -> list[tuple[LSTMState, Array]]:
+    def stacked(field: str, axis: int = 0) -> Any:
+        return jax.tree.map(lambda *each: jnp.stack(each, axis), *(getattr(one, field) for one in readings))
+
+    ((final, hidden),) = _read([_Reading(stacked("kernel"), stacked("start"), stacked("steps", 1))], dtype)
+    return [(LSTMState(final.hidden[each], final.cell[each]), hidden[:, each]) for each in range(len(readings))]

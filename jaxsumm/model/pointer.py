@@ -9,12 +9,14 @@ from jaxtyping import Array, Float, Int
 
 from jaxsumm.interfaces import BLOCK
 from jaxsumm.model.decoder import Prediction
+from jaxsumm.model.live_rows import LiveRows
 from jaxsumm.model.softmax import OutputLayer, vocabulary_logits
 
 _SMALLEST_ATTENTION = 1e-30
 _IMPOSSIBLE = -1e30
 
 
+@jax.named_scope("copy mixture")
 def token_log_probs(
     prediction: Prediction,
     generated: Float[Array, "batch hyp time"],
@@ -27,6 +29,7 @@ def token_log_probs(
     return jnp.logaddexp(jnp.where(tokens < vocabulary_size, generated, _IMPOSSIBLE), copied)
 
 
+@jax.named_scope("copy mixture")
 def log_copied(
     prediction: Prediction, tokens: Int[Array, "batch hyp time"], source: Int[Array, "batch source"]
 ) -> Float[Array, "batch hyp time"]:
@@ -36,17 +39,21 @@ def log_copied(
     return jnp.where(matches.any(-1), jax.nn.log_sigmoid(-prediction.generate_logit) + jnp.log(attended), _IMPOSSIBLE)
 
 
+@jax.named_scope("copy mixture")
 def extended_distribution(
-    prediction: Prediction, layer: OutputLayer, source: Int[Array, "batch source"]
+    prediction: Prediction, layer: OutputLayer, source: Int[Array, "batch source"], live: LiveRows
 ) -> Float[Array, "batch hyp extended"]:
-    """P of every word of the vocabulary and of the example's own source."""
+    """P of every word of the vocabulary and of the example's own source. It holds for the `live` hypotheses."""
     batch, hypotheses, source_width = prediction.attention.shape
     generate_logit = prediction.generate_logit.reshape(-1, 1)
-    logits = vocabulary_logits(layer, prediction.output.reshape(batch * hypotheses, -1))
-    extension = source_width + -(logits.shape[1] + source_width) % BLOCK
-    logits = jnp.pad(logits, ((0, 0), (0, extension)), constant_values=_IMPOSSIBLE)
-    generated = jnp.exp(logits - logits.max(-1, keepdims=True))
-    generated *= jax.nn.sigmoid(generate_logit) / generated.sum(-1, keepdims=True)
+    extension = source_width + -(len(layer.table) + source_width) % BLOCK
+
+    def generate(outputs: Array, generate_logit: Array) -> Array:
+        logits = jnp.pad(vocabulary_logits(layer, outputs), ((0, 0), (0, extension)), constant_values=_IMPOSSIBLE)
+        weights = jnp.exp(logits - logits.max(-1, keepdims=True))
+        return weights * (jax.nn.sigmoid(generate_logit) / weights.sum(-1, keepdims=True))
+
+    generated = live.apply(generate, prediction.output.reshape(batch * hypotheses, -1), generate_logit)
     copied = jax.nn.sigmoid(-generate_logit) * prediction.attention.reshape(-1, source_width)
     rows = jnp.arange(batch * hypotheses)[:, None]
     return generated.at[rows, jnp.repeat(source, hypotheses, axis=0)].add(copied).reshape(batch, hypotheses, -1)

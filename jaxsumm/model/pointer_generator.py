@@ -17,6 +17,7 @@ from jaxsumm.model.denoising import guess_log_probs
 from jaxsumm.model.dropout import dropout_layers_using
 from jaxsumm.model.generator import Generator
 from jaxsumm.model.late_gradients import Multiply, dense_layers_using, scan_with_late_gradients
+from jaxsumm.model.live_rows import LiveRows
 from jaxsumm.model.pointer import extended_distribution, log_copied, token_log_probs
 from jaxsumm.model.recipe import FOR_LOSSES, RecipeGenerator, has_recipe_parts
 from jaxsumm.model.softmax import mean_logit_gap, packed_log_probs
@@ -78,7 +79,8 @@ class PointerGenerator(interfaces.Generator):
     ) -> tuple[Any, Float[Array, "batch hyp extended"]]:
         word = LastWord(previous, self._apply(params, "embed", previous))
         state, prediction = self._apply(params, "step", memory.memory, state, word)
-        return state, extended_distribution(prediction, self._apply(params, "output_layer"), memory.memory.words)
+        layer, live = self._apply(params, "output_layer"), LiveRows.of(previous != self.special.end)
+        return state, extended_distribution(prediction, layer, memory.memory.words, live)
 
     def score(
         self,
@@ -105,6 +107,7 @@ class PointerGenerator(interfaces.Generator):
             {"attention": prediction.attention, "copied": jnp.exp(copied - log_probs)},
         )
 
+    @jax.named_scope("teacher forcing")
     def _teacher_force(
         self, params: Params, encoded: Encoded, tokens: Int[Array, "batch hyp time"], noise: Noise
     ) -> Prediction:

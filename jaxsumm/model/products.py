@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxsumm.platforms import tuning
+
 
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def product(
@@ -22,12 +24,10 @@ def product(
 
 def transposed(matrix: Float[Array, "rows columns"]) -> Float[Array, "columns rows"]:
     """XLA folds a plain transposition into the product that follows, for which a CPU then has no fast kernel."""
+    if not tuning().cpu_kernels:
+        return matrix.T
     rows, columns = matrix.shape
-
-    def written_out(matrix: Array) -> Array:
-        return matrix.reshape(math.gcd(rows, 2), -1, columns).transpose(2, 0, 1).reshape(columns, rows)
-
-    return jax.lax.platform_dependent(matrix, cpu=written_out, default=jnp.transpose)
+    return matrix.reshape(math.gcd(rows, 2), -1, columns).transpose(2, 0, 1).reshape(columns, rows)
 
 
 def _forward(inputs: Array, matrix: Array, dtype: str, axis: int) -> tuple[Array, tuple[Array, Array]]:

@@ -29,6 +29,7 @@ def word_log_probs(
     return jnp.take_along_axis(logits, words[:, None], axis=1)[:, 0] - jax.nn.logsumexp(logits, axis=1)
 
 
+@jax.named_scope("vocabulary softmax")
 def packed_log_probs(
     layer: OutputLayer,
     outputs: Float[Array, "batch hyp time output"],

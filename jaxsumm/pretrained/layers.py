@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxsumm.model.live_rows import LiveRows
 from jaxsumm.model.products import product
 from jaxsumm.pretrained.architecture import Architecture
-from jaxsumm.pretrained.live_rows import LiveRows
 from jaxsumm.randomness import NO_NOISE, Noise, uniform
 
 # Added to the score of what may not be attended to. It is finite, so a row of nothing but padding stays finite.

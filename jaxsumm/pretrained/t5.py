@@ -11,11 +11,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxsumm.interfaces import PAD, Batch, Generator, Params, Scored, SpecialIds
+from jaxsumm.model.live_rows import LiveRows, skipping_padding
 from jaxsumm.model.products import product, transposed
 from jaxsumm.model.softmax import OutputLayer, mean_logit_gap, packed_log_probs
 from jaxsumm.pretrained.architecture import Architecture
 from jaxsumm.pretrained.layers import HIDDEN, KeysAndValues, Layer, position_bias
-from jaxsumm.pretrained.live_rows import LiveRows, skipping_padding
 from jaxsumm.randomness import NO_NOISE, Noise, key_for
 
 # A CPU repacks the right factor of every product, so for so few rows the word table had better be the left one.
@@ -158,9 +158,11 @@ class T5(Generator):
         layers = params[side]["layers"]
         streams = 2 * jnp.arange(len(layers["inner"]["kernel"]), dtype=jnp.uint32) + (side == "decoder")
         embedded = noise.dropout(self._table(params, 0)[ids], f"{side} input")
-        hidden, stacked = jax.lax.scan(through, embedded, (layers, streams))
+        with jax.named_scope(side):
+            hidden, stacked = jax.lax.scan(through, embedded, (layers, streams))
         return noise.dropout(self._norm(params, side, hidden), f"{side} output"), stacked
 
+    @jax.named_scope("vocabulary softmax")
     def _distribution(self, table: Array, outputs: Float[Array, "rows width"]) -> Float[Array, "rows ids"]:
         if len(outputs) <= _FEW_ROWS and self.dtype == "float32":
             return jax.nn.softmax(product(table, transposed(outputs), self.dtype), axis=0).T

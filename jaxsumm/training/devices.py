@@ -89,7 +89,7 @@ def _split_rows(function: Callable[..., Any], static: tuple[Any, ...], weights: 
     def own(weights: Any, rows: Any) -> Any:
         return function(*static, weights, *rows)
 
-    mesh, whole, dealt = Mesh(np.array(jax.local_devices()), (_AXIS,)), PartitionSpec(), PartitionSpec(_AXIS)
+    mesh, whole, dealt = mesh_of(jax.local_devices()), PartitionSpec(), PartitionSpec(_AXIS)
     split = jax.shard_map(own, mesh=mesh, in_specs=(whole, dealt), out_specs=dealt, check_vma=False)
     return split(weights, jax.tree.map(filled, rows))
 
@@ -152,6 +152,7 @@ def summed_gradients(
     return _sum_over_devices(sums)
 
 
+@jax.named_scope("sum over devices")
 def _sum_over_devices(tree: Any) -> Any:
     return tree if jax.lax.axis_size(_AXIS) == 1 else jax.lax.psum(tree, _AXIS)  # Even alone, `psum` copies.
 

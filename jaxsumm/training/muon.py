@@ -1,13 +1,16 @@
 """Muon (Jordan et al. 2024): a matrix steps along its momentum with every singular value brought near 1."""
 
 import math
+from collections import defaultdict
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float
 
 from jaxsumm.interfaces import Params
+from jaxsumm.platforms import map_over
 
 MOMENTUM = 0.9  # Adam's own, so that both read one state.
 _QUINTIC = (3.4445, -4.775, 2.0315)
@@ -27,26 +30,44 @@ def scale_by_muon() -> optax.GradientTransformation:
     return optax.GradientTransformation(adam.init, update)
 
 
+@jax.named_scope("muon")
 def muon_directions(adam_directions: Params, momentum: Params, gradients: Params) -> Params:
     """Word tables, biases and thin matrices keep Adam's direction."""
+    named, structure = jax.tree.flatten_with_path(adam_directions)
+    directions, blocks = [adam for _, adam in named], {}
+    for place, ((path, adam), mean, gradient) in enumerate(
+        zip(named, *map(structure.flatten_up_to, (momentum, gradients)), strict=True)
+    ):
+        if path[-1].key in ("kernel", "recurrent") and min(adam.shape[-2:]) >= _NARROWEST:
+            looking_ahead = MOMENTUM * mean + (1 - MOMENTUM) * gradient
+            # The decoder's LSTM is one large square matrix. Taken gate by gate, it costs a fifth as much.
+            gates = 4 if jax.tree_util.DictKey("lstm") in path[-2:] else 1
+            blocks[place] = jnp.stack(jnp.split(looking_ahead, gates, axis=-1))
+    for place, done in _all_orthogonalised(blocks).items():
+        directions[place] = _ADAM_STEP_SIZE * math.sqrt(max(done.shape[-2:])) * jnp.concatenate(done, axis=-1)
+    return structure.unflatten(directions)
 
-    def direction(path: tuple[jax.tree_util.DictKey, ...], adam: Array, mean: Array, gradient: Array) -> Array:
-        if path[-1].key not in ("kernel", "recurrent") or min(adam.shape[-2:]) < _NARROWEST:
-            return adam
-        looking_ahead = MOMENTUM * mean + (1 - MOMENTUM) * gradient
-        # The decoder's LSTM is one large square matrix. Taken gate by gate, it costs a fifth as much.
-        blocks = jnp.stack(jnp.split(looking_ahead, 4 if jax.tree_util.DictKey("lstm") in path[-2:] else 1, axis=-1))
-        shape = blocks.shape[-2:]  # Leading axes, such as an ensemble's members, hold matrices of their own.
-        blocks = jax.lax.map(orthogonalised, blocks.reshape(-1, *shape)).reshape(blocks.shape)
-        return _ADAM_STEP_SIZE * math.sqrt(max(shape)) * jnp.concatenate(blocks, axis=-1)
 
-    return jax.tree.map_with_path(direction, adam_directions, momentum, gradients)
+def _all_orthogonalised(stacks: dict[int, Array]) -> dict[int, Array]:
+    """Leading axes, such as an ensemble's members, hold matrices of their own. Those of one size go together."""
+    by_size, done = defaultdict[tuple[int, ...], dict[int, Array]](dict), {}
+    for place, stack in stacks.items():
+        wide = stack.mT if _is_tall(stack) else stack
+        by_size[wide.shape[-2:]][place] = wide
+    for size, alike in by_size.items():
+        matrices = [wide.reshape(-1, *size) for wide in alike.values()]
+        results = jnp.split(map_over(orthogonalised, jnp.concatenate(matrices)), np.cumsum([*map(len, matrices)])[:-1])
+        for (place, wide), result in zip(alike.items(), results, strict=True):
+            done[place] = result.reshape(wide.shape).mT if _is_tall(stacks[place]) else result.reshape(wide.shape)
+    return done
+
+
+def _is_tall(matrices: Array) -> bool:
+    return matrices.shape[-2] > matrices.shape[-1]
 
 
 def orthogonalised(matrix: Float[Array, "rows columns"]) -> Float[Array, "rows columns"]:
-    """Newton-Schulz iterations, which keep the singular vectors and need only products."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
+    """Newton-Schulz iterations, which keep the singular vectors and need only products: fewest for a wide matrix."""
     linear, cubic, quintic = _QUINTIC
     matrix /= jnp.linalg.norm(matrix) + 1e-12
     for _ in range(_ITERATIONS):

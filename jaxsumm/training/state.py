@@ -35,6 +35,7 @@ class TrainState(NamedTuple):
     def to_parts(self) -> Parts:
         return {**self.weights, "optimizers": {name: state._asdict() for name, state in self.moments.items()}}
 
+    @jax.named_scope("optimizer")
     def updated(self, name: str, gradients: Params, optimizer: optax.GradientTransformation) -> "TrainState":
         old, gradients = ({key: tree[key] for key in self.moments[name].mu} for tree in (self.weights[name], gradients))
         updates, state = optimizer.update(gradients, optimizer.init(old) | {MOMENTS: self.moments[name]}, old)

@@ -161,7 +161,8 @@ class GeneratorUpdate:
             given["reference"] = jax.tree.map(lambda part: part[:, count:], scored)
         if needs.start_policy:
             given["start_log_probs"] = score(weights[START_WEIGHTS]).log_probs[:, :count]
-        return _sums(self.objective(ObjectiveBatch(**given)))
+        with jax.named_scope("objective"):
+            return _sums(self.objective(ObjectiveBatch(**given)))
 
 
 def mean_rewards(

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import jax
 import pytest
@@ -8,12 +9,15 @@ import pytest
 from jaxsumm import load_config
 from jaxsumm.bench import sweep, table
 from jaxsumm.bench.arithmetic import example_flops
+from jaxsumm.bench.launches import count_launches
 from jaxsumm.bench.measure import summarize_rounds
 from jaxsumm.bench.workload import GIGAWORD_SENTENCES, generate_examples, output_lengths
 from jaxsumm.bench.works import PacedSummarizer, Round, config_for, prepare_work
 from jaxsumm.errors import UserError
 from jaxsumm.generators import first_weights
+from jaxsumm.process import CUDA_PLUGINS
 from jaxsumm.text.vocabulary import EOS
+from tests.support.command import attempt
 
 SMALL = load_config("tiny", {"batch_size": 8, "data.max_source_tokens": 32, "decode.min_length": 0})
 
@@ -78,3 +82,71 @@ def test_a_sweep_goes_on_past_a_size_that_does_not_fit(monkeypatch):
 def test_an_unknown_work_is_refused_by_name():
     with pytest.raises(UserError, match="not sampling"):
         sweep.bench(SMALL, ["sampling"])
+
+
+HLO = """HloModule step, entry_computation_layout={(f32[4]{0})->f32[4]{0}}
+
+%fused (p: f32[4]) -> f32[4] {
+  %p = f32[4]{0} parameter(0)
+  %a = f32[4]{0} tanh(%p)
+  ROOT %b = f32[4]{0} negate(%a)
+}
+
+%one (p: f32[4]) -> f32[4] {
+  %p = f32[4]{0} parameter(0)
+  ROOT %f = f32[4]{0} fusion(%p), kind=kLoop, calls=%fused, metadata={op_name="jit(step)/while(body)"}
+}
+
+%two (p: f32[4]) -> f32[4] {
+  %p = f32[4]{0} parameter(0)
+  %m = (f32[4]{0}, /*index=1*/s8[64]{0}) custom-call(%p, %p), custom_call_target="__cublas$gemm"
+  %g = f32[4]{0} get-tuple-element(%m), index=0
+  ROOT %c = f32[4]{0} copy(%g)
+}
+
+ENTRY %main (x: f32[4]) -> f32[4] {
+  %x = f32[4]{0} parameter(0)
+  %k = pred[] constant(true)
+  %b = f32[4]{0} bitcast(%x)
+  ROOT %result = f32[4]{0} LINE
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("fusion(%b), kind=kLoop, calls=%fused", 1),
+        ("reduce(%b, %k), dimensions={}, to_apply=%two", 1),
+        ("call(%b), to_apply=%two", 2),
+        ('while(%b), condition=%one, body=%two, backend_config={"known_trip_count":{"n":"10"}}', 30),
+        ("while(%b), condition=%one, body=%two", 21),
+        ("conditional(%k, %b, %b), branch_computations={%one, %two, %one}", 2),
+        ("conditional(%k, %b, %b), true_computation=%one, false_computation=%two", 2),
+    ],
+)
+def test_launches_count_each_kernel_each_trip_and_the_dearest_branch(line, expected):
+    assert count_launches(HLO.replace("LINE", line), open_trips=7) == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--target", "h100"], "CUDA plugin, though no GPU. In a clone of jaxsumm, run: pip install '.[cuda]'"),
+        (["--target", "h900"], "must be h100, not 'h900'"),
+        (["--target", "h100", "--devices", "2"], "neither --devices nor --trace"),
+    ],
+)
+def test_a_target_that_cannot_be_compiled_for_is_refused_with_the_cause(monkeypatch, options, message):
+    monkeypatch.setattr(sweep, "CUDA_PLUGINS", ["no_such_plugin"])
+    result = attempt("bench", "tiny", *options)
+    assert (result.status, message in result.err) == (1, True), result.err
+
+
+@pytest.mark.skipif(not any(map(find_spec, CUDA_PLUGINS)), reason="JAX's CUDA plugin is not installed")
+def test_les_likelihood_step_keeps_to_its_launches_on_an_h100():
+    report = json.loads(attempt("bench", "le2020/baseline", "--target", "h100", "--work", "ml", "--json").out)
+    (result,) = report["results"]
+    assert 4 * 32 < result["launches"] <= 800  # A product and a cell for each source position, forward and back.
+    assert 3 * 4 * 5_778_945 / 1e9 < result["peak_gb"] < 0.5  # The weights, and Adam's two moments.
+    assert "32 x 10" in table.results_table(report)

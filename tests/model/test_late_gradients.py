@@ -67,13 +67,13 @@ def test_second_derivatives_are_those_of_a_plain_scan():
     kernel, inputs = jnp.split(jnp.asarray(np.random.default_rng(0).normal(size=(4, 3, 3)), jnp.float32), [1])
 
     def step(multiply, kernel, state, x):
-        return (jnp.tanh(multiply(state + x, kernel, jnp.float32)),) * 2
+        return (jnp.tanh(multiply(state + x, kernel, None, jnp.float32)),) * 2
 
     def fast(kernel):
         return scan_with_late_gradients(lambda by, *both: step(by, kernel, *both), kernel, inputs[0], inputs)[1].sum()
 
     def plain(kernel):
-        return jax.lax.scan(lambda *both: step(lambda x, w, _: x @ w, kernel, *both), inputs[0], inputs)[1].sum()
+        return jax.lax.scan(lambda *both: step(lambda x, w, *_: x @ w, kernel, *both), inputs[0], inputs)[1].sum()
 
     expected = jax.jit(jax.hessian(plain))(kernel[0])
     for second in jax.hessian(fast), jax.jacrev(jax.grad(fast)):

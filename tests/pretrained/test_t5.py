@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from jaxsumm.interfaces import Batch, SpecialIds
-from jaxsumm.pretrained import live_rows, names
+from jaxsumm.model import live_rows
+from jaxsumm.pretrained import names
 from jaxsumm.pretrained.origin import Origin
 from jaxsumm.pretrained.t5 import T5
 from jaxsumm.randomness import Noise

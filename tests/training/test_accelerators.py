@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pytest
 
+from jaxsumm import platforms
 from jaxsumm.decoding.search import search
 from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.training import devices, updates
@@ -75,7 +76,8 @@ PROGRAMS = {
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_every_step_lowers_for_cuda_and_tpu_with_no_host_callback(program, precision):
     function, *arguments = PROGRAMS[program](precision)
-    traced = jax.jit(function).trace(*arguments)
+    with platforms.tuned_as(platforms.ACCELERATOR._replace(unroll=1, between_exits=1)):  # Unrolling only slows this.
+        traced = jax.jit(function).trace(*arguments)
     text = traced.lower(lowering_platforms=("cuda", "tpu")).as_text()
     assert not re.search(r"callback|stablehlo\.(send|recv|infeed|outfeed)", text)
     assert bool(re.search("dot_general.*bf16", text)) == (precision == "bfloat16")

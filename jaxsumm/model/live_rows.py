@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsumm.interfaces import PAD, Params
+from jaxsumm.platforms import largest_of_batch, tuning
 
 _KERNEL_ROWS = 16  # A product is fastest on whole vector registers.
 _MOST_SIZES = 16
@@ -23,21 +24,21 @@ class LiveRows(NamedTuple):
     @classmethod
     def of(cls, mask: Bool[Array, "*rows"]) -> "LiveRows":
         order = jnp.argsort(~mask.ravel(), stable=True)
-        return cls(order, jnp.argsort(order), mask.sum())
+        return cls(order, jnp.argsort(order), largest_of_batch(mask.sum()))
 
-    def apply(self, function: Callable[[Array], Array], inputs: Float[Array, "rows n"]) -> Float[Array, "rows m"]:
+    def apply(self, function: Callable[..., Array], *inputs: Float[Array, "rows _"]) -> Float[Array, "rows m"]:
         """`function` of each live row, compiled for a few numbers of rows. The others get finite values."""
-        if inputs.shape[1] < _NARROWEST:
-            return function(inputs)
-        stride = _KERNEL_ROWS * -(-len(inputs) // (_KERNEL_ROWS * _MOST_SIZES))
+        if inputs[0].shape[1] < _NARROWEST or not tuning().cpu_kernels:
+            return function(*inputs)
+        rows = len(self.order)
+        stride = _KERNEL_ROWS * -(-rows // (_KERNEL_ROWS * _MOST_SIZES))
 
-        def of_first(count: int, inputs: Array) -> Array:
-            return jnp.take(function(jnp.take(inputs, self.order[:count], 0, mode="clip")), self.places, 0, mode="clip")
+        def of_first(count: int, *inputs: Array) -> Array:
+            live = (jnp.take(each, self.order[:count], 0, mode="clip") for each in inputs)
+            return jnp.take(function(*live), self.places, 0, mode="clip")
 
-        sizes: Any = [*(partial(of_first, count) for count in range(stride, len(inputs), stride)), function]
-        # An accelerator would wait for the host at each choice, and has arithmetic to spare.
-        on_cpu = partial(jax.lax.switch, (self.live - 1) // stride, sizes)
-        return jax.lax.platform_dependent(inputs, cpu=on_cpu, default=function)
+        sizes: Any = [*(partial(of_first, count) for count in range(stride, rows, stride)), function]
+        return jax.lax.switch((self.live - 1) // stride, sizes, *inputs)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
