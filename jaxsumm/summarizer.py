@@ -32,7 +32,7 @@ from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.tagger import require_trusted_tagger
 from jaxsumm.terminal import progress
-from jaxsumm.text.denials import denying_openings, may_deny
+from jaxsumm.text.denials import denying_openings, has_denial
 from jaxsumm.text.tokens import as_texts, tokenize
 from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.text.words import WordTokenizer
@@ -172,8 +172,16 @@ class Summarizer:
         find = partial(self._search, config=config, best=best, least_risky=True)
         tokens = [found.tokens[0] for found in find(sources)]
         if config.keep_denials and not self.vocabulary.drops_denials:
+            suspects = [place for place, source in enumerate(sources) if has_denial(source.forms)]
+            texts = (
+                self.spell(np.array([tokens[place] for place in suspects]), [sources[place] for place in suspects])
+                if suspects
+                else []
+            )
             tries = [
-                (place, ids) for place, each in enumerate(sources) for ids in self._reopenings(tokens[place], each)
+                (place, ids)
+                for place, text in zip(suspects, texts, strict=True)
+                for ids in self._reopenings(text, sources[place])
             ]
             again = find([sources[place] for place, _ in tries], openings=[ids for _, ids in tries])
             for (place, _), found in sorted(zip(tries, again, strict=True), key=lambda pair: pair[1].log_probs[0]):
@@ -205,17 +213,14 @@ class Summarizer:
         chunks = [inputs[start : start + self.lines_at_once] for start in range(0, len(inputs), self.lines_at_once)]
         return map_on_threads(lambda chunk: self.headlines(read(chunk)), chunks, 2 if len(chunks) > 1 else 1)
 
-    def _reopenings(self, ids: Int[np.ndarray, " time"], source: Source) -> list[list[int]]:
+    def _reopenings(self, headline: str, source: Source) -> list[list[int]]:
         """If this headline has lost its source's denial, ways to begin it again that the length limits allow."""
-        if not may_deny(source.forms):
-            return []
         config, spell = self.config.decode, lambda text: self.tokenizer.target_ids(text, source)[:-1]
 
         def fits(text: str) -> bool:
             return len(spell(text)) <= config.max_length and len(text.split()) <= (config.max_words or math.inf)
 
-        headline = tokenize(self._text(ids.tolist(), source), source.tokenized, MAX_LENGTH)
-        return [*map(spell, denying_openings(source.forms, headline, fits))]
+        return [*map(spell, denying_openings(source.forms, tokenize(headline, source.tokenized, MAX_LENGTH), fits))]
 
     def _search(
         self,

@@ -27,6 +27,10 @@ LOST = [
     ("Neither Chile nor Peru is selling copper.", "Chile selling copper", "Neither Chile nor Peru is selling copper"),
     ("norvale said it did n't sell the unit .", "norvale sells unit", "norvale did n't sell the unit"),
     ("NORVALE SAID IT WILL NOT CUT PRICES.", "NORVALE CUTS PRICES", "NORVALE WILL NOT CUT PRICES"),
+    ("Norvale Plc. said in a letter on Monday that it will not bid.", "Norvale to bid", "Norvale will not bid"),
+    ("Peru said on Monday the bank will not lend.", "Peru to lend", "bank will not lend"),
+    ("Pay talks ended with no agreement.", "Pay talks agreement", "Pay talks ended with no agreement"),
+    ("Norvale said it withdrew its offer.", "Norvale makes offer", "Norvale withdrew its offer"),
     # The headline asserts just what an aside denies.
     ("Norvale raised its stake but will not seek control.", "Norvale seeks control", "Norvale will not seek control"),
 ]

@@ -30,7 +30,7 @@ _OPENS_ASIDE = _SUBORDINATORS | PREPOSITIONS | _words("and or not unable without
 _BEFORE_A_NOUN = ARTICLES | PREPOSITIONS | {"'s"}
 _IRREGULAR_PAST = _words("won sold bought rose fell began took gave got paid lost met sent saw chose grew")
 _BREAKS = _words(", ; : -- - — –")
-_LONGEST_REPORT = 4  # "told reporters today that"
+_WHEN = _words("today yesterday here late last monday tuesday wednesday thursday friday saturday sunday")
 
 
 class Clause(NamedTuple):
@@ -43,9 +43,13 @@ def plain(forms: Sequence[str]) -> list[str]:
 
 
 def first_sentence(forms: Sequence[str]) -> list[str]:
-    words = plain(forms)
-    ends = (place for place, word in enumerate(words) if word in (".", "!", "?") and words[place - 1] != "no")
-    return words[: next(ends, None)]
+    words, is_cased = plain(forms), any(form != form.lower() for form in forms)
+
+    def ends(place: int) -> bool:
+        goes_on = is_cased and "".join(forms[place + 1 : place + 2]).islower()  # "Acme Plc. said"
+        return words[place] in (".", "!", "?") and words[place - 1] != "no" and not goes_on
+
+    return words[: next(filter(ends, range(len(words))), None)]
 
 
 def clauses(words: Sequence[str]) -> Iterator[Clause]:
@@ -69,7 +73,9 @@ def after_reporting(words: Sequence[str], places: range) -> range:
     for place in places:
         if words[place] in _REPORTING or (words[place] == "that" and _follows_reporting(words, place)):
             start = place + 1
-    while start < places.stop and words[start] in ("today", "yesterday", '"', "``"):
+    if start > places.start and start < places.stop and words[start] in PREPOSITIONS:  # "said in a letter the bank"
+        start = next((place for place in range(start + 2, places.stop) if words[place] in ARTICLES), start)
+    while start < places.stop and (words[start] in _WHEN | {'"', "``"} or words[start] == "on"):
         start += 1
     return range(start, places.stop)
 
@@ -100,5 +106,8 @@ def _starts_clause(words: Sequence[str], place: int) -> bool:
 
 
 def _follows_reporting(words: Sequence[str], place: int) -> bool:
-    before = {*words[max(place - _LONGEST_REPORT, 0) : place]}
-    return bool(before & _REPORTING or "told" in words[:place]) and not before & PRONOUNS
+    """As the "that" of "said that", "told reporters that" and "said in an interview on Monday that" do."""
+    verb = next((each for each in reversed(range(place)) if words[each] in _REPORTING), None)
+    if verb is None or {*words[verb:place]} & (PRONOUNS | AUXILIARIES):
+        return False
+    return place - verb <= 2 or words[verb] == "told" or words[verb + 1] in PREPOSITIONS | _WHEN

@@ -23,8 +23,9 @@ _CUE = re.compile(
     |refuses|refused|den(y|ies|ied)|rejects|rejected|rebuffed|spurned|vetoed|omits|omitted
     |dismissed(?=\ as\ |(\ \S+){0,3}\ (reports?|rumou?rs?|speculation|suggestions?|allegations|charges|claims?)\ )
     |rul(es?|ed)\ out|turn(s|ed)\ down|call(s|ed)\ off|broke(n)?\ off|(voted|decided)\ (against|down)
-    |(dropp|abandon|scrapp|cancell?|shelv)ed(?=(\ \S+){0,2}\ (plans?|proposal|bid|offer|talks)\ )
-    |without(?=(\ \S+){0,2}\ (agreement|agreeing|accord|deal|result|progress|success)\ ))\ """,
+    |((dropp|abandon|scrapp|cancell?|shelv|terminat)ed|withdr[ae]wn?)
+    (?=(\ \S+){0,2}\ (plans?|proposal|bid|offer|talks)\ )
+    |(without|with\ no)(?=(\ \S+){0,2}\ (agreement|agreeing|accord|deal|result|progress|success)\ ))\ """,
     re.VERBOSE,
 )
 _IDIOM = re.compile(
@@ -35,13 +36,14 @@ _IDIOM = re.compile(
 _MAY_BE_A_CUE = re.compile(
     r"""n['’]t\b|\b(no(t|ne|body|thing)?\b|never|cannot|neither|un(able|lik|aw|will|true|found)|baseless|without|fail
     |refus|decline[ds]\ |den[iy]|reject|rebuff|spurn|veto|omit|dismiss|dropped|abandoned|scrapped|cancel|shelved
+    |terminated|withdr
     |(rul|turn|call|broke|voted|decided)\w*\ (out|down|off|against))""",
     re.VERBOSE,
 )
 _HEADLINE_DENIAL = re.compile(
     r"""(not|n't|no|never|cannot|neither|nor|none|nobody|nothing|without|against|little|baseless
     |un(able|likely|changed|aware|affected|founded|willing|successful|necessary|true|resolved|decided)
-    |(fail|reject|rebuff|spurn|veto|dismiss|abandon|withdraw|halt|suspend|block|lack|doubt|stall|deadlock|resist
+    |(fail|reject|rebuff|spurn|veto|dismiss|abandon|withdr[ae]wn?|halt|suspend|block|lack|doubt|stall|deadlock|resist
     |default)(s|es|ed|ing|ure|ion|al)?|(refus|oppos|shelv|collaps|terminat)(e|es|ed|ing|al)|decline[ds]?\ to|ends|misses
     |den(y|ies|ied|ial)|(omit|scrap|cancel)(s|[tpl]?ed)?|drop(s|ped)(\ \S+){0,3}\ (plans?|proposal|bid|offer|talks)
     |rul(e|es|ed)\ out|(turn|vote?)(s|ed)?\ down|(call|break|broke)(s|ed)?\ off)\ """,
@@ -82,6 +84,10 @@ def denials(source: Forms) -> Iterator[Denial]:
                 subject = range(0) if clauses.is_pronoun(words, before) else before
                 yield Denial(subject, phrase, _end_of_object(words, phrase.stop, clause.places), is_news)
                 break
+
+
+def has_denial(source: Forms) -> bool:
+    return may_deny(source) and any(denials(source))
 
 
 def denies(headline: Forms) -> bool:
@@ -164,7 +170,7 @@ def _end_of_cue(words: Sequence[str], place: int, clause: range) -> int | None:
 
 def _start_of_phrase(words: Sequence[str], cue: int, clause: range) -> int:
     start = cue
-    if words[cue] in ("no", "not", "without") and clauses.after_reporting(words, range(clause.start, cue)):
+    if words[cue] in ("no", "not", "with", "without") and clauses.after_reporting(words, range(clause.start, cue)):
         start -= 1  # "found no", "decided not", "ended without"
     while start > clause.start and words[start - 1] in AUXILIARIES | ADVERBS:
         start -= 1
