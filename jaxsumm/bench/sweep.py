@@ -18,7 +18,8 @@ from jaxsumm.errors import UserError
 from jaxsumm.process import CUDA_PLUGINS
 from jaxsumm.terminal import say
 
-WORKS = ("ml", "rl", "adversarial", "discriminator", "greedy", "beam", "consensus")
+_TRAINING = ("ml", "rl", "adversarial", "discriminator")
+WORKS = (*_TRAINING, "greedy", "beam", "consensus")
 TARGETS = ("h100",)
 
 
@@ -32,11 +33,16 @@ def bench(
     rounds: int = 5,
     trace: Path | None = None,
     target: str | None = None,
+    seeds: int = 1,
 ) -> dict[str, Any]:
     """An empty list means every work, the settings' own batch size and precision, and all devices.
 
-    With a `target`, each case is compiled for that GPU, and nothing is timed.
+    With a `target`, each case is compiled for that GPU, and nothing is timed. It may be for `seeds` side by side.
     """
+    if seeds > 1:
+        works = works or _TRAINING
+        if target is None or not set(works) <= set(_TRAINING):
+            raise UserError("--seeds counts training side by side: give --target, and no decoding --work")
     if target is not None:
         _require_target(target, bool(device_counts or trace))
     if unknown := set(works) - set(WORKS):
@@ -53,12 +59,12 @@ def bench(
         say(f"{'Compiling' if target else 'Timing'} {name}")
         arguments = {"work": work, "settings": to_dict(variant), "source_length": source_length}
         if target:
-            results.append(case | _apart("target", arguments | {"target": target}, _without_a_gpu()))
+            results.append(case | _apart("target", arguments | {"target": target, "seeds": seeds}, _without_a_gpu()))
         else:
             timing = {"rounds": rounds, "trace": trace and str(trace / name)}
             results.append(case | _apart("measure", arguments | timing, _narrowed_to(count)))
     if target:
-        return {"target": target, "settings": to_dict(config), "results": results}
+        return {"target": target, "seeds": seeds, "settings": to_dict(config), "results": results}
     _add_shares_of_matrix_rate([result for result in results if "error" not in result])
     return {"host": describe_host(), "rounds": rounds, "settings": to_dict(config), "results": results}
 

@@ -41,7 +41,8 @@ def results_table(report: dict[str, Any]) -> str:
 def hardware_line(report: dict[str, Any]) -> str:
     measured = [result for result in report["results"] if "error" not in result]
     if "target" in report:
-        return f"Compiled for one {report['target'].upper()}, and not run"
+        seeds = f" with {report['seeds']} seeds side by side" if report["seeds"] > 1 else ""
+        return f"Compiled for one {report['target'].upper()}{seeds}, and not run"
     if not measured:
         return report["host"]
     rates = {result["precision"]: f"{result['matrix_rate_flops'] / 1e9:,.0f} GFLOP/s" for result in measured}

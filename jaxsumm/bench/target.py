@@ -23,9 +23,10 @@ from jaxsumm.data.ladder import Shape, ladder_for_samples
 from jaxsumm.decoding.search import search
 from jaxsumm.generators import param_shapes
 from jaxsumm.run.folder import software_versions
-from jaxsumm.training import devices
+from jaxsumm.training import devices, memory
 from jaxsumm.training.phases import PHASE_TYPES, PolicyPhase, load_shards
 from jaxsumm.training.rewarding import with_width
+from jaxsumm.training.seeds import Seeds
 from jaxsumm.training.updates import WordPairs, rollout
 
 _KIB = 1024
@@ -54,16 +55,16 @@ _CARDS = {
 }
 
 
-def compile_case(work: str, settings: dict[str, Any], source_length: int | None, target: str) -> dict[str, Any]:
+def compile_case(
+    work: str, settings: dict[str, Any], source_length: int | None, target: str, seeds: int = 1
+) -> dict[str, Any]:
     """One batch, as wide as the mean pair."""
     config, started = config_for(work, from_dict(settings)), time.process_time()
     launches, needs = {}, []
     with platforms.tuned_as(platforms.ACCELERATOR):
-        for name, compiled in compiled_programs(work, config, source_length, target):
+        for name, compiled in compiled_programs(work, config, source_length, target, seeds):
             launches[name] = count_launches(compiled.as_text(), open_trips=config.decode.max_length + 1)
-            sizes = compiled.memory_analysis()
-            kept = sizes.argument_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
-            needs.append(kept + sizes.temp_size_in_bytes)
+            needs.append(memory.needed_by(compiled))
     return {
         "launches": sum(launches.values()),
         "launches_by_program": launches,
@@ -74,7 +75,9 @@ def compile_case(work: str, settings: dict[str, Any], source_length: int | None,
     }
 
 
-def compiled_programs(work: str, config: Config, source_length: int | None, target: str) -> Iterator[tuple[str, Any]]:
+def compiled_programs(
+    work: str, config: Config, source_length: int | None, target: str, seeds: int = 1
+) -> Iterator[tuple[str, Any]]:
     examples = generate_examples(config, lengths_for(config, source_length), config.batch_size)
     phase = PHASE_TYPES[TRAINING_WORKS.get(work, "ml")](config, examples)
     rows, length = phase.batches.shard_rows, config.decode.max_length + 1
@@ -92,16 +95,22 @@ def compiled_programs(work: str, config: Config, source_length: int | None, targ
     def blank(*axes: int) -> Any:
         return np.zeros((*shards.rows.shape, *axes), np.int32)
 
+    def compile_step(step: Any, weights: Any, scalars: Any, shards: Any, donate: bool = False) -> Any:
+        group = Seeds(range(seeds))
+        weights, shards = jax.eval_shape(partial(group.with_own, None, place=0), (weights, shards))
+        scalars = scalars and scalars._replace(seed=group.scalar)
+        return compile_for(group.mapped(step), weights, scalars, shards, donate=donate)
+
     state = jax.eval_shape(phase.start, {"generator": params})
     if work != "ml":
         samples, greedy = phase.objective.needs[:2] if isinstance(phase, PolicyPhase) else (1, False)
         sample = partial(rollout, phase.generator, phase.name, samples, greedy, length)
-        yield "rollout", compile_for(sample, params, scalars, shards)
+        yield "rollout", compile_step(sample, params, scalars, shards)
     if isinstance(phase, PolicyPhase):
         if config.adversarial:
             pairs = WordPairs(blank(source), blank(samples + greedy, length))
             judge = phase.discriminator_update.logits
-            yield "rewards", compile_for(judge, state.weights["discriminator"], None, pairs)
+            yield "rewards", compile_step(judge, state.weights["discriminator"], None, pairs)
         shape = ladder_for_samples([shape], rows, samples, phase.objective.needs.reference, length)[0]
         shards = shards._replace(
             batch=shards.batch._replace(target=with_width(shards.batch.target, shape.target)),
@@ -110,7 +119,7 @@ def compiled_programs(work: str, config: Config, source_length: int | None, targ
         )
     if "discriminator" in state.moments:
         shards = shards._replace(judged=WordPairs(blank(source), blank(2, shape.target)))
-    yield "update", compile_for(partial(phase._update, capacity=shape.tokens), state, scalars, shards, donate=True)
+    yield "update", compile_step(partial(phase._update, capacity=shape.tokens), state, scalars, shards, donate=True)
 
 
 def _widths(config: Config, source_length: int | None) -> tuple[int, int]:

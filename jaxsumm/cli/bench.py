@@ -31,6 +31,7 @@ def bench(
     target: Annotated[
         str | None, typer.Option(metavar="h100", help="Count launches and memory for this GPU, with no GPU.")
     ] = None,
+    seeds: Annotated[int, typer.Option(min=1, metavar="N", help="With --target: train N seeds side by side.")] = 1,
     as_json: AsJson = False,
 ) -> None:
     """Measure throughput on generated pairs. Repeat an option to sweep over it."""
@@ -38,7 +39,7 @@ def bench(
 
     config, settings = config_and_settings(config, settings or [])
     sweeps = work or (), batch_size or (), precision or (), devices or ()
-    report = sweep.bench(jaxsumm.load_config(config, settings or []), *sweeps, source_length, rounds, trace, target)
+    report = sweep.bench(jaxsumm.load_config(config, settings), *sweeps, source_length, rounds, trace, target, seeds)
     print(
         json.dumps(report) if as_json else printable(f"{table.hardware_line(report)}\n\n{table.results_table(report)}")
     )

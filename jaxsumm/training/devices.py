@@ -32,10 +32,6 @@ def describe() -> str:
     return ", ".join(f"{count} x {kind}" for kind, count in kinds.items()) + processes
 
 
-def are_accelerators() -> bool:
-    return jax.default_backend() != "cpu"
-
-
 def require_usable() -> None:
     try:
         jax.devices()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from jaxsumm import platforms
 from jaxsumm.config import DecodeConfig
 from jaxsumm.decoding.rollout import Hypotheses
 from jaxsumm.decoding.search import search
@@ -29,7 +30,7 @@ class WideSummarizer(Summarizer):
 def rows_for_a_device(config: DecodeConfig, generator: Generator, source_width: int) -> int:
     """An accelerator takes about as long for many rows as for few. A `batch_size` that is not the default stands."""
     rows, hypotheses = config.batch_size, config.beam_size or config.samples or 1
-    if rows != DecodeConfig.batch_size or not devices.are_accelerators():
+    if rows != DecodeConfig.batch_size or not platforms.tuning().batches:
         return rows
     features, positions = generator.feature_size * generator.members, hypotheses * (config.max_length + 1)
     row_bytes = _SHARE_OF_A_STEP * memory.step_bytes(features, source_width, positions)

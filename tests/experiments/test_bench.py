@@ -133,6 +133,8 @@ def test_launches_count_each_kernel_each_trip_and_the_dearest_branch(line, expec
     ("options", "message"),
     [
         (["--target", "h100"], "CUDA plugin, though no GPU. In a clone of jaxsumm, run: pip install '.[cuda]'"),
+        (["--seeds", "8"], "give --target"),
+        (["--target", "h100", "--seeds", "8", "--work", "beam"], "no decoding --work"),
         (["--target", "h900"], "must be h100, not 'h900'"),
         (["--target", "h100", "--devices", "2"], "neither --devices nor --trace"),
     ],

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from jaxsumm.config import DecodeConfig
+from jaxsumm.platforms import ACCELERATOR, CPU, tuned_as
 from jaxsumm.training.wide_decoding import rows_for_a_device
 
 
@@ -21,6 +22,6 @@ from jaxsumm.training.wide_decoding import rows_for_a_device
     ],
 )
 def test_an_accelerator_takes_as_many_rows_as_suit_it(monkeypatch, is_accelerator, gigabytes, settings, rows):
-    monkeypatch.setattr("jaxsumm.training.devices.are_accelerators", lambda: is_accelerator)
     monkeypatch.setattr("jaxsumm.training.memory.device_bytes", lambda: gigabytes * 1e9)
-    assert rows_for_a_device(DecodeConfig(**settings), SimpleNamespace(feature_size=128, members=1), 100) == rows
+    with tuned_as(ACCELERATOR if is_accelerator else CPU):
+        assert rows_for_a_device(DecodeConfig(**settings), SimpleNamespace(feature_size=128, members=1), 100) == rows

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxsumm import platforms
 from jaxsumm.config import flatten, from_dict, to_dict
 from jaxsumm.config.loading import Overrides
 from jaxsumm.data.corpus import lasting_name
@@ -131,7 +132,7 @@ def timed_plan(
 
 
 def _or_by_platform(side_by_side: bool | None) -> bool:
-    return devices.are_accelerators() if side_by_side is None else side_by_side
+    return platforms.tuning().batches if side_by_side is None else side_by_side
 
 
 def _steps(loaded: Suite, folder: Folder, split: str) -> dict[Job, str]:
