@@ -117,3 +117,14 @@ def test_a_study_counts_a_shared_phase_once_and_times_like_programs_once(toy, tm
     assert "reuse ml, train rl" in printed
     assert f"{together:.2f} of 1,000.0 GB" in printed
     assert not (tmp_path / "out").exists()
+
+
+def test_a_study_is_timed_on_real_steps_of_its_seeds_together(toy, tmp_path):
+    suite = tmp_path / "suite.yaml"
+    suite.write_text(json.dumps({"base": str(toy.config), "variants": {"toy": {}}, "seeds": 2}))
+    arguments = "ablate", suite, "--data", toy.data, "--out", tmp_path / "out", *ML_ONLY
+    with mock.patch.object(Dispatcher, "step", autospec=True, side_effect=Dispatcher.step) as step:
+        training, scoring = json.loads(command.jaxsumm(*arguments, "--side-by-side", "--dry-run", "--json"))["work"]
+    assert step.call_args.args[0].state.moments["generator"].count.tolist() == [step.call_count] * 2
+    assert (training["side_by_side"], training["steps"], scoring["phase"]) == (2, 14, None)
+    assert min(training["seconds"], training["peak_gb"], scoring["seconds"]) > 0
