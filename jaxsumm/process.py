@@ -4,8 +4,10 @@ import ctypes
 import os
 import platform
 import re
+import threading
 import warnings
 from contextlib import suppress
+from functools import cache
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,6 +18,7 @@ from jaxsumm.storage.cache import cache_folder
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _NEVER = -1  # The largest positive threshold is 2 GB, which a large batch passes.
+_SWOLLEN, _SLACK_BYTES, _SECONDS_BETWEEN_LOOKS = 1.2, 2**27, 0.2
 
 _SLOW_SCATTER_VERSIONS = ("0.10.2", "0.11.0")
 CUDA_PLUGINS = ("jax_cuda12_plugin", "jax_cuda13_plugin")
@@ -44,12 +47,37 @@ def mend_gpu_scatter() -> None:
         os.environ["XLA_FLAGS"] = joined if count else f"{flags} {_COMPILER_OPTIONS}{_NATIVE_ATOMICS}".strip()
 
 
+@cache
 def _keep_freed_memory() -> None:
     """Otherwise glibc hands XLA's scratch memory back after every step, and the next step faults it in again."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         for option, value in ((_M_MMAP_MAX, 0), (_M_ARENA_MAX, 1), (_M_TRIM_THRESHOLD, _NEVER)):
             mallopt(option, value)
+        threading.Thread(target=_watch_heap, name="heap", daemon=True).start()
+
+
+def _watch_heap() -> None:
+    needed, never = 0, threading.Event()
+    while not never.wait(_SECONDS_BETWEEN_LOOKS):
+        needed = trim_swollen_heap(needed)
+
+
+def trim_swollen_heap(needed: int) -> int:
+    """Hand free pages back if the process holds far more than the most that it has `needed`, and give that anew.
+
+    Once something small lodges in a step's freed scratch, the next step takes fresh memory and the old lies idle.
+    """
+    if resident_bytes() <= _SWOLLEN * needed + _SLACK_BYTES:
+        return needed
+    ctypes.CDLL(None).malloc_trim(0)
+    return max(needed, resident_bytes())
+
+
+def resident_bytes() -> int:
+    """Without mapped files."""
+    _, resident, shared = map(int, Path("/proc/self/statm").read_text().split()[:3])
+    return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
 
 
 def _cache_compiled_programs() -> None:

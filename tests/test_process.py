@@ -1,7 +1,9 @@
 """What the command line sets up before JAX starts."""
 
 import os
+import platform
 import subprocess
+import sys
 from unittest import mock
 
 import pytest
@@ -31,6 +33,20 @@ for cut in (0, whole // 2, 0):
     assert size_after_compiling()[1] > 0.9 * whole
 resource.setrlimit(resource.RLIMIT_FSIZE, (10, 10))
 assert jax.jit(double)(2.5) == 5
+"""
+SCRATCH = """
+from unittest import mock
+from jaxsumm import process
+with mock.patch("threading.Thread"):
+    process._keep_freed_memory()
+needed, lodgers, megabytes = 0, [], []
+for size in 100, 101, 102, 103, 104, 105:
+    scratch = b"x" * (size << 20)
+    lodgers.append(b"y" * (1 << 20))  # Above the scratch, so that the next does not fit in its place.
+    needed = process.trim_swollen_heap(needed)
+    del scratch
+    megabytes.append(process.resident_bytes() >> 20)
+print(min(megabytes), max(megabytes))
 """
 
 
@@ -87,3 +103,9 @@ def test_only_training_takes_a_gpus_memory_at_once_and_a_busy_device_is_named(mo
     result = attempt("report", "run")
     assert (result.status, "set JAX_PLATFORMS=cpu" in result.err) == (1, True)
     assert os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators are left as they are")
+def test_a_steps_scratch_is_kept_but_scratch_that_lies_idle_is_handed_back():
+    least, most = map(int, subprocess.check_output([sys.executable, "-c", SCRATCH]).split())
+    assert 100 < least <= most < 400  # Six of them take over 600.
