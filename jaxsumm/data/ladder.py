@@ -9,7 +9,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 # Samples against references: how much wider they usually are, and how many more tokens they usually and seldom have.
-_USUAL_WIDTH, _USUAL_TOKENS, _SELDOM_TOKENS = 1.35, 1.12, 1.75
+_USUAL_WIDTH, _USUAL_TOKENS, _SELDOM_TOKENS = 1.2, 1.12, 1.75
 
 
 class Shape(NamedTuple):

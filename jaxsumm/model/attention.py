@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, Int
 from jaxsumm.config import ModelConfig
 from jaxsumm.interfaces import PAD
 from jaxsumm.model.additive import additive_energies
+from jaxsumm.model.products import on_rows
 from jaxsumm.platforms import unfused
 
 
@@ -39,7 +40,7 @@ class Attention(nn.Module):
 
     def remember(self, source: Int[Array, "batch source"], states: Float[Array, "batch source states"]) -> Memory:
         """Le's projected states serve as keys and values; Xu's values are the encoder's states themselves."""
-        keys, bias = self.key(states), jnp.where(source == PAD, jnp.float32(-1e30), 0)
+        keys, bias = on_rows(self.key, states), jnp.where(source == PAD, jnp.float32(-1e30), 0)
         return Memory(source, keys, states.astype(self.dtype) if self.additive else keys, bias[:, None])
 
     def __call__(

@@ -7,6 +7,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxsumm.config import Config, DiscriminatorConfig
 from jaxsumm.interfaces import PAD, SPECIAL_COUNT, Params
+from jaxsumm.model.products import on_rows
 from jaxsumm.randomness import key_for
 from jaxsumm.text.vocabulary import EOS, UNK, Vocabulary
 
@@ -24,7 +25,8 @@ class TextCNN(nn.Module):
         embedded = jnp.where(mask[..., None], embedded, 0)
         features = []
         for index, width in enumerate(self.config.filter_widths):
-            maps = nn.Dense(self.config.filters, dtype=self.dtype, name=f"filters_{index}")(_windows(embedded, width))
+            filters = nn.Dense(self.config.filters, dtype=self.dtype, name=f"filters_{index}")
+            maps = on_rows(filters, _windows(embedded, width))
             features.append(jnp.where(mask[..., None], nn.relu(maps), 0).max(-2))
         return jnp.concatenate(features, axis=-1)
 

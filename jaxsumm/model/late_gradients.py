@@ -107,7 +107,8 @@ def _ledger_backward(shape: tuple[int, ...], layer: _Layer, ledger: tuple[Array,
     stack = kernel.shape[:-2]  # Kernels that are stacked have inputs that are stacked alike.
     inputs, gradients = (jnp.moveaxis(pages, 0, len(stack)).reshape(*stack, -1, pages.shape[-1]) for pages in ledger)
     for_bias = None if bias is None else gradients.sum(-2, dtype=jnp.float32).astype(bias.dtype)
-    return ((inputs.mT @ gradients, for_bias),)
+    # For a single output, XLA would write the inputs' transposition out.
+    return (((gradients.mT @ inputs).mT if kernel.shape[-1] == 1 else inputs.mT @ gradients, for_bias),)
 
 
 _ledger.defvjp(lambda layer, shape: (_ledger.fun(layer, shape), layer), _ledger_backward)

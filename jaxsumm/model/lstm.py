@@ -10,6 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
 from jaxsumm.model.late_gradients import Multiply, scan_with_late_gradients
+from jaxsumm.model.products import on_rows
 from jaxsumm.platforms import tuning
 
 _READING_ORDERS = {"forward": slice(None), "backward": slice(None, None, -1)}
@@ -53,7 +54,7 @@ class Direction(nn.Module):
     def __call__(
         self, inputs: Float[Array, "time batch features"]
     ) -> tuple[Float[Array, "time batch gates"], Float[Array, "size gates"], LSTMState]:
-        gates = nn.Dense(4 * self.size, dtype=self.dtype, bias_init=open_forget_gate, name="input")(inputs)
+        gates = on_rows(nn.Dense(4 * self.size, dtype=self.dtype, bias_init=open_forget_gate, name="input"), inputs)
         kernel = self.param("recurrent", nn.initializers.lecun_normal(), (self.size, 4 * self.size))
         start = jnp.zeros((2, self.size))
         if self.learned_start:

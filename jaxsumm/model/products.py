@@ -1,6 +1,7 @@
 """A dense layer's matrix product, in the forms that XLA runs fastest on a CPU."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -20,6 +21,11 @@ def product(
     """
     factors = inputs.astype(dtype), matrix.astype(dtype)
     return jax.lax.dot_general(*factors, (((1,), (axis,)), ((), ())), preferred_element_type=jnp.float32)
+
+
+def on_rows(layer: Callable[[Array], Array], inputs: Float[Array, "*rows n"]) -> Float[Array, "*rows m"]:
+    """With more axes than two, XLA transposes the gradient of a dense layer, which takes a CPU three times as long."""
+    return layer(inputs.reshape(-1, inputs.shape[-1])).reshape(*inputs.shape[:-1], -1)
 
 
 def transposed(matrix: Float[Array, "rows columns"]) -> Float[Array, "columns rows"]:
