@@ -32,7 +32,7 @@ from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.tagger import require_trusted_tagger
 from jaxsumm.terminal import progress
-from jaxsumm.text.denials import denying_openings, has_denial
+from jaxsumm.text.denials import denials, denying_openings
 from jaxsumm.text.tokens import as_texts, tokenize
 from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.text.words import WordTokenizer
@@ -172,7 +172,7 @@ class Summarizer:
         find = partial(self._search, config=config, best=best, least_risky=True)
         tokens = [found.tokens[0] for found in find(sources)]
         if config.keep_denials and not self.vocabulary.drops_denials:
-            suspects = [place for place, source in enumerate(sources) if has_denial(source.forms)]
+            suspects = [place for place, source in enumerate(sources) if any(denials(source.forms))]
             texts = (
                 self.spell(np.array([tokens[place] for place in suspects]), [sources[place] for place in suspects])
                 if suspects

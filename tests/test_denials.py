@@ -4,7 +4,8 @@ from dataclasses import replace
 import pytest
 
 from jaxsumm import load, load_config, prepare
-from jaxsumm.text.denials import denials, denies, denying_openings, drops_denials, may_deny
+from jaxsumm.text.denials import denying_openings, drops_denials
+from jaxsumm.text.negation import denies
 from jaxsumm.text.tokens import tokenize
 from jaxsumm.text.vocabulary import Vocabulary
 
@@ -31,6 +32,9 @@ LOST = [
     ("Peru said on Monday the bank will not lend.", "Peru to lend", "bank will not lend"),
     ("Pay talks ended with no agreement.", "Pay talks agreement", "Pay talks ended with no agreement"),
     ("Norvale said it withdrew its offer.", "Norvale makes offer", "Norvale withdrew its offer"),
+    ("Peru has yet to sign the pact.", "Peru to sign pact", "Peru has yet to sign the pact"),
+    ("At no time did Norvale sell shares, it said.", "Norvale sells shares", "At no time did Norvale sell shares"),
+    ("Rumours that Peru defaulted are false.", "Peru defaults", "Rumours that Peru defaulted are false"),
     # The headline asserts just what an aside denies.
     ("Norvale raised its stake but will not seek control.", "Norvale seeks control", "Norvale will not seek control"),
 ]
@@ -47,6 +51,8 @@ BESIDE_THE_POINT = [
     ("Norvale said it launched a no-load fund.", "Norvale launches fund"),
     ("Norvale expects its sales will decline to about 800 cars.", "Norvale sees lower sales"),
     ("Norvale will go on with its offer whether or not the board agrees.", "Norvale to go on with offer"),
+    ("It was not clear why, but copper doubled.", "Copper doubles"),
+    ("Denied a licence in Peru, Norvale will open a branch.", "Norvale to open branch"),
     ("Profit rose. Norvale does not expect a loss.", "Norvale profit rises"),
 ]
 
@@ -61,7 +67,6 @@ def openings(source, headline, most_words=100):
 
 @pytest.mark.parametrize(("source", "headline", "opening"), LOST)
 def test_a_headline_that_lost_a_denial_is_reopened_with_the_sources_words(source, headline, opening):
-    assert may_deny(forms(source))
     assert opening in openings(source, headline)
     assert all(denies(forms(each)) for each in openings(source, headline))
     assert openings(source, opening) == []
@@ -83,14 +88,14 @@ def test_an_opening_gives_up_its_object_before_its_denial():
     assert openings(source, "Norvale raises offer", most_words=3) == []
 
 
-def test_any_string_of_words_is_read_and_the_quick_test_misses_no_denial():
+def test_any_string_of_words_is_read_and_an_opening_ends_in_the_sources_words():
     words = sorted({form for source, *_ in LOST + BESIDE_THE_POINT for form in forms(source)})
     draw, reopened = random.Random(0), 0
     for _ in range(3000):
         source, headline = (draw.choices(words, k=draw.randrange(longest)) for longest in (14, 4))
         found = denying_openings(source, headline, lambda _: True)
         reopened += bool(found)
-        assert may_deny(tokenize("".join(source), False, 100)) or not [*denials(tokenize("".join(source), False, 100))]
+        assert all(each.split()[-1] in "".join(source) for each in found)
     assert reopened > 100
 
 

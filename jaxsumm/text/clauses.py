@@ -26,7 +26,7 @@ _SUBORDINATORS = _words(
     """but although though because after before while which who whom whose where whether if unless despite when since
     as until"""
 )
-_OPENS_ASIDE = _SUBORDINATORS | PREPOSITIONS | _words("and or not unable without asked contrary")
+_OPENS_ASIDE = _SUBORDINATORS | PREPOSITIONS | _words("and or not unable without asked contrary according having once")
 _BEFORE_A_NOUN = ARTICLES | PREPOSITIONS | {"'s"}
 _IRREGULAR_PAST = _words("won sold bought rose fell began took gave got paid lost met sent saw chose grew")
 _BREAKS = _words(", ; : -- - — –")
@@ -60,7 +60,8 @@ def clauses(words: Sequence[str]) -> Iterator[Clause]:
         places = range(start + (bool(words) and words[start] in _BREAKS), stop)
         if own := [words[place] for place in places if any(map(str.isalnum, words[place]))]:
             is_aside = own[0] in _OPENS_ASIDE or (has_subject and (own[0] in ARTICLES or own[0].endswith("ing")))
-            is_main = not (is_whole or is_aside or own[:2] == ["according", "to"])
+            is_aside &= own[:2] not in (["at", "no"], ["under", "no"], ["not", "one"])
+            is_main = not (is_whole or is_aside)
             yield Clause(places, is_main)
             if is_main:
                 reported = after_reporting(words, places)
@@ -95,7 +96,7 @@ def has_verb(forms: Sequence[str], places: range) -> bool:
         is_past = word in _IRREGULAR_PAST or (word.endswith("ed") and not word.endswith("eed") and word != "fed")
         return not is_name and (word in AUXILIARIES or words[place - 1] in PRONOUNS or (is_past and not is_adjective))
 
-    return any(map(is_verb, places[1:]))
+    return any(map(is_verb, places if places and words[places.start - 1] == "," else places[1:]))
 
 
 def _starts_clause(words: Sequence[str], place: int) -> bool:
@@ -110,4 +111,4 @@ def _follows_reporting(words: Sequence[str], place: int) -> bool:
     verb = next((each for each in reversed(range(place)) if words[each] in _REPORTING), None)
     if verb is None or {*words[verb:place]} & (PRONOUNS | AUXILIARIES):
         return False
-    return place - verb <= 2 or words[verb] == "told" or words[verb + 1] in PREPOSITIONS | _WHEN
+    return place - verb == 1 or words[verb] == "told" or words[verb + 1] in PREPOSITIONS | _WHEN

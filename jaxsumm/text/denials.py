@@ -11,46 +11,13 @@ from typing import NamedTuple
 
 from jaxsumm.text import clauses
 from jaxsumm.text.clauses import ADVERBS, ARTICLES, AUXILIARIES, PREPOSITIONS, PRONOUNS
+from jaxsumm.text.negation import VERDICTS, cue_at, denies, may_begin_a_cue
 from jaxsumm.text.vocabulary import HYPHEN, word_of
 
 Forms = Sequence[str]
 
-# Each pattern is matched from a word on, against the words that follow, with a space after each.
-_CUE = re.compile(
-    r"""(not|n't|never|cannot|neither|none|nobody|nothing|(knows?\ of\ )?no|baseless
-    |un(able|likely|aware|willing|true|founded)
-    |(fails?|failed|decline[ds])(?=(\ by\ \S+\ \S+|\ \S+ly|\ again|\ \S+day)?\ to\ (?!about|an?\ |the\ )[a-z])
-    |refuses|refused|den(y|ies|ied)|rejects|rejected|rebuffed|spurned|vetoed|omits|omitted
-    |dismissed(?=\ as\ |(\ \S+){0,3}\ (reports?|rumou?rs?|speculation|suggestions?|allegations|charges|claims?)\ )
-    |rul(es?|ed)\ out|turn(s|ed)\ down|call(s|ed)\ off|broke(n)?\ off|(voted|decided)\ (against|down)
-    |((dropp|abandon|scrapp|cancell?|shelv|terminat)ed|withdr[ae]wn?)
-    (?=(\ \S+){0,2}\ (plans?|proposal|bid|offer|talks)\ )
-    |(without|with\ no)(?=(\ \S+){0,2}\ (agreement|agreeing|accord|deal|result|progress|success)\ ))\ """,
-    re.VERBOSE,
-)
-_IDIOM = re.compile(
-    rf"""(not\ (only|just|least|(later|more|less)\ than)|no\ (\S+\ than|matter|doubt|surprise|\.|\d\S*)|\S+\ {HYPHEN}
-    |nothing\ but|never\ been\ (\S+er|more|so)|decline[ds]\ to\ (comment|say|elaborate|name|identify))\ """,
-    re.VERBOSE,
-)
-_MAY_BE_A_CUE = re.compile(
-    r"""n['’]t\b|\b(no(t|ne|body|thing)?\b|never|cannot|neither|un(able|lik|aw|will|true|found)|baseless|without|fail
-    |refus|decline[ds]\ |den[iy]|reject|rebuff|spurn|veto|omit|dismiss|dropped|abandoned|scrapped|cancel|shelved
-    |terminated|withdr
-    |(rul|turn|call|broke|voted|decided)\w*\ (out|down|off|against))""",
-    re.VERBOSE,
-)
-_HEADLINE_DENIAL = re.compile(
-    r"""(not|n't|no|never|cannot|neither|nor|none|nobody|nothing|without|against|little|baseless
-    |un(able|likely|changed|aware|affected|founded|willing|successful|necessary|true|resolved|decided)
-    |(fail|reject|rebuff|spurn|veto|dismiss|abandon|withdr[ae]wn?|halt|suspend|block|lack|doubt|stall|deadlock|resist
-    |default)(s|es|ed|ing|ure|ion|al)?|(refus|oppos|shelv|collaps|terminat)(e|es|ed|ing|al)|decline[ds]?\ to|ends|misses
-    |den(y|ies|ied|ial)|(omit|scrap|cancel)(s|[tpl]?ed)?|drop(s|ped)(\ \S+){0,3}\ (plans?|proposal|bid|offer|talks)
-    |rul(e|es|ed)\ out|(turn|vote?)(s|ed)?\ down|(call|break|broke)(s|ed)?\ off)\ """,
-    re.VERBOSE,
-)
-_SUBJECTS_THEMSELVES = ("no", "neither", "none", "nobody", "nothing")
-_BEFORE_NOT = AUXILIARIES | {"decided", "chose", "voted", "agreed", "opted"}
+_SUBJECTS_THEMSELVES = ("no", "not", "neither", "none", "nobody", "nothing", "little", "hardly", "at", "under")
+_PARTICLES = ("up", "down", "out", "off")
 _VERB_MARKS = AUXILIARIES | {"to"}
 _SMALL_WORDS = AUXILIARIES | ADVERBS | PRONOUNS | ARTICLES | PREPOSITIONS | {"any", "that", "as", "being", "longer"}
 _ENDING = re.compile("(?<=...)(ing|ed|es|e|s)$")
@@ -63,45 +30,33 @@ class Denial(NamedTuple):
     subject: range  # "its union". Empty if it is a pronoun, or if the denial opens its clause.
     phrase: range  # "has no plans to strike": the last word is what is denied.
     object_stop: int  # The end of what follows that, up to a preposition.
+    clause: range
     is_news: bool
 
 
-def may_deny(source: Forms) -> bool:
-    """A quick test that spares most sources the rest."""
-    return bool(_MAY_BE_A_CUE.search("".join(source).lower()))
-
-
 def denials(source: Forms) -> Iterator[Denial]:
+    if not any(map(may_begin_a_cue, source)):
+        return
     words = clauses.first_sentence(source)
     for clause in clauses.clauses(words):
-        for cue in clause.places:
-            if stop := _end_of_cue(words, cue, clause.places):
-                phrase = range(_start_of_phrase(words, cue, clause.places), _end_of_phrase(words, stop, clause.places))
-                before = clauses.after_reporting(words, range(clause.places.start, phrase.start))
-                # After another verb it is a clause within a clause: "will buy the shares it does not own".
-                is_inner = clauses.has_verb(source, before) or "that" in words[before.start : before.stop]
-                is_news = clause.is_main and not is_inner
-                subject = range(0) if clauses.is_pronoun(words, before) else before
-                yield Denial(subject, phrase, _end_of_object(words, phrase.stop, clause.places), is_news)
-                break
-
-
-def has_denial(source: Forms) -> bool:
-    return may_deny(source) and any(denials(source))
-
-
-def denies(headline: Forms) -> bool:
-    words = clauses.plain(headline)
-    return any(_HEADLINE_DENIAL.match(_text_from(words, place)) for place in range(len(words)))
+        if cue := next(filter(None, (cue_at(words, place, clause.places) for place in clause.places)), None):
+            start, stop = (
+                _start_of_phrase(words, cue.start, clause.places),
+                _end_of_phrase(words, cue.stop, clause.places),
+            )
+            before = clauses.after_reporting(words, range(clause.places.start, start))
+            # After another verb it is a clause within a clause: "will buy the shares it does not own".
+            is_inner = clauses.has_verb(source, before) or "that" in words[before.start : before.stop]
+            is_news = clause.is_main and (not is_inner or words[cue.start] in VERDICTS)
+            subject = range(0) if clauses.is_pronoun(words, before) else before
+            yield Denial(
+                subject, range(start, stop), _end_of_object(words, stop, clause.places), clause.places, is_news
+            )
 
 
 def drops_denials(pairs: Iterable[tuple[Forms, Forms]]) -> bool:
     """Whether a corpus's own headlines mostly do without the denial in a source's main clause."""
-    kept = [
-        denies(headline)
-        for source, headline in pairs
-        if may_deny(source) and any(denial.is_news for denial in denials(source))
-    ]
+    kept = [denies(headline) for source, headline in pairs if any(denial.is_news for denial in denials(source))]
     return sum(kept) < _LEAST_SHARE_KEPT * len(kept)
 
 
@@ -111,9 +66,23 @@ def lost_denial(source: Forms, headline: Forms) -> Denial | None:
     stems, said = [*map(_stem, source)], {*map(_stem, headline)}
     for denial in sorted(denials(source), key=lambda denial: not denial.is_news):
         denied = stems[denial.phrase[-1]]
-        if denial.is_news or (denied in said and stems.count(denied) == 1):
+        if denial.is_news and not _is_about_the_rest(source, said, denial):
+            return denial
+        if denied in said and stems.count(denied) == 1:
             return denial
     return None
+
+
+def _is_about_the_rest(source: Forms, said: set[str], denial: Denial) -> bool:
+    """As "Shares double" is, for "It was not clear why, but shares doubled". Who said so does not count."""
+    words = clauses.first_sentence(source)
+    later = [clause.places for clause in clauses.clauses(words) if clause.places.start >= denial.clause.stop]
+    rest = [place for places in later for place in clauses.after_reporting(words, places)]
+
+    def is_said(places: Iterable[int]) -> bool:
+        return any(_stem(words[place]) in said for place in places if words[place] not in _SMALL_WORDS)
+
+    return is_said(rest) and not is_said(range(denial.phrase.start, denial.clause.stop))
 
 
 def denying_openings(source: Forms, headline: Forms, fits: Callable[[str], bool]) -> list[str]:
@@ -122,12 +91,13 @@ def denying_openings(source: Forms, headline: Forms, fits: Callable[[str], bool]
         return []
     words, first = clauses.plain(source), denial.phrase.start
     if words[first] == "there":  # A headline says "No talks", not "There are no talks".
-        first = words.index("no", first)
+        first = next(place for place in denial.phrase if words[place] in ("no", "little"))
     subject = [
         source[place] for place in denial.subject if place > denial.subject.start or words[place] not in ARTICLES
     ]
     party = [*takewhile(lambda form: word_of(form) not in PREPOSITIONS, subject)]
-    named = [] if words[first] in _SUBJECTS_THEMSELVES else _naming(party, source, headline, first)
+    stands_alone = words[first] in _SUBJECTS_THEMSELVES or "that" in clauses.plain(subject)
+    named = [] if stands_alone else _naming(party, source, headline, first)
     starts = [subject, *named] if subject or not named else named
     # A model that has lost a denial is unsure of the sentence, so it is given the object too, if there is room.
     whole, short = denial.object_stop, denial.phrase.stop
@@ -152,29 +122,14 @@ def _stem(form: str) -> str:
     return _ENDING.sub("", word_of(form))
 
 
-def _text_from(words: Sequence[str], place: int) -> str:
-    return " ".join([*words[place:], ""])
-
-
-def _end_of_cue(words: Sequence[str], place: int, clause: range) -> int | None:
-    text = _text_from(words, place)
-    if not (cue := _CUE.match(text)) or _IDIOM.match(text):
-        return None
-    before = next((words[each] for each in reversed(range(clause.start, place)) if words[each] not in ADVERBS), "")
-    if before in ARTICLES | PREPOSITIONS | {"or", "if", HYPHEN}:  # "a rejected bid", "with no fee", "whether or not"
-        return None
-    if words[place] == "not" and before not in _BEFORE_NOT:  # "levels not seen since"
-        return None
-    return place + cue[0].count(" ")
-
-
 def _start_of_phrase(words: Sequence[str], cue: int, clause: range) -> int:
     start = cue
-    if words[cue] in ("no", "not", "with", "without") and clauses.after_reporting(words, range(clause.start, cue)):
-        start -= 1  # "found no", "decided not", "ended without"
+    follows_its_verb = words[cue] in ("no", "not", "nothing", "little", "with", "without", "far")
+    if follows_its_verb and clauses.after_reporting(words, range(clause.start, cue)):
+        start -= 1 + (words[cue - 1] in _PARTICLES and cue - 1 > clause.start)  # "found no", "broke down without"
     while start > clause.start and words[start - 1] in AUXILIARIES | ADVERBS:
         start -= 1
-    return start - (words[cue] == "no" and start > clause.start and words[start - 1] == "there")
+    return start - (words[cue] in ("no", "little") and start > clause.start and words[start - 1] == "there")
 
 
 def _end_of_phrase(words: Sequence[str], start: int, clause: range) -> int:
@@ -193,7 +148,7 @@ def _end_of_phrase(words: Sequence[str], start: int, clause: range) -> int:
 def _end_of_object(words: Sequence[str], start: int, clause: range) -> int:
     has_object = False
     for place in range(start, clause.stop):
-        if has_object and words[place] in PREPOSITIONS - {"of", "to"}:
+        if has_object and words[place] in PREPOSITIONS - {"of", "to", "by"}:
             return place
         has_object |= words[place] not in _SMALL_WORDS
     return max(start, clause.stop)
