@@ -62,8 +62,9 @@ class BatchSchedule:
         number, position = divmod(step - 1, self.steps_per_epoch)
         if self._epoch is None or number != self._epoch.number:
             self._epoch = self._plan_epoch(self._seed, number)
-        indices, widths = self._epoch.batches[position], self._widths[self._epoch.buckets[position]]
-        return indices, lowest_rung(self.shapes, Shape(*widths, int(self._most_tokens_in_a_shard(indices[None])[0])))
+        indices, (source, target) = self._epoch.batches[position], self._widths[self._epoch.buckets[position]]
+        tokens = int(self._most_tokens_in_a_shard(indices[None])[0])
+        return indices, lowest_rung(self.shapes, Shape(source, target, tokens))
 
     def _ladder(self, few_widths: bool) -> list[Shape]:
         """Sized by an epoch that is the same for every seed. The top rung holds any batch, and is seldom reached."""

@@ -116,11 +116,11 @@ _ledger.defvjp(lambda layer, shape: (_ledger.fun(layer, shape), layer), _ledger_
 
 @jax.custom_vjp
 def _multiply(x: Array, layer: _Layer, transposed: Array, page: Array) -> Array:
-    return _plain(x, *layer, x.dtype)
+    return _plain(x, layer[0], layer[1], x.dtype)
 
 
 _multiply.defvjp(
-    lambda x, layer, transposed, _: (_plain(x, *layer, x.dtype), transposed),
+    lambda x, layer, transposed, page: (_multiply.fun(x, layer, transposed, page), transposed),
     lambda transposed, gradient: (gradient @ transposed, None, None, gradient),
 )
 
@@ -135,7 +135,7 @@ _entered.defvjp(lambda results, _, factors: (results, factors), lambda factors, 
 
 
 @jax.custom_jvp
-def _noted(x: Array) -> Array:
+def _noted(x: Array) -> Any:
     """Like `stop_gradient`, but the gradient that is made from it has the right derivative."""
     return x
 

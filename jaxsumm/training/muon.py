@@ -36,7 +36,7 @@ def muon_directions(adam_directions: Params, momentum: Params, gradients: Params
     named, structure = jax.tree.flatten_with_path(adam_directions)
     directions, blocks = [adam for _, adam in named], {}
     for place, ((path, adam), mean, gradient) in enumerate(
-        zip(named, *map(structure.flatten_up_to, (momentum, gradients)), strict=True)
+        zip(named, *map(jax.tree.leaves, (momentum, gradients)), strict=True)
     ):
         if path[-1].key in ("kernel", "recurrent") and min(adam.shape[-2:]) >= _NARROWEST:
             looking_ahead = MOMENTUM * mean + (1 - MOMENTUM) * gradient
@@ -45,7 +45,7 @@ def muon_directions(adam_directions: Params, momentum: Params, gradients: Params
             blocks[place] = jnp.stack(jnp.split(looking_ahead, gates, axis=-1))
     for place, done in _all_orthogonalised(blocks).items():
         directions[place] = _ADAM_STEP_SIZE * math.sqrt(max(done.shape[-2:])) * jnp.concatenate(done, axis=-1)
-    return structure.unflatten(directions)
+    return jax.tree.unflatten(structure, directions)
 
 
 def _all_orthogonalised(stacks: dict[int, Array]) -> dict[int, Array]:
