@@ -2,11 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Integral
-from threading import Semaphore
 from typing import Any, NamedTuple
 
 import jax
@@ -19,7 +17,7 @@ from jaxsumm.config.loading import Overrides, parse_overrides
 from jaxsumm.config.schema import MAX_BEAM_SIZE, MAX_LENGTH
 from jaxsumm.data.batches import Examples
 from jaxsumm.data.shapes import shaped_batches
-from jaxsumm.data.threads import map_on_threads, usable_cores
+from jaxsumm.data.threads import map_on_threads
 from jaxsumm.decoding.rollout import Hypotheses
 from jaxsumm.decoding.search import search
 from jaxsumm.errors import UserError
@@ -27,20 +25,16 @@ from jaxsumm.generators import build_generator, build_tokenizer
 from jaxsumm.interfaces import PAD, Batch, Generator, Params, Scored, Source, Tokenizer, padded
 from jaxsumm.model.discriminator import Discriminator, build_discriminator
 from jaxsumm.randomness import row_seeds
-from jaxsumm.rewards.consensus import consensus_scores
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.tagger import require_trusted_tagger
+from jaxsumm.searching import Searcher
 from jaxsumm.terminal import progress
-from jaxsumm.text.denials import denials, denying_openings
-from jaxsumm.text.tokens import as_texts, tokenize
+from jaxsumm.text.tokens import as_texts
 from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.text.words import WordTokenizer
 
 _LINES_AT_ONCE, _BATCHES_AT_ONCE = 2048, 8
-# One search is too fine-grained to keep two cores busy.
-_CPU_SEARCHES = min(usable_cores(), 2)
-_CPU_TURNS = Semaphore(_CPU_SEARCHES)
 _SAMPLES_AT_ONCE = 32
 _LONGEST_FOR_A_LOSS = 30
 _KEYS_OF_A_TRAINED_RUN = (
@@ -110,7 +104,7 @@ class Summarizer:
         """For each text, the n best headlines of a beam search at least n wide, best first."""
         _require_count("n", n, 1, MAX_BEAM_SIZE)
         config, sources = self.config.decode, self.read(texts)
-        found = self._search(sources, replace(config, beam_size=max(n, config.beam_size or 1)), n)
+        found = self._searcher.search(sources, replace(config, beam_size=max(n, config.beam_size or 1)), n)
         return self._as_candidates(found, sources)
 
     def n_best(self, texts: Sequence[str], n: int) -> list[list[str]]:
@@ -123,7 +117,9 @@ class Summarizer:
         settings = {"decode.samples": min(max(n, 2), _SAMPLES_AT_ONCE), "decode.temperature": temperature}
         config, sources = override(self.config, settings, _KEYS_OF_A_TRAINED_RUN).decode, self.read(texts)
         rounds = [
-            self._search(sources, config, 1, _seeds(np.uint32(seed), "sample", number, np.arange(len(sources))))
+            self._searcher.search(
+                sources, config, 1, _seeds(np.uint32(seed), "sample", number, np.arange(len(sources)))
+            )
             for number in range(math.ceil(n / config.samples))
         ]
         drawn = zip(*(self._as_candidates(found, sources) for found in rounds), strict=True)
@@ -161,33 +157,10 @@ class Summarizer:
         return self.spell(self.decode(sources)[:, 0], sources)
 
     def spell(self, decoded: Int[np.ndarray, "sources time"], sources: Sequence[Source]) -> list[str]:
-        texts, most = self.tokenizer.texts(decoded, sources), self.config.decode.max_words
-        # Spacing can add a word that the search did not count.
-        return [" ".join(text.split(" ")[:most]) for text in texts] if most else texts
+        return self._searcher.spell(decoded, sources)
 
     def decode(self, sources: Sequence[Source]) -> Int[np.ndarray, "sources 1 time"]:
-        """By the run's own method. Minimum Bayes risk gives every line the same draws, so its place does not matter."""
-        config = self.config.decode
-        best = config.beam_size if config.beam_size and config.mbr_over_beam else 1
-        find = partial(self._search, config=config, best=best, least_risky=True)
-        tokens = [found.tokens[0] for found in find(sources)]
-        if config.keep_denials and not self.vocabulary.drops_denials:
-            suspects = [place for place, source in enumerate(sources) if any(denials(source.forms))]
-            texts = (
-                self.spell(np.array([tokens[place] for place in suspects]), [sources[place] for place in suspects])
-                if suspects
-                else []
-            )
-            tries = [
-                (place, ids)
-                for place, text in zip(suspects, texts, strict=True)
-                for ids in self._reopenings(text, sources[place])
-            ]
-            again = find([sources[place] for place, _ in tries], openings=[ids for _, ids in tries])
-            for (place, _), found in sorted(zip(tries, again, strict=True), key=lambda pair: pair[1].log_probs[0]):
-                if found.tokens.any():  # The likeliest comes last.
-                    tokens[place] = found.tokens[0]
-        return np.array(tokens, np.int32).reshape(len(sources), 1, config.max_length + 1)
+        return self._searcher.decode(sources)[:, None]
 
     def explain(self, sources: Sequence[Source]) -> list[Explanation]:
         end, explanations = self.tokenizer.special.end, []
@@ -213,54 +186,9 @@ class Summarizer:
         chunks = [inputs[start : start + self.lines_at_once] for start in range(0, len(inputs), self.lines_at_once)]
         return map_on_threads(lambda chunk: self.headlines(read(chunk)), chunks, 2 if len(chunks) > 1 else 1)
 
-    def _reopenings(self, headline: str, source: Source) -> list[list[int]]:
-        """If this headline has lost its source's denial, ways to begin it again that the length limits allow."""
-        config, spell = self.config.decode, lambda text: self.tokenizer.target_ids(text, source)[:-1]
-
-        def fits(text: str) -> bool:
-            return len(spell(text)) <= config.max_length and len(text.split()) <= (config.max_words or math.inf)
-
-        return [*map(spell, denying_openings(source.forms, tokenize(headline, source.tokenized, MAX_LENGTH), fits))]
-
-    def _search(
-        self,
-        sources: Sequence[Source],
-        config: DecodeConfig,
-        best: int,
-        seeds: Any = None,
-        least_risky: bool = False,
-        openings: Sequence[list[int]] = (),
-    ) -> list[Any]:
-        """For each source, its `Hypotheses`. With `least_risky`, only the one that agrees most with the others."""
-        known = len(self.vocabulary.words)
-        if config.block_ngrams and max(config.min_length, config.min_words or 0) > known:
-            raise UserError(f"with decode.block_ngrams, decode.min_length cannot pass the run's {known:,} words")
-        on_cpu = jax.default_backend() == "cpu"
-
-        def dispatch(shaped: tuple[list[int], Batch]) -> tuple[list[int], Hypotheses]:
-            places, batch = shaped
-            (rows, width), boundaries = batch.source.shape, None
-            if config.min_words or config.max_words:
-                each: list[Any] = [self.tokenizer.word_boundaries(sources[place]) for place in places]
-                boundaries = padded(each, rows, len(self.tokenizer.word_boundaries(Source((), False))) + width)
-            own_seeds = np.zeros(rows, np.uint32) if seeds is None else np.resize(np.asarray(seeds)[places], rows)
-            given = padded([openings[place] for place in places] if openings else [], rows, config.max_length + 1)
-            with _CPU_TURNS if on_cpu else nullcontext():
-                result = self._dispatch_search(config, best, batch, own_seeds, boundaries, given)
-                return places, jax.block_until_ready(result) if on_cpu else result
-
-        # An accelerator gets all the batches at once, and works through them while this thread waits.
-        threads = _CPU_SEARCHES if on_cpu and len(sources) > 1 else 1
-        searches = list(map_on_threads(dispatch, shaped_batches(self.config, self.tokenizer, sources), threads))
-        found: dict[int, Hypotheses] = {}
-        for places, result in searches:
-            tokens, log_probs = (np.asarray(part)[: len(places)] for part in result)
-            if least_risky and tokens.shape[1] > 1:
-                gains = consensus_scores(self.tokenizer.word_ids(tokens, [sources[place] for place in places]))
-                chosen = np.arange(len(places)), gains.argmax(1), None
-                tokens, log_probs = tokens[chosen], log_probs[chosen]
-            found.update(zip(places, map(Hypotheses, tokens, log_probs), strict=True))
-        return [found[place] for place in range(len(sources))]
+    @property
+    def _searcher(self) -> Searcher:
+        return Searcher(self.config, self.vocabulary, self.tokenizer, self._dispatch_search)
 
     def _dispatch_search(self, config: DecodeConfig, best: int, *rows: Any) -> Hypotheses:
         return search(self.generator, config, best, self.params, *rows)

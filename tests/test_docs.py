@@ -27,6 +27,6 @@ def test_pages_name_only_real_files_and_settings(page):
 
 def test_the_page_on_the_recipe_names_only_code_that_exists():
     places = re.findall(r"\| (`[^|]+`) \|$", (ROOT / "docs/recipe.md").read_text().partition("## Parts")[2], re.M)
-    assert len(places) == 9
+    assert len(places) == 8
     for name in re.findall(r"[\w.]+", " ".join(places)):
         assert callable(pkgutil.resolve_name(f"jaxsumm.{name}"))

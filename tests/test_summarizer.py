@@ -210,9 +210,10 @@ def test_threads_change_no_headline_and_compile_nothing_twice(summarizer, texts,
     lines = [f"{text} {'It said so. ' * (number % 2) * 5}" for number, text in enumerate(texts * 4)]
     monkeypatch.setattr(searching, "Constraints", lambda *given: traced.append(given) or Constraints(*given))
     with monkeypatch.context() as patch:
-        for name, value in {"_LINES_AT_ONCE": 7, "_BATCHES_AT_ONCE": 0, "_CPU_SEARCHES": 2}.items():
+        for name, value in {"_LINES_AT_ONCE": 7, "_BATCHES_AT_ONCE": 0}.items():
             patch.setattr(summarizing, name, value)
-        patch.setattr(summarizing, "_CPU_TURNS", Semaphore(2))
+        patch.setattr("jaxsumm.searching._CPU_SEARCHES", 2)
+        patch.setattr("jaxsumm.searching._CPU_TURNS", Semaphore(2))
         together = summarizer.summarize(lines)
     sources = summarizer.read(lines)
     assert together == summarizer.headlines(sources)

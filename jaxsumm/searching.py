@@ -1,0 +1,123 @@
+"""The host's side of decoding: sources into batches, batches to the device, and the choice among what comes back."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from threading import Semaphore
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from jaxsumm.config import Config, DecodeConfig
+from jaxsumm.config.schema import MAX_LENGTH
+from jaxsumm.data.shapes import shaped_batches
+from jaxsumm.data.threads import map_on_threads, usable_cores
+from jaxsumm.decoding.rollout import Hypotheses
+from jaxsumm.errors import UserError
+from jaxsumm.interfaces import Batch, Source, Tokenizer, padded
+from jaxsumm.rewards.consensus import consensus_scores
+from jaxsumm.text.denials import denials, denying_openings
+from jaxsumm.text.tokens import tokenize
+from jaxsumm.text.vocabulary import Vocabulary
+
+# One search is too fine-grained to keep two cores busy.
+_CPU_SEARCHES = min(usable_cores(), 2)
+_CPU_TURNS = Semaphore(_CPU_SEARCHES)
+
+Tokens = Int[np.ndarray, "sources time"]
+
+
+@dataclass(frozen=True)
+class Searcher:
+    """`dispatch` is `decoding.search.search`, with its generator and weights given."""
+
+    config: Config
+    vocabulary: Vocabulary
+    tokenizer: Tokenizer
+    dispatch: Callable[..., Hypotheses]
+
+    def decode(self, sources: Sequence[Source]) -> Tokens:
+        """One output for each source, by the settings' own method."""
+        config = self.config.decode
+        tokens = np.array([found.tokens[0] for found in self._chosen(sources)], np.int32)
+        tokens = tokens.reshape(len(sources), config.max_length + 1)
+        if config.keep_denials and not self.vocabulary.drops_denials:
+            self._restore_denials(tokens, sources)
+        return tokens
+
+    def spell(self, tokens: Tokens, sources: Sequence[Source]) -> list[str]:
+        texts, most = self.tokenizer.texts(tokens, sources), self.config.decode.max_words
+        # Spacing can add a word that the search did not count.
+        return [" ".join(text.split(" ")[:most]) for text in texts] if most else texts
+
+    def search(
+        self,
+        sources: Sequence[Source],
+        config: DecodeConfig,
+        best: int,
+        seeds: Any = None,
+        least_risky: bool = False,
+        openings: Sequence[list[int]] = (),
+    ) -> list[Any]:
+        """For each source, its `Hypotheses`. With `least_risky`, only the one that agrees most with the others."""
+        known = len(self.vocabulary.words)
+        if config.block_ngrams and max(config.min_length, config.min_words or 0) > known:
+            raise UserError(f"with decode.block_ngrams, decode.min_length cannot pass the run's {known:,} words")
+        on_cpu = jax.default_backend() == "cpu"
+
+        def start(shaped: tuple[list[int], Batch]) -> tuple[list[int], Hypotheses]:
+            places, batch = shaped
+            (rows, width), boundaries = batch.source.shape, None
+            if config.min_words or config.max_words:
+                each: list[Any] = [self.tokenizer.word_boundaries(sources[place]) for place in places]
+                boundaries = padded(each, rows, len(self.tokenizer.word_boundaries(Source((), False))) + width)
+            own_seeds = np.zeros(rows, np.uint32) if seeds is None else np.resize(np.asarray(seeds)[places], rows)
+            given = padded([openings[place] for place in places] if openings else [], rows, config.max_length + 1)
+            with _CPU_TURNS if on_cpu else nullcontext():
+                result = self.dispatch(config, best, batch, own_seeds, boundaries, given)
+                return places, jax.block_until_ready(result) if on_cpu else result
+
+        # An accelerator gets all the batches at once, and works through them while this thread waits.
+        threads = _CPU_SEARCHES if on_cpu and len(sources) > 1 else 1
+        searches = list(map_on_threads(start, shaped_batches(self.config, self.tokenizer, sources), threads))
+        found: dict[int, Hypotheses] = {}
+        for places, result in searches:
+            tokens, log_probs = (np.asarray(part)[: len(places)] for part in result)
+            if least_risky and tokens.shape[1] > 1:
+                gains = consensus_scores(self.tokenizer.word_ids(tokens, [sources[place] for place in places]))
+                chosen = np.arange(len(places)), gains.argmax(1), None
+                tokens, log_probs = tokens[chosen], log_probs[chosen]
+            found.update(zip(places, map(Hypotheses, tokens, log_probs), strict=True))
+        return [found[place] for place in range(len(sources))]
+
+    def _chosen(self, sources: Sequence[Source], openings: Sequence[list[int]] = ()) -> list[Any]:
+        """Minimum Bayes risk gives every line the same draws, so its place does not matter."""
+        config = self.config.decode
+        best = config.beam_size if config.beam_size and config.mbr_over_beam else 1
+        return self.search(sources, config, best, least_risky=True, openings=openings)
+
+    def _restore_denials(self, tokens: Tokens, sources: Sequence[Source]) -> None:
+        """Search again from each opening that would mend a headline, and keep the likeliest result."""
+        suspects = [place for place, source in enumerate(sources) if any(denials(source.forms))]
+        headlines = self.spell(tokens[suspects], [sources[place] for place in suspects])
+        tries = [
+            (place, ids)
+            for place, headline in zip(suspects, headlines, strict=True)
+            for ids in self._reopenings(headline, sources[place])
+        ]
+        again = self._chosen([sources[place] for place, _ in tries], [ids for _, ids in tries])
+        for (place, _), found in sorted(zip(tries, again, strict=True), key=lambda pair: pair[1].log_probs[0]):
+            if found.tokens.any():  # `decode.block_ngrams` may forbid an opening.
+                tokens[place] = found.tokens[0]
+
+    def _reopenings(self, headline: str, source: Source) -> list[list[int]]:
+        """If this headline has lost its source's denial, ways to begin it again that the length limits allow."""
+        config, spell = self.config.decode, lambda text: self.tokenizer.target_ids(text, source)[:-1]
+
+        def fits(text: str) -> bool:
+            return len(spell(text)) <= config.max_length and len(text.split()) <= (config.max_words or math.inf)
+
+        return [*map(spell, denying_openings(source.forms, tokenize(headline, source.tokenized, MAX_LENGTH), fits))]
