@@ -114,10 +114,12 @@ class Searcher:
                 tokens[place] = found.tokens[0]
 
     def _reopenings(self, headline: str, source: Source) -> list[list[int]]:
-        """If this headline has lost its source's denial, ways to begin it again that the length limits allow."""
+        """If this headline has lost its source's denial, ways to begin it again that a search may write."""
         config, spell = self.config.decode, lambda text: self.tokenizer.target_ids(text, source)[:-1]
 
         def fits(text: str) -> bool:
-            return len(spell(text)) <= config.max_length and len(text.split()) <= (config.max_words or math.inf)
+            ids, words = spell(text), len(text.split())
+            is_printable = {*ids}.isdisjoint(self.tokenizer.special.unprintable)
+            return is_printable and len(ids) <= config.max_length and words <= (config.max_words or math.inf)
 
         return [*map(spell, denying_openings(source.forms, tokenize(headline, source.tokenized, MAX_LENGTH), fits))]

@@ -1,13 +1,17 @@
 import random
 from dataclasses import replace
 
+import jax.numpy as jnp
 import pytest
 
 from jaxsumm import load, load_config, prepare
-from jaxsumm.text.denials import denying_openings, drops_denials
+from jaxsumm.config import DecodeConfig
+from jaxsumm.decoding.constraints import Constraints
+from jaxsumm.interfaces import CONTINUES_WORD, STARTS_WORD
+from jaxsumm.text.denials import denials, denying_openings, drops_denials
 from jaxsumm.text.negation import denies
 from jaxsumm.text.tokens import tokenize
-from jaxsumm.text.vocabulary import Vocabulary
+from jaxsumm.text.vocabulary import SPECIAL_IDS, Vocabulary
 
 LOST = [
     (
@@ -35,6 +39,7 @@ LOST = [
     ("Peru has yet to sign the pact.", "Peru to sign pact", "Peru has yet to sign the pact"),
     ("At no time did Norvale sell shares, it said.", "Norvale sells shares", "At no time did Norvale sell shares"),
     ("Rumours that Peru defaulted are false.", "Peru defaults", "Rumours that Peru defaulted are false"),
+    ("Norvale went there not to buy mills.", "Norvale buys mills", "Norvale went there not to buy mills"),
     # The headline asserts just what an aside denies.
     ("Norvale raised its stake but will not seek control.", "Norvale seeks control", "Norvale will not seek control"),
 ]
@@ -106,6 +111,25 @@ def test_a_corpus_whose_titles_do_without_denials_switches_the_rule_off():
     config = load_config("tiny", ["decode.keep_denials=true"])
     vocabulary = prepare({"train": pairs, "valid": news}, config).vocabulary(config)
     assert Vocabulary.from_json(vocabulary.to_json()).drops_denials
+
+
+def test_a_corpus_in_another_language_switches_the_rule_off():
+    pairs = [(f"O ministro falou no Rio por {n} horas.", "Ministro fala no Rio") for n in range(9)]
+    assert drops_denials([(forms(source), forms(headline)) for source, headline in pairs])
+
+
+def test_only_the_start_of_an_endless_sentence_is_read():
+    endless = [" no", " plans", " ,", " norvale", " ,"] * 2000
+    assert list(denials(endless)) == list(denials(endless[:200]))
+
+
+def test_a_word_limit_does_not_cut_the_last_word_of_an_opening():
+    start, rest = 5, 6
+    boundaries = jnp.array([[*[CONTINUES_WORD] * 5, STARTS_WORD, CONTINUES_WORD]])
+    constraints = Constraints(DecodeConfig(max_words=1), SPECIAL_IDS, boundaries, jnp.array([[start, rest, 0]]))
+    wants_a_new_word = jnp.zeros((1, 1, 7)).at[..., start].set(1)
+    forced = [constraints.apply(wants_a_new_word, jnp.array([[[start, rest, 0]]]), jnp.int32(at))[1] for at in (1, 2)]
+    assert [each.item() for each in forced] == [rest, SPECIAL_IDS.end]
 
 
 @pytest.mark.parametrize("search", ["decode.beam_size=1", "decode.beam_size=3", "decode.samples=4"])

@@ -41,7 +41,7 @@ def map_on_threads(
     try:
         # What a block such as `with jax.default_device(...)` sets does not reach other threads.
         if threads == 1 or pool.submit(_jax_settings).result() != _jax_settings():
-            yield from map(work, filter(len, chunks))
+            yield from (work(chunk) for chunk in chunks if len(chunk))  # `map` takes a stray StopIteration for its end.
             return
         for chunk in chain(chunks, [None]):
             if chunk:

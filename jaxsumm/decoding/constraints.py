@@ -35,12 +35,13 @@ class Constraints:
             words, starts = _count_words(self.word_boundaries, history, position, probs.shape[-1])
             too_short |= (words < (config.min_words or 0)) & ~must_end
         probs = _ban(probs, jnp.concatenate([*banned, jnp.where(too_short, self.special.end, PAD)[..., None]], -1))
+        given = PAD if self.openings is None else self.openings[:, position, None]
         if config.max_words:
             # A full headline may finish its last word. Forced to go on, it would only fill up with punctuation.
             too_long = starts & (words >= config.max_words)[..., None]
-            must_end |= jnp.take_along_axis(too_long, most_likely(probs)[..., None], -1)[..., 0] & ~too_short
+            wanted = jnp.where(given == PAD, most_likely(probs), given)
+            must_end |= jnp.take_along_axis(too_long, wanted[..., None], -1)[..., 0] & ~too_short
             probs = jnp.where(too_long, BANNED, probs)
-        given = PAD if self.openings is None else self.openings[:, position, None]
         return probs, jnp.where(must_end, self.special.end, given)
 
 

@@ -31,6 +31,7 @@ _BEFORE_A_NOUN = ARTICLES | PREPOSITIONS | {"'s"}
 _IRREGULAR_PAST = _words("won sold bought rose fell began took gave got paid lost met sent saw chose grew")
 _BREAKS = _words(", ; : -- - — –")
 _WHEN = _words("today yesterday here late last monday tuesday wednesday thursday friday saturday sunday")
+_LONGEST_SENTENCE = 200  # The rules take cubic time at worst, and a text may have no full stop.
 
 
 class Clause(NamedTuple):
@@ -43,6 +44,7 @@ def plain(forms: Sequence[str]) -> list[str]:
 
 
 def first_sentence(forms: Sequence[str]) -> list[str]:
+    forms = forms[:_LONGEST_SENTENCE]
     words, is_cased = plain(forms), any(form != form.lower() for form in forms)
 
     def ends(place: int) -> bool:

@@ -22,6 +22,7 @@ _VERB_MARKS = AUXILIARIES | {"to"}
 _SMALL_WORDS = AUXILIARIES | ADVERBS | PRONOUNS | ARTICLES | PREPOSITIONS | {"any", "that", "as", "being", "longer"}
 _ENDING = re.compile("(?<=...)(ing|ed|es|e|s)$")
 _LEAST_SHARE_KEPT = 1 / 3  # Reuters keeps 7 in 10, and arXiv 1 in 10.
+_ENGLISH, _LEAST_SHARE_IN_ENGLISH = frozenset(("the", "and", "that", "with", "said")), 1 / 4
 
 
 class Denial(NamedTuple):
@@ -38,6 +39,7 @@ def denials(source: Forms) -> Iterator[Denial]:
     if not any(map(may_begin_a_cue, source)):
         return
     words = clauses.first_sentence(source)
+    source = source[: len(words)]
     for clause in clauses.clauses(words):
         if cue := next(filter(None, (cue_at(words, place, clause.places) for place in clause.places)), None):
             start, stop = (
@@ -55,7 +57,13 @@ def denials(source: Forms) -> Iterator[Denial]:
 
 
 def drops_denials(pairs: Iterable[tuple[Forms, Forms]]) -> bool:
-    """Whether a corpus's own headlines mostly do without the denial in a source's main clause."""
+    """Whether a corpus's own headlines mostly do without the denial in a source's main clause.
+
+    So does a corpus in another language, where "no" may mean "in the".
+    """
+    pairs = list(pairs)
+    if sum(not _ENGLISH.isdisjoint(map(word_of, source)) for source, _ in pairs) < _LEAST_SHARE_IN_ENGLISH * len(pairs):
+        return True
     kept = [denies(headline) for source, headline in pairs if any(denial.is_news for denial in denials(source))]
     return sum(kept) < _LEAST_SHARE_KEPT * len(kept)
 
@@ -91,7 +99,7 @@ def denying_openings(source: Forms, headline: Forms, fits: Callable[[str], bool]
         return []
     words, first = clauses.plain(source), denial.phrase.start
     if words[first] == "there":  # A headline says "No talks", not "There are no talks".
-        first = next(place for place in denial.phrase if words[place] in ("no", "little"))
+        first = next((place for place in denial.phrase if words[place] in ("no", "little")), first)
     subject = [
         source[place] for place in denial.subject if place > denial.subject.start or words[place] not in ARTICLES
     ]

@@ -59,3 +59,9 @@ def test_the_callers_jax_settings_hold():
     with jax.default_matmul_precision("tensorfloat32"):
         seen = list(map_on_threads(lambda _: jax.config.jax_default_matmul_precision, [[0], [1], [2]]))
     assert seen == ["tensorfloat32"] * 3
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_stray_stop_iteration_is_an_error_and_not_the_end_of_the_results(threads):
+    with pytest.raises(RuntimeError):
+        list(map_on_threads(lambda _: next(iter(())), [[0], [1]], threads))
