@@ -1,9 +1,13 @@
 import pytest
 
 from jaxsumm import UserError, load_config, train
+from jaxsumm.config.command import Command, command_of
 from jaxsumm.config.sizing import sized_for
+from jaxsumm.experiments.ablation.folder import Folder
 from jaxsumm.experiments.ablation.suite import load_suite
+from jaxsumm.experiments.study import Texts
 from jaxsumm.run.folder import Run
+from jaxsumm.run.resuming import as_begun
 from tests.support.runs import SETTINGS
 
 GROWING = {
@@ -44,6 +48,8 @@ def test_the_only_phase_is_never_skipped():
         ("{many: {ml.dropout: 0}}", "counts of pairs"),
         ("{10: 3}", "counts of pairs"),
         ("{10: {data.vocab_size: 5}}", "cannot set data.vocab_size"),
+        ("{10: {model.tags: [pos]}}", "before the corpus is read"),
+        ("{10: {model.encoder_args.layers: 2}}", "before the corpus is read"),
         ("{10: {ml.dropout: 2}}", "ml.dropout must be"),
         ("{10: {ml.drop_out: 0}}", "did you mean ml.dropout"),
     ],
@@ -69,8 +75,27 @@ def test_a_run_records_its_size_resumes_in_silence_and_hands_its_width_on(corpus
     assert "nothing left to train" in said
     assert "keeps its own settings" not in said
 
-    wider = load_config(config, {"model.encoder_size": width, "from_pairs": {100: {"model.encoder_size": 2 * width}}})
-    assert train(wider, corpus, tmp_path / "next", init=tmp_path / "run").config.model.encoder_size == width
+    with pytest.raises(UserError, match=r"rl\.steps is 0 there and 2 here"):
+        train(config, corpus, tmp_path / "run", ["rl.min_pairs=0"])
+
+    wider = load_config(config, {"from_pairs": {100: {"model.encoder_size": 2 * width}}})
+    for _ in "begins", "resumes":
+        assert train(wider, corpus, tmp_path / "next", init=tmp_path / "run").config.model.encoder_size == width
+    assert "keeps its own settings" not in capfd.readouterr().err
+
+
+def test_a_config_resumes_a_run_from_before_its_preset_followed_the_corpus():
+    begun = load_config("small", {"from_pairs": {}, "rl.min_pairs": 0, "ml.dropout": 0.3})
+    config = load_config("small", {"ml.dropout": 0.3})
+    assert as_begun(config, command_of(config, {}), begun, Command("small", ("ml.dropout",)), "The run") == begun
+
+
+def test_a_row_that_is_added_for_rl_gets_it_and_a_begun_row_stays_without(tmp_path):
+    first = load_suite({"base": "small", "variants": {"plain": {}}}).sized_for({"plain": 100})
+    folder = Folder(tmp_path)
+    folder.begin(first, "test", Texts([], [], False), {}, {}, {})
+    grown = folder.as_begun(load_suite({"base": "small", "variants": {"plain": {}, "rl": {"rl.reward": "rouge-2"}}}))
+    assert [config.phases for config in grown.variants.values()] == [("ml",), ("ml", "rl")]
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,8 @@ def command_of(
             preset = nearest(
                 source, {None: defaults} | {name: defaults | written_settings(name) for name in preset_names()}
             )
-        keys |= differences(source, load_config(preset) if preset else Config()).keys()
+        # Setting a key also takes it out of `from_pairs`.
+        keys |= differences(source, load_config(preset) if preset else Config(), ignoring=("from_pairs",)).keys()
     return Command(preset, tuple(sorted(keys)))
 
 

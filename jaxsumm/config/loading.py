@@ -36,6 +36,7 @@ _SWITCHED_OFF: dict[str, dict[str, Any]] = {
 }
 
 _SIZED_KEYS = ("batch_size", "model.", "loss.", *(f"{phase}." for phase in PHASES))
+_CHOSEN_BEFORE_READING = ("model.pretrained", "model.tags", "model.encoder", "model.encoder_args")
 
 Overrides = Iterable[str] | Mapping[str, Any]
 
@@ -95,8 +96,11 @@ def _by_size(given: Any) -> dict[str, dict[str, Any]]:
     if not (isinstance(given, Mapping) and all(_count(n) and isinstance(each, Mapping) for n, each in given.items())):
         raise UserError("from_pairs must have settings under counts of pairs, such as {100000: {ml.dropout: 0.1}}")
     by_size = {str(_count(pairs)): flatten(each) for pairs, each in given.items()}
-    if wrong := [key for each in by_size.values() for key in each if not key.startswith(_SIZED_KEYS)]:
-        raise UserError(f"from_pairs cannot set {wrong[0]}, only batch_size and the keys of the model and the phases")
+    for key in (key for each in by_size.values() for key in each):
+        if not key.startswith(_SIZED_KEYS):
+            raise UserError(f"from_pairs cannot set {key}, only batch_size and the keys of the model and the phases")
+        if (_arguments_of(key) or key) in _CHOSEN_BEFORE_READING:
+            raise UserError(f"from_pairs cannot set {key}, which is needed before the corpus is read")
     return by_size
 
 

@@ -1,6 +1,6 @@
 """Settings that follow the size of the corpus: `from_pairs` and `rl.min_pairs`."""
 
-from jaxsumm.config.comparing import as_overrides, differences
+from jaxsumm.config.comparing import as_overrides, by_key, differences
 from jaxsumm.config.loading import load_config
 from jaxsumm.config.schema import Config
 from jaxsumm.terminal import say
@@ -18,3 +18,10 @@ def sized_for(config: Config, pairs: int | None, name: str | None = None) -> Con
     if name and changed:
         say(f"{name} takes, for {pairs:,} pairs: {as_overrides({key: now for key, (_, now) in changed.items()})}")
     return sized
+
+
+def with_model_size_of(config: Config, trained: Config) -> Config:
+    """For a run that goes on from another's weights, which no corpus can resize."""
+    sizes = by_key(trained)
+    keys = (key for each in config.from_pairs.values() for key in each if key.startswith("model."))
+    return load_config(config, {key: sizes[key] for key in keys})

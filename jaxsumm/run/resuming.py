@@ -8,7 +8,7 @@ from typing import Any
 from jaxsumm.config import Config, from_dict, load_config
 from jaxsumm.config.command import Command, command_of
 from jaxsumm.config.comparing import as_overrides, by_key, differences
-from jaxsumm.config.sizing import sized_for
+from jaxsumm.config.sizing import sized_for, with_model_size_of
 from jaxsumm.run.folder import Record
 from jaxsumm.run.migrations import released_command
 from jaxsumm.terminal import say
@@ -21,6 +21,8 @@ def resolve_command(
     config = load_config(source, changes)
     if begun is None:
         return config, command_of(source, changes)
+    if begun.init:
+        config = with_model_size_of(config, begun.config)
     command = command_of(source, changes, like=begun.command or released_command(begun.config, None))
     return as_begun(config, command, begun.config, begun.command, "The run"), command
 
@@ -32,6 +34,8 @@ def as_begun(config: Config, command: Command, begun: Config, begun_by: Command 
     """
     config, begun_by = sized_for(config, begun.corpus_pairs), begun_by or released_command(begun, command)
     asked_for = (*command.keys, *begun_by.keys, "data.spacy_model", "log.wandb")
+    if begun.corpus_pairs and "rl.min_pairs" in command.keys:  # It asks for the phase, which `begun` may have skipped.
+        asked_for += ("rl.steps",)
     found = differences(begun, config, ignoring=asked_for) if command.preset == begun_by.preset else {}
     # No preset names a `module:name` or a URL, and a run must not choose the code that is imported.
     kept = {key: then for key, (then, _) in found.items() if not _names_code(then)}

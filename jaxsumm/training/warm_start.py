@@ -4,7 +4,8 @@ import jax
 
 from jaxsumm.config import Config, load_config, to_dict
 from jaxsumm.config.command import Command
-from jaxsumm.config.comparing import as_overrides, by_key, differences
+from jaxsumm.config.comparing import as_overrides, differences
+from jaxsumm.config.sizing import with_model_size_of
 from jaxsumm.errors import UserError
 from jaxsumm.run.folder import Record
 from jaxsumm.run.migrations import released_command
@@ -15,13 +16,12 @@ _NAMING_KEYS = ("model.encoder", "model.encoder_args", "model.pretrained")  # A 
 
 
 def with_architecture_of(parent: Record, config: Config, command: Command) -> Config:
-    """Where both commands leave the model to one preset, it is the parent's: a preset's follows the corpus."""
+    """Where both commands leave the model to one preset, it is the parent's: the preset may have changed."""
     theirs, parent_command = parent.config, parent.command or released_command(parent.config, command)
-    taken = {key: by_key(config)[key] for each in config.from_pairs.values() for key in each}
+    config = with_model_size_of(config, theirs)
     if command.preset == parent_command.preset:
         changed = differences(theirs, config, ignoring=(*command.keys, *parent_command.keys, *_NAMING_KEYS))
-        taken |= {key: value for key, (value, _) in changed.items()}
-    config = load_config(config, {key: value for key, value in taken.items() if key.startswith("model.")})
+        config = load_config(config, {key: value for key, (value, _) in changed.items() if key.startswith("model.")})
     _require_same_architecture(config, theirs)
     return config
 

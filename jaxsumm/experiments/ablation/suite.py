@@ -264,8 +264,6 @@ def _resolve(
     """Also notes in `commands` what each variant asks for."""
     common, bases = _with_paths_from(folder, flatten(_mapping(fields, "settings"))), {}
     own = {name: _with_paths_from(folder, settings) for name, settings in own.items()}
-    if any(map(_takes_rl_for_granted, own.values())):
-        common = {"rl.min_pairs": 0} | common
     for name, settings in own.items():
         with blamed_on(f"variant {name}"):
             if "seed" in settings | common:
@@ -276,6 +274,8 @@ def _resolve(
             source = base if base in preset_names() else folder / base
             bases[name] = load_config(source, {"seed": 0})
             commands[name] = command_of(source, common | settings | changes)
+    if any(map(_takes_rl_for_granted, own.values())):  # No row asked for this, so one that has begun stays as it is.
+        common = {"rl.min_pairs": 0} | common
     written = _layered(bases, common, own)
     variants = _layered(written, changes, {name: {} for name in own})
     first_with: dict[Config, str] = {}
