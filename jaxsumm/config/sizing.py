@@ -5,13 +5,15 @@ from jaxsumm.config.loading import load_config
 from jaxsumm.config.schema import Config
 from jaxsumm.terminal import say
 
+RULES_OF_SIZING = ("corpus_pairs", "from_pairs", "rl.min_pairs")
+
 
 def sized_for(config: Config, pairs: int | None, name: str | None = None) -> Config:
     """The settings for so many training pairs. With a `name` for them, it says what that changed."""
     if pairs is None or not (config.from_pairs or config.rl.min_pairs):
         return config
     sized = load_config(config, {"corpus_pairs": pairs})
-    changed = differences(config, sized, ignoring=("corpus_pairs", "from_pairs", "rl.min_pairs"))
+    changed = differences(config, sized, ignoring=RULES_OF_SIZING)
     if name and config.runs("rl") and not sized.runs("rl"):
         changed = {key: values for key, values in changed.items() if not key.startswith("rl.")}
         say(f"{name} skips the rl phase, which needs a larger corpus to help; rl.min_pairs=0 would run it.")

@@ -9,6 +9,7 @@ import numpy as np
 from jaxsumm.config import Config
 from jaxsumm.config.comparing import differences
 from jaxsumm.config.loading import Overrides
+from jaxsumm.config.sizing import RULES_OF_SIZING
 from jaxsumm.data.in_memory import Data, as_location
 from jaxsumm.generators import count_parameters, param_shapes
 from jaxsumm.run.checkpoints import Checkpoints
@@ -19,8 +20,6 @@ from jaxsumm.training import cluster, devices, memory
 from jaxsumm.training.costs import Rehearsal, Workload
 from jaxsumm.training.interrupts import StopRequest
 from jaxsumm.training.request import Request
-
-_RULES_OF_SIZING = ("corpus_pairs", "from_pairs", "rl.min_pairs", "decode.fit_max_length")
 
 
 def dry_run(
@@ -45,7 +44,7 @@ def dry_run(
                     Run(out).require_same_inputs(store.fingerprint, request.init_checksum, vocabulary.tagger)
         rehearsal = Rehearsal(sized, store, vocabulary, request.start)
         phases = [_phase(rehearsal, name, progress, bool(request.start)) for name in sized.phases]
-    chosen = differences(request.config, rehearsal.config, ignoring=_RULES_OF_SIZING)
+    chosen = differences(request.config, rehearsal.config, ignoring=(*RULES_OF_SIZING, "decode.fit_max_length"))
     sources, targets = map(_lengths, rehearsal.examples.lengths)
     room = memory.device_bytes()
     return {
