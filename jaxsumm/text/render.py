@@ -16,7 +16,6 @@ from jaxsumm.text.strings import Indices, Strings
 from jaxsumm.text.vocabulary import EOS, HYPHEN, Vocabulary, word_of
 
 _RAW_SPELLINGS = PENN_ESCAPES | {"``": '"', "''": '"', "`": "'", HYPHEN: "-"}
-_NO_VOCABULARY = Vocabulary(())
 _LINES_AT_ONCE = 4096
 
 
@@ -31,10 +30,6 @@ def words_of(ids: Iterable[int], source: Source, vocabulary: Vocabulary) -> list
 
 def render(ids: Sequence[int], source: Source, vocabulary: Vocabulary) -> str:
     return render_rows(padded([ids]), [source], vocabulary)[0]
-
-
-def render_words(words: Iterable[str], source: Source, vocabulary: Vocabulary = _NO_VOCABULARY) -> str:
-    return render_word_lists([words], [source], vocabulary)[0]
 
 
 def render_rows(ids: Int[np.ndarray, "lines time"], sources: Sequence[Source], vocabulary: Vocabulary) -> list[str]:
@@ -67,7 +62,7 @@ def _render(
 
 def _lines(forms: Strings, sources: Reading, vocabulary: Vocabulary, tokenized: bool) -> list[str]:
     line = forms.line_numbers()
-    text, place = sources.spell(forms, line, as_given=vocabulary is _NO_VOCABULARY)
+    text, place = sources.spell(forms, line)
     if tokenized:
         is_spaced = np.ones(len(text), bool)
     else:

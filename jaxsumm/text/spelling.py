@@ -50,13 +50,12 @@ class Reading:
     def source(self, line: int) -> Strings:
         return self.forms[self.starts[line] : self.starts[line] + self.lengths[line]]
 
-    def spell(self, forms: Strings, line: Indices, as_given: bool) -> tuple[Strings, Indices]:
-        """Each form's spelling and place. `as_given` takes its own spelling for the usual one."""
+    def spell(self, forms: Strings, line: Indices) -> tuple[Strings, Indices]:
+        """Each form's spelling and place."""
         keys, words = forms.map(self._vocabulary.read_as), forms.map(str.lstrip, " ")
         usual_spelling = self._vocabulary.usual_spelling
         usual = keys.map(usual_spelling)
         place, first_inside = self._align(keys, line, usual)
-        usual = words if as_given else usual
         spelling = self._spellings(place)
 
         at = np.flatnonzero(~self._shows_names[line] & (place != NOWHERE))

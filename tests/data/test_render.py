@@ -13,7 +13,7 @@ from jaxsumm.interfaces import JOINS_WORDS, PAD, STARTS_WORD, padded
 from jaxsumm.text import render as rendering
 from jaxsumm.text import spelling, strings
 from jaxsumm.text.cleaning import clean
-from jaxsumm.text.render import render, render_rows, render_words, words_of
+from jaxsumm.text.render import render, render_rows, render_word_lists, words_of
 from jaxsumm.text.tokens import extended_ids, tokenize, tokenize_source
 from jaxsumm.text.vocabulary import BOS, EOS, HYPHEN, UNK, Vocabulary
 from jaxsumm.text.words import WordTokenizer
@@ -116,8 +116,12 @@ QUOTED = (
 )
 
 
+def render_words(words, source):
+    return render_word_lists([words], [source], VOCABULARY)[0]
+
+
 def printed(source_text, words):
-    return render_words(words.split(), tokenize_source(source_text, DataConfig(), VOCABULARY), VOCABULARY)
+    return render_words(words.split(), tokenize_source(source_text, DataConfig(), VOCABULARY))
 
 
 def curled(text):
@@ -178,7 +182,7 @@ def test_any_tokens_print_with_paired_marks_and_clitics_on_their_own_words():
     words = [form.strip() for form in source.forms]
     for _ in range(500):
         start = rng.randrange(len(words))
-        line = render_words([*words[start : start + 4], *rng.choices(words, k=5)], source, VOCABULARY)
+        line = render_words([*words[start : start + 4], *rng.choices(words, k=5)], source)
         assert not re.search(r"(?<!did)(?<!Did)n't|(^| )'s|^[,.:]|[,:]$|  ", line), line
         while (
             inner := re.sub(r'\([^"()\[\]]+\)|\[[^"()\[\]]+\]|"[^"()\[\] ]([^"()\[\]]*[^"()\[\] ])?"', "x", line)
@@ -191,7 +195,7 @@ def test_words_that_are_new_to_source_and_vocabulary_keep_their_spelling():
     source = tokenize_source("Shares of McAdoo fell on Monday.", DataConfig(), VOCABULARY)
     forms = tokenize('mcadoo’s three-day slump hits "NASDAQ - again', False, 99)
     assert render_words(forms, source) == "McAdoo's three-day slump hits NASDAQ - again"
-    assert render_words(["ibm", "eyes", "mcadoo"], source, VOCABULARY) == "IBM eyes McAdoo"
+    assert render_words(["ibm", "eyes", "mcadoo"], source) == "IBM eyes McAdoo"
 
 
 def test_curly_forms_of_an_older_vocabulary_print_well():
