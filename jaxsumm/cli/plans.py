@@ -57,10 +57,10 @@ def runs_of(plan: Mapping[str, Any]) -> str:
 
 
 def _duration(seconds: float) -> str:
-    for unit, size in {"days": 86_400, "h": 3600, "min": 60, "s": 1}.items():
+    for unit, size in {"days": 86_400, "h": 3600, "min": 60}.items():
         if seconds >= 1.5 * size:
             return f"{seconds / size:,.1f} {unit}"
-    return f"{1000 * seconds:,.1f} ms"
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{1000 * seconds:.1f} ms"
 
 
 def _phase(phase: Mapping[str, Any], batch_size: int) -> list[str]:

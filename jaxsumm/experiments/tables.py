@@ -15,6 +15,7 @@ from jaxsumm.terminal import printable
 _MARKDOWN_SPECIALS = re.compile(r"[\\`*_\[\]<>|&$~@]|:(?=\S)|(?<=www)\.")
 # In characters: where a narrow LaTeX table folds its names and headings, and what it takes for prose.
 _NAME_WIDTH, _HEADING_WIDTH, _PROSE = 20, 8, 50
+BEST_IN_BOLD = " The best scores are in bold."  # For a note. Plain text has no bold, and leaves it out.
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,8 @@ class Table:
         lines = [self.header, *([_plain(cell) + " *" * cell.holds for cell in row] for row in self.rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         grid = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
-        return "\n".join([_one_line(self.title), *grid, *textwrap.wrap(_one_line(self.note), 100)])
+        note = _one_line(self.note.replace(BEST_IN_BOLD, ""))
+        return "\n".join([_one_line(self.title), *grid, *textwrap.wrap(note, 100)])
 
     def as_csv(self) -> bytes:
         columns = [

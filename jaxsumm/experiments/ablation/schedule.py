@@ -118,7 +118,9 @@ class Schedule:
                 self._standing_by.close()
                 self._is_waiting = self._is_standing_by = False
                 work = f"train {task.stage.phase}" if task.stage else "score"
-                say(f"\n{task.job}: {work} ({self._total - len(self._left)} of {self._total} runs done)")
+                # A share looks only as far as its next task, so it has not seen all that the others have done.
+                done = f"{'at least ' * (self.shares > 1)}{self._total - len(self._left)}"
+                say(f"\n{task.job}: {work} ({done} of {self._total} runs done)")
                 return self._tasks.index(task)
             taken += 1
         if not self._left:

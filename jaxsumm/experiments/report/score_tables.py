@@ -10,7 +10,7 @@ from jaxsumm.config import flatten, to_dict
 from jaxsumm.experiments.claims import EARLY_ROUGE_2, LOWER_IS_BETTER, findings
 from jaxsumm.experiments.published import XU, published_for
 from jaxsumm.experiments.study import SPLIT_NAMES, Difference, Study, System
-from jaxsumm.experiments.tables import Cell, Table, digits_for, number
+from jaxsumm.experiments.tables import BEST_IN_BOLD, Cell, Table, digits_for, number
 
 _HEADINGS = {
     "rouge1": "ROUGE-1",
@@ -54,7 +54,7 @@ def scores(study: Study) -> Table:
     note = (
         f"ROUGE is F1 with stemming, on {len(study.texts):,} {SPLIT_NAMES[study.split]} examples. "
         f"The repetition rate is the share of repeated words. "
-        f"{'No run was trained on the source of any example.' if is_unseen else seen} The best scores are in bold."
+        f"{'No run was trained on the source of any example.' if is_unseen else seen}{BEST_IN_BOLD}"
         f"{_spread_note(study)}{_twins_note(study)}"
     )
     header = ["System", "Seeds", *map(heading, measures), "Trained on"]
