@@ -24,14 +24,14 @@ SUITE = next(
     for block in re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/ablations.md").read_text("utf-8"), re.DOTALL)
     if "rl.kl_weight: [" in block
 )
-BEST = "rl.learning_rate=0.0001 rl.kl_weight=0.1"
+BEST = "rl.learning_rate=0.001 rl.kl_weight=0.1"
 # ACL's page: columns of 7.7 cm, at 11 points.
 PAPER = r"""\documentclass[twocolumn,11pt]{article}\usepackage{booktabs,graphicx}
 \setlength\textwidth{16cm}\setlength\columnsep{0.6cm}\pagestyle{empty}\begin{document}%s\end{document}"""
 
 
 def gain(config):
-    return 2 * config.rl.kl_weight - 500 * (config.rl.learning_rate - 0.0001) if config.runs("rl") else 0
+    return 2 * config.rl.kl_weight - 50 * (config.rl.learning_rate - 0.001) if config.runs("rl") else 0
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +94,7 @@ def test_the_best_run_is_chosen_on_validation_and_the_whole_split_counts_once_al
     def best():
         return load_study(tmp_path).runs_by_validation[0]
 
-    suite = SUITE | {"grid": {"rl.learning_rate": [0.0001], "rl.kl_weight": [0, 0.1]}}
+    suite = SUITE | {"grid": {"rl.learning_rate": [0.001], "rl.kl_weight": [0, 0.1]}}
     folder = write_invented_results(tmp_path, suite, gain)
     assert best()[:3] == (BEST, 1, pytest.approx(56))
     assert (folder.path / "results/test" / f"{best().folder.removeprefix('runs/')}.json").exists()
@@ -122,14 +122,20 @@ def test_the_metric_that_all_variants_validate_with_decides(tmp_path):
     assert "With one seed" in planning.detectable(study)
 
 
+def test_only_a_table_that_has_bold_speaks_of_it(grid):
+    scores = score_tables.scores(load_study(grid))
+    assert "in bold" in scores.as_markdown()
+    assert "in bold" not in scores.as_text()
+
+
 def test_each_cell_of_the_heat_map_stands_at_its_two_values(grid):
     texts, scores = drawn_texts(heat_map(load_study(grid))), table(grid, "scores")
     places = {text: (x, y) for text, x, y in texts}
-    for rate in "0.0001", "0.0003":
+    for rate in "0.001", "0.003":
         for weight in "0", "0.01", "0.1":
             x, y = places[f"{float(scores[f'rl.learning_rate={rate} rl.kl_weight={weight}']['ROUGE-L']):.2f}"]
             assert min(("0", "0.01", "0.1"), key=lambda tick: abs(places[tick][0] - x)) == weight
-            assert min(("0.0001", "0.0003"), key=lambda tick: abs(places[tick][1] - y)) == rate
+            assert min(("0.001", "0.003"), key=lambda tick: abs(places[tick][1] - y)) == rate
     assert f"+{float(table(grid, 'differences')[BEST]['ROUGE-L']):.2f}*" in places
 
 
