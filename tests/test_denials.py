@@ -40,6 +40,7 @@ LOST = [
     ("At no time did Norvale sell shares, it said.", "Norvale sells shares", "At no time did Norvale sell shares"),
     ("Rumours that Peru defaulted are false.", "Peru defaults", "Rumours that Peru defaulted are false"),
     ("Norvale went there not to buy mills.", "Norvale buys mills", "Norvale went there not to buy mills"),
+    ("A judge refused to block the offer.", "Judge blocks offer", "Judge refused to block the offer"),
     # The headline asserts just what an aside denies.
     ("Norvale raised its stake but will not seek control.", "Norvale seeks control", "Norvale will not seek control"),
 ]

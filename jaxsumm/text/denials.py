@@ -69,11 +69,13 @@ def drops_denials(pairs: Iterable[tuple[Forms, Forms]]) -> bool:
 
 
 def lost_denial(source: Forms, headline: Forms) -> Denial | None:
-    if not headline or denies(headline):
-        return None
     stems, said = [*map(_stem, source)], {*map(_stem, headline)}
     for denial in sorted(denials(source), key=lambda denial: not denial.is_news):
         denied = stems[denial.phrase[-1]]
+        # "Blocks" keeps no denial of "refused to block".
+        is_own_word = denies(source[denial.phrase.start : denial.phrase[-1]])
+        if not headline or denies([form for form in headline if not (is_own_word and _stem(form) == denied)]):
+            return None
         if denial.is_news and not _is_about_the_rest(source, said, denial):
             return denial
         if denied in said and stems.count(denied) == 1:
