@@ -59,7 +59,7 @@ def _decoding(work: str, summarizer: Summarizer, store: Store, batches: int) -> 
     if config.decode.block_ngrams or config.decode.min_words or config.decode.max_words:
         raise UserError("the peers are timed without decode.block_ngrams, decode.min_words and decode.max_words")
     beam = 1 if work == "greedy" else max(config.decode.beam_size or 1, 4)
-    search = {"beam_size": beam, "batch_size": config.batch_size, "length_penalty": 0}
+    search = {"beam_size": beam, "batch_size": config.batch_size, "length_penalty": 0, "keep_denials": False}
     summarizer = replace(summarizer, config=load_config(config, {"decode": search}))
     texts = list(map(examples.source_text, range(min(batches * config.batch_size, len(examples)))))
     sources = list(map(summarizer.tokenizer.source_ids, summarizer.read(texts)))
