@@ -18,7 +18,8 @@ from jaxsumm.storage.cache import cache_folder
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _NEVER = -1  # The largest positive threshold is 2 GB, which a large batch passes.
-_SWOLLEN, _SLACK_BYTES, _SECONDS_BETWEEN_LOOKS = 1.2, 2**27, 0.2
+_SWOLLEN, _SLACK_BYTES = 1.2, 2**27
+_SECONDS_BETWEEN_LOOKS = 60  # After a trim, a T5's next step spends most of a second faulting its scratch back in.
 
 _SLOW_SCATTER_VERSIONS = ("0.10.2", "0.11.0")
 CUDA_PLUGINS = ("jax_cuda12_plugin", "jax_cuda13_plugin")
