@@ -44,7 +44,7 @@ def test_pages_name_only_real_files_and_settings(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_real_headings(page):
-    links = re.findall(r"\]\((?!https?:|\.\./BENCHMARKS)([^)#]*)#([^)]+)\)", page.read_text("utf-8"))
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)\)", page.read_text("utf-8"))
     assert [(file, name) for file, name in links if name not in anchors(page.parent / (file or page.name))] == []
 
 
