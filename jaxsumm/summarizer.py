@@ -167,11 +167,12 @@ class Summarizer:
         outputs: list[list[int]] = [
             ids[: ids.index(end)] if end in ids else [] for ids in self.decode(sources)[:, 0].tolist()
         ]
-        for source, ids, scored in zip(sources, outputs, self._score(sources, outputs), strict=True):
+        headlines, scores = self.spell(padded(outputs), sources), self._score(sources, outputs)
+        for source, ids, headline, scored in zip(sources, outputs, headlines, scores, strict=True):
             source_tokens, tokens = self.tokenizer.tokens(ids, source)
             attention, copied = scored.extras["attention"][:, : len(source_tokens)], scored.extras.get("copied")
             shown: Any = np.array(ids, np.int32), attention, copied, source_tokens, tokens
-            explanations.append(Explanation(self._text(ids, source), *shown))
+            explanations.append(Explanation(headline, *shown))
         return explanations
 
     def loss(self, sources: Sequence[Source], headlines: Sequence[str]) -> float:
@@ -211,9 +212,6 @@ class Summarizer:
             [Candidate(next(texts), log_prob if source.forms else 0.0) for log_prob in each.log_probs.tolist()]
             for each, source in pairs
         ]
-
-    def _text(self, ids: Sequence[int], source: Source) -> str:
-        return self.spell(padded([ids]), [source])[0]
 
 
 def load(location: Location, overrides: Overrides = (), checkpoint: str = "best") -> Summarizer:

@@ -107,6 +107,10 @@ class Store:
             raise
 
     @cached_property
+    def _ranking(self) -> dict[str, list[Any]]:
+        return _read_json(self.path / "ranking.json")
+
+    @cached_property
     def _long_headline(self) -> int | None:
         if "train" not in self.splits:
             return None
@@ -116,7 +120,7 @@ class Store:
     def _capitals(self) -> Capitals | None:
         if "train" not in self.splits:
             return None
-        ranking = _read_json(self.path / "ranking.json")
+        ranking = self._ranking
         names = {
             word for word, usual in zip(ranking["words"], ranking["spellings"], strict=True) if not usual.islower()
         }
@@ -134,7 +138,7 @@ class Store:
         return _read_json(self.tag_folder(tagger) / "tags.json")
 
     def _commonest_words(self, size: int, min_count: int) -> Vocabulary:
-        ranking = _read_json(self.path / "ranking.json")
+        ranking = self._ranking
         frequent = bisect_right(ranking["counts"], -min_count, key=lambda count: -count)
         if not frequent:
             raise UserError(f"data.min_count: no word occurs {min_count:,} times in the training split.")

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from functools import lru_cache
 
 from jaxsumm.text.clauses import ADVERBS, ARTICLES, AUXILIARIES, PREPOSITIONS, plain
+from jaxsumm.text.memo import memoized
 from jaxsumm.text.vocabulary import HYPHEN
 
 _DEALS = "plans?|planned|proposal|bid|offer|talks|attempt|application|order|deal"
@@ -54,7 +54,7 @@ _IN_A_HEADLINE = re.compile(
 )
 
 
-@lru_cache(maxsize=1 << 17)
+@memoized
 def may_begin_a_cue(form: str) -> bool:
     return bool(_FIRST_WORD.fullmatch(plain([form])[0]))
 
