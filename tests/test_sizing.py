@@ -4,6 +4,7 @@ from jaxsumm import UserError, load_config, train
 from jaxsumm.config.command import Command, command_of
 from jaxsumm.config.sizing import sized_for
 from jaxsumm.experiments.ablation.folder import Folder
+from jaxsumm.experiments.ablation.runner import plan
 from jaxsumm.experiments.ablation.suite import load_suite
 from jaxsumm.experiments.study import Texts
 from jaxsumm.run.folder import Run
@@ -66,7 +67,7 @@ def test_a_run_records_its_size_resumes_in_silence_and_hands_its_width_on(corpus
     config = load_config(base, growing | {"from_pairs": {100: {"model.encoder_size": width}}})
     train(config, corpus, tmp_path / "run")
     said = capfd.readouterr().err
-    assert "skips the rl phase" in said
+    assert "The run skips the rl phase" in said
     assert f"model.encoder_size={width}" in said
     assert Run(tmp_path / "run").config.phases == ("ml",)
 
@@ -88,6 +89,20 @@ def test_a_config_resumes_a_run_from_before_its_preset_followed_the_corpus():
     begun = load_config("small", {"from_pairs": {}, "rl.min_pairs": 0, "ml.dropout": 0.3})
     config = load_config("small", {"ml.dropout": 0.3})
     assert as_begun(config, command_of(config, {}), begun, Command("small", ("ml.dropout",)), "The run") == begun
+
+
+def test_a_change_that_variants_share_is_said_once(capsys):
+    variants = {"a": {}, "b": {"ml.epochs": 1}, "large": {"ml.epochs": 2}}
+    load_suite({"base": "small", "variants": variants}).sized_for({"a": 100, "b": 100, "large": 10**5})
+    skips, takes = capsys.readouterr().err.splitlines()
+    assert skips.startswith("Each of the variants a, b skips the rl phase")
+    assert takes.startswith("The variant large takes, for 100,000 pairs: ")
+
+
+@pytest.mark.parametrize(("changes", "rl"), [({}, " if there are 100,000 pairs or more"), ({"rl.min_pairs": 0}, "")])
+def test_a_plan_without_a_corpus_says_which_phase_a_small_one_would_skip(tmp_path, changes, rl):
+    steps = plan({"base": "small", "seeds": 1, "variants": {"plain": {}}}, tmp_path, changes)
+    assert [*steps.values()] == [f"train ml, train rl{rl}, score on test"]
 
 
 def test_a_row_that_is_added_for_rl_gets_it_and_a_begun_row_stays_without(tmp_path):

@@ -1,5 +1,8 @@
 """Settings that follow the size of the corpus: `from_pairs` and `rl.min_pairs`."""
 
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
 from jaxsumm.config.comparing import as_overrides, by_key, differences
 from jaxsumm.config.loading import load_config
 from jaxsumm.config.schema import Config
@@ -8,18 +11,27 @@ from jaxsumm.terminal import say
 RULES_OF_SIZING = ("corpus_pairs", "from_pairs", "rl.min_pairs")
 
 
-def sized_for(config: Config, pairs: int | None, name: str | None = None) -> Config:
-    """The settings for so many training pairs. With a `name` for them, it says what that changed."""
+def sized_for(config: Config, pairs: int | None) -> Config:
+    """The settings for so many training pairs."""
     if pairs is None or not (config.from_pairs or config.rl.min_pairs):
         return config
-    sized = load_config(config, {"corpus_pairs": pairs})
-    changed = differences(config, sized, ignoring=RULES_OF_SIZING)
-    if name and config.runs("rl") and not sized.runs("rl"):
-        changed = {key: values for key, values in changed.items() if not key.startswith("rl.")}
-        say(f"{name} skips the rl phase, which needs a larger corpus to help; rl.min_pairs=0 would run it.")
-    if name and changed:
-        say(f"{name} takes, for {pairs:,} pairs: {as_overrides({key: now for key, (_, now) in changed.items()})}")
-    return sized
+    return load_config(config, {"corpus_pairs": pairs})
+
+
+def say_sizing(kind: str, asked: Mapping[str, Config], sized: Mapping[str, Config]) -> None:
+    """What sizing changed in each run or variant, by name. A change that several share is said once."""
+    names_by_change = defaultdict(list)
+    for name, config in sized.items():
+        for change in _changes(asked[name], config):
+            names_by_change[change].append(name)
+    for change, names in names_by_change.items():
+        subject = f"Each of the {kind}s" if len(names) > 1 else f"The {kind}"
+        say(f"{subject} {', '.join(names)}".rstrip() + f" {change}")
+
+
+def skipped_on_a_small_corpus(config: Config) -> set[str]:
+    """The phases that need `rl.min_pairs`. Settings that are sized already have none."""
+    return {*config.phases} - {*load_config(config, {"corpus_pairs": 1}).phases} if config.rl.min_pairs else set()
 
 
 def with_model_size_of(config: Config, trained: Config) -> Config:
@@ -27,3 +39,12 @@ def with_model_size_of(config: Config, trained: Config) -> Config:
     sizes = by_key(trained)
     keys = (key for each in config.from_pairs.values() for key in each if key.startswith("model."))
     return load_config(config, {key: sizes[key] for key in keys})
+
+
+def _changes(asked: Config, sized: Config) -> Iterator[str]:
+    changed = {key: now for key, (_, now) in differences(asked, sized, ignoring=RULES_OF_SIZING).items()}
+    if asked.runs("rl") and not sized.runs("rl"):
+        changed = {key: now for key, now in changed.items() if not key.startswith("rl.")}
+        yield "skips the rl phase, which needs a larger corpus to help; rl.min_pairs=0 would run it."
+    if changed:
+        yield f"takes, for {sized.corpus_pairs:,} pairs: {as_overrides(changed)}"

@@ -42,7 +42,7 @@ class BatchSchedule:
         shards: int = 1,
         few_widths: bool = False,
     ) -> None:
-        self.steps_per_epoch = math.ceil(len(source_lengths) / batch_size)
+        self.steps_per_epoch = steps_in_an_epoch(len(source_lengths), batch_size)
         self.shard_rows = math.ceil(batch_size / shards)
         self._batch_size, self._shards, self._seed = batch_size, shards, seed
         self._target_lengths = target_lengths.astype(np.int16)
@@ -108,6 +108,10 @@ class BatchSchedule:
 
     def _most_tokens_in_a_shard(self, batches: Int[np.ndarray, "steps rows"]) -> Int[np.ndarray, " steps"]:
         return self._lengths(batches).reshape(len(batches), self._shards, -1).sum(-1).max(-1)
+
+
+def steps_in_an_epoch(pairs: int, batch_size: int) -> int:
+    return math.ceil(pairs / batch_size)
 
 
 def _bucket(

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxsumm.config import Config
+from jaxsumm.data.batch_schedule import steps_in_an_epoch
 from jaxsumm.data.ladder import Shape
 from jaxsumm.data.store import Store
 from jaxsumm.generators import build_generator, first_weights, run_vocabulary
@@ -50,10 +51,10 @@ class Workload:
     @classmethod
     def of(cls, config: Config, phase: str, pairs: int, done: int = 0, has_init: bool = False) -> "Workload":
         """What is left of a phase after `done` steps, unless it stops early."""
-        steps_per_epoch = math.ceil(pairs / config.batch_size)
+        steps_per_epoch = steps_in_an_epoch(pairs, config.batch_size)
         total = schedules.total_steps(config, phase, steps_per_epoch)
         every = schedules.steps_between_validations(config, phase, steps_per_epoch)
-        judges_start = not done and phase != "discriminator" and (has_init or phase != config.phases[0])
+        judges_start = not done and schedules.judges_start(config, phase, has_init)
         return cls(total - done, math.ceil(total / every) - done // every + judges_start)
 
     def seconds(self, cost: Cost) -> float:

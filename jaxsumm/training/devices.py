@@ -18,6 +18,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, Int
 
 from jaxsumm.errors import UserError
+from jaxsumm.terminal import say
 
 _AXIS = "devices"
 _NVIDIA_FILES = ("/dev/nvidia0", "/dev/nvidiactl")
@@ -30,6 +31,12 @@ def describe() -> str:
     kinds = Counter(device.device_kind for device in jax.devices())
     processes = f" in {jax.process_count()} processes" if jax.process_count() > 1 else ""
     return ", ".join(f"{count} x {kind}" for kind, count in kinds.items()) + processes
+
+
+def announce() -> None:
+    say(f"Training on {describe()}")
+    if advice := unused_gpu_advice():
+        say(advice)
 
 
 def require_usable() -> None:

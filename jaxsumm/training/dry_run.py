@@ -10,6 +10,7 @@ from jaxsumm.config import Config
 from jaxsumm.config.comparing import differences
 from jaxsumm.config.loading import Overrides
 from jaxsumm.config.sizing import RULES_OF_SIZING
+from jaxsumm.data.batch_schedule import steps_in_an_epoch
 from jaxsumm.data.in_memory import Data, as_location
 from jaxsumm.generators import count_parameters, param_shapes
 from jaxsumm.run.checkpoints import Checkpoints
@@ -73,7 +74,7 @@ def _progress(run: Run, request: Request) -> Progress:
 
 def _phase(rehearsal: Rehearsal, name: str, progress: Progress, has_init: bool) -> dict[str, Any]:
     config, pairs = rehearsal.config, len(rehearsal.examples.words)
-    now = progress.phases.get(name) or PhaseProgress(math.ceil(pairs / config.batch_size))
+    now = progress.phases.get(name) or PhaseProgress(steps_in_an_epoch(pairs, config.batch_size))
     left = Workload.of(config, name, pairs, now.step, has_init)
     facts = {"name": name, "steps": now.step + left.steps, "steps_per_epoch": now.steps_per_epoch}
     if left.steps <= 0 or now.out_of_patience(config.phase(name).patience):

@@ -9,7 +9,7 @@ from jaxsumm.config import Config
 from jaxsumm.config.checks import say_idle_keys
 from jaxsumm.config.command import Command
 from jaxsumm.config.loading import Overrides, parse_overrides
-from jaxsumm.config.sizing import sized_for
+from jaxsumm.config.sizing import say_sizing, sized_for
 from jaxsumm.data.prepare import prepare
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
@@ -69,7 +69,8 @@ class Request:
         """The settings that suit the corpus's size, its store, and the run's vocabulary."""
         used = self.begun.used_store if self.begun else None
         store = data if isinstance(data, Store) else prepare(data, self.config, used=used)
-        config = sized_for(self.config, store.sizes.get("train"), "The run")
+        config = sized_for(self.config, store.sizes.get("train"))
+        say_sizing("run", {"": self.config}, {"": config})
         return config, store, run_vocabulary(config, store.examples("train", store.vocabulary(config, self.known)))
 
 

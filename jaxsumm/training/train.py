@@ -21,7 +21,7 @@ from jaxsumm.run.trained_on import record_trained_on
 from jaxsumm.summarizer import Summarizer
 from jaxsumm.terminal import say
 from jaxsumm.text.vocabulary import Vocabulary
-from jaxsumm.training import cluster, devices, memory
+from jaxsumm.training import cluster, devices, memory, schedules
 from jaxsumm.training.interrupts import StopRequest
 from jaxsumm.training.loop import Entrant, PhaseLoop
 from jaxsumm.training.phases import PHASE_TYPES, Phase, tokenized_splits
@@ -90,10 +90,7 @@ class _OpenRun:
         else:
             say(f"{label}{name}: {phase.total_steps:,} steps, {steps_per_epoch:,} an epoch")
             weights = self.writer.best(progress) if progress.phases else parts or self._first_weights(stop)
-            state, judge_start = (
-                phase.start(weights),
-                bool(progress.phases or self.has_init) and name != "discriminator",
-            )
+            state, judge_start = phase.start(weights), schedules.judges_start(self.config, name, self.has_init)
             progress.phases[name] = PhaseProgress(steps_per_epoch)
         return Entrant(progress, self.writer, Validation(phase, held_out), state, judge_start)
 
@@ -122,9 +119,7 @@ def _open(
     with stop.at_once():
         writer.claim(run, request.config)
     if not isinstance(data, Store):
-        say(f"Training on {devices.describe()}")
-        if advice := devices.unused_gpu_advice():
-            say(advice)
+        devices.announce()
 
     with stop.at_once():
         config, store, vocabulary = request.prepared(data)

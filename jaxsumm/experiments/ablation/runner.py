@@ -10,6 +10,7 @@ import numpy as np
 from jaxsumm import platforms
 from jaxsumm.config import flatten, from_dict, to_dict
 from jaxsumm.config.loading import Overrides
+from jaxsumm.config.sizing import skipped_on_a_small_corpus
 from jaxsumm.data.corpus import lasting_name
 from jaxsumm.data.in_memory import Data, as_location
 from jaxsumm.data.prepare import UsedStore, prepare
@@ -61,15 +62,7 @@ def ablate(
     In a job of several processes, each of them makes this call.
     """
     with cluster.membership(), StopRequest() as stop:
-        with stop.at_once():
-            check_options(split, share)
-            folder, data, asked = Folder(out), as_location(data), load_suite(suite, overrides)
-        loaded, used = _as_it_goes_on(asked, folder, split, stop)
-        with stop.at_once():
-            columns = metric_columns(loaded, metrics)
-            stores = _prepare(loaded, data, used)
-            loaded = loaded.sized_for({name: store.sizes["train"] for name, store in stores.items()})
-        cluster.require_agreement({f"the fingerprint of {name}'s data": stores[name].fingerprint for name in stores})
+        loaded, folder, data, stores, columns = _open(suite, data, out, overrides, split, share, metrics, stop)
         with stop.at_once():
             scoring = _begin(loaded, folder, split, data, stores, systems, columns) if cluster.is_leader() else None
         with stop.at_once():
@@ -117,18 +110,34 @@ def timed_plan(
     """`plan` for a corpus, with the time and memory of all that is left. It writes nothing in `out`."""
     with cluster.membership():
         with StopRequest() as stop:
+            loaded, folder, _, stores, _ = _open(suite, data, out, overrides, split, share, metrics, stop)
             with stop.at_once():
-                check_options(split, share)
-                folder, asked = Folder(out), load_suite(suite, overrides)
-            loaded, used = _as_it_goes_on(asked, folder, split, stop)
-            with stop.at_once():
-                metric_columns(loaded, metrics)
-                stores = _prepare(loaded, as_location(data), used)
-                loaded = loaded.sized_for({name: store.sizes["train"] for name, store in stores.items()})
                 require_same_data(folder, loaded, stores)
                 common_texts(folder, stores, split)
         runs = {str(job): steps for job, steps in _steps(loaded, folder, split).items()}
         return {"runs": runs} | estimate(loaded.jobs, stores, folder, split, _or_by_platform(side_by_side))
+
+
+def _open(
+    suite: str | Path | Settings,
+    data: Data,
+    out: Location,
+    overrides: Overrides,
+    split: str,
+    share: tuple[int, int],
+    metrics: Sequence[MetricSpec],
+    stop: StopRequest,
+) -> tuple[Suite, Folder, str, dict[str, Store], dict[str, Column]]:
+    """Check the command, prepare its corpus, and size the suite for that. It writes nothing in `out`."""
+    with stop.at_once():
+        check_options(split, share)
+        folder, data, asked = Folder(out), as_location(data), load_suite(suite, overrides)
+    loaded, used = _as_it_goes_on(asked, folder, split, stop)
+    with stop.at_once():
+        columns, stores = metric_columns(loaded, metrics), _prepare(loaded, data, used)
+        loaded = loaded.sized_for({name: store.sizes["train"] for name, store in stores.items()})
+    cluster.require_agreement({f"the fingerprint of {name}'s data": stores[name].fingerprint for name in stores})
+    return loaded, folder, data, stores, columns
 
 
 def _or_by_platform(side_by_side: bool | None) -> bool:
@@ -141,10 +150,13 @@ def _steps(loaded: Suite, folder: Folder, split: str) -> dict[Job, str]:
         if folder.is_scored(job, split):
             steps[job] = "finished"
             continue
-        actions = []
+        actions, unsure = [], skipped_on_a_small_corpus(job.config)
         for stage in () if is_finished(folder.run(job)) else stages_of(job.config, job.word_vectors):
             is_there = stage.name in planned or is_finished(folder.stage(stage))
-            actions.append(f"{'reuse' if is_there else 'resume' if folder.begun(stage) else 'train'} {stage.phase}")
+            action = f"{'reuse' if is_there else 'resume' if folder.begun(stage) else 'train'} {stage.phase}"
+            actions.append(
+                action + f" if there are {job.config.rl.min_pairs:,} pairs or more" * (stage.phase in unsure)
+            )
             planned.add(stage.name)
         steps[job] = ", ".join([*actions, f"score on {SPLIT_NAMES[split]}"])
     return steps
@@ -203,9 +215,7 @@ def _take_stock(jobs: list[Job], split: str, worker: Worker) -> None:
     scored = [job for job in jobs if worker.folder.is_scored(job, split)]
     say(f"{len(scored)} of {len(jobs)} runs are finished already")
     if len(scored) < len(jobs):
-        say(f"Training on {devices.describe()}")
-        if advice := devices.unused_gpu_advice():
-            say(advice)
+        devices.announce()
     for job in jobs:
         remove(worker.folder.failure(job, split))  # Each command tries again what failed before it began.
     for job in scored:
