@@ -1,7 +1,7 @@
 # Our recipe. docs/recipe.md explains each part, and BENCHMARKS.md has what it adds.
 batch_size: 128
 length_buckets: 3
-data: {max_source_tokens: 96, max_target_tokens: 100, vocab_size: 30000, min_count: 10}
+data: {max_source_tokens: 128, max_target_tokens: 100, vocab_size: 30000, min_count: 10}
 model:
   members: 3
   embedding_size: 128
@@ -33,8 +33,8 @@ rl:
   alpha: 0.98
 from_pairs:
   100000:
-    model: {embedding_size: 192, encoder_size: 192, decoder_size: 192}
-    ml: {learning_rate: 0.008, dropout: 0.05, word_dropout: 0.05}
+    model: {members: 1, embedding_size: 192, encoder_size: 256, decoder_size: 256}
+    ml: {learning_rate: 0.006, dropout: 0.05, word_dropout: 0.05}
   1000000:
     model: {embedding_size: 256, encoder_size: 384, decoder_size: 384}
     ml: {learning_rate: 0.004, dropout: 0, word_dropout: 0.02}

@@ -96,9 +96,15 @@ def prepare(
 ) -> "Store":
     """Tokenise and tag a corpus for a preset, a YAML file or a `Config`: into `out`, or else into the cache."""
     from jaxsumm.config import load_config
+    from jaxsumm.config.command import command_of
+    from jaxsumm.config.loading import parse_overrides
+    from jaxsumm.data.in_memory import as_location
     from jaxsumm.data.prepare import prepare
+    from jaxsumm.run.migrations import as_store_was_prepared
 
-    return prepare(data, load_config(config, overrides), out)
+    changes, location = parse_overrides(overrides), as_location(data)
+    settings = as_store_was_prepared(load_config(config, changes), command_of(config, changes), location)
+    return prepare(location, settings, out)
 
 
 def __dir__() -> list[str]:

@@ -64,6 +64,12 @@ def prepare_test_set(location: str, config: Config, split: str = "test") -> Stor
     return _prepare(location, config, split, None, partial(open_test_set, location, config.data, split))
 
 
+def settings_of_released_store(location: str) -> dict[str, Any]:
+    """By dotted key, what 0.1.0 prepared the store at `location` with. For anything else there, nothing."""
+    manifest = _manifest(location) if _is_store(location) else {}
+    return {} if "reading_version" in manifest else by_key({"data": manifest.get("settings", {})})
+
+
 def is_corpus_of(location: str, config: DataConfig, fingerprint: str) -> bool:
     """Whether the store with `fingerprint` was built from these very files, wherever they lay then."""
     try:
@@ -138,11 +144,14 @@ def _is_store(location: str) -> bool:
         return ("://" in location or Path(location).is_dir()) and (locate(location) / MANIFEST).exists()
 
 
+def _manifest(location: str) -> dict[str, Any]:
+    with reaching(origin := locate(location)):
+        return parse_manifest((origin / MANIFEST).read_bytes(), location)
+
+
 def _open(location: str, config: DataConfig, out: Path | None, trained_on: str | None) -> Store:
     """Open a store where it lies, unless it is in a bucket or wanted in `out`."""
-    origin = locate(location)
-    with reaching(origin):
-        manifest = parse_manifest((origin / MANIFEST).read_bytes(), location)
+    origin, manifest = locate(location), _manifest(location)
     if manifest["fingerprint"] != trained_on:
         _refuse_conflicts(manifest["settings"] | {"tokenized": manifest["tokenized"]}, config, location)
     if out is None and "://" not in location:

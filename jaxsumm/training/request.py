@@ -17,6 +17,7 @@ from jaxsumm.generators import check_buildable, run_vocabulary
 from jaxsumm.objectives.policy import PolicyObjective
 from jaxsumm.run.checkpoint_files import checksum
 from jaxsumm.run.folder import Location, Record, Run
+from jaxsumm.run.migrations import as_store_was_prepared
 from jaxsumm.run.resuming import resolve_command
 from jaxsumm.run.tagger import with_lasting_tagger
 from jaxsumm.run.trackers import chosen_trackers
@@ -68,9 +69,10 @@ class Request:
     def prepared(self, data: str | Store) -> tuple[Config, Store, Vocabulary]:
         """The settings that suit the corpus's size, its store, and the run's vocabulary."""
         used = self.begun.used_store if self.begun else None
-        store = data if isinstance(data, Store) else prepare(data, self.config, used=used)
-        config = sized_for(self.config, store.sizes.get("train"))
-        say_sizing("run", {"": self.config}, {"": config})
+        asked = self.config if isinstance(data, Store) else as_store_was_prepared(self.config, self.command, data)
+        store = data if isinstance(data, Store) else prepare(data, asked, used=used)
+        config = sized_for(asked, store.sizes.get("train"))
+        say_sizing("run", {"": asked}, {"": config})
         return config, store, run_vocabulary(config, store.examples("train", store.vocabulary(config, self.known)))
 
 

@@ -166,3 +166,22 @@ def test_ablate_will_not_list_its_sources_over_a_systems_file(released):
     with pytest.raises(UserError, match="would write over"):
         ablate("suite.yaml", "corpus", "ablation", systems={"other": file})
     assert file.read_text() == "A headline\n" * 10
+
+
+def test_a_store_prepared_for_a_preset_serves_it_after_its_data_settings_have_changed(released, improve):
+    improve("le2020/baseline", "data: {max_source_tokens: 120, mask_digits: true}\n")
+    with pytest.raises(Accepted):
+        train("le2020/baseline", "tagged-store", "new", {"data.vocab_size": 50})
+    assert Run("new").config.data == DataConfig(vocab_size=50)
+    assert prepare("tagged-store", "le2020/baseline").settings["max_source_tokens"] == 100
+    planned = {"base": "le2020/baseline", "seeds": 1, "variants": {"only": {"data.vocab_size": 50}}}
+    (stopped,) = ablate(planned, "tagged-store", "study").failed
+    assert stopped.config.data == DataConfig(vocab_size=50)
+
+
+@pytest.mark.parametrize(
+    ("preset", "settings"), [("le2020/baseline", {"data.max_source_tokens": 120}), ("default", {})]
+)
+def test_a_store_is_refused_for_a_length_that_was_asked_for_or_another_preset(released, preset, settings):
+    with pytest.raises(UserError, match=r"data\.max_source_tokens is 12., but tagged-store was prepared with 100"):
+        train(preset, "tagged-store", "new", settings)

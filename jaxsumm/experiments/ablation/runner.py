@@ -29,6 +29,7 @@ from jaxsumm.experiments.ablation.worker import Scoring, Worker
 from jaxsumm.experiments.analyses import first_words
 from jaxsumm.experiments.study import SPLIT_NAMES, Study, Texts, first_words_name, usual_headline_length
 from jaxsumm.run.folder import Location, software_versions
+from jaxsumm.run.migrations import as_store_was_prepared
 from jaxsumm.run.trained_on import TrainedOn
 from jaxsumm.scores import MetricSpec
 from jaxsumm.storage.paths import exists
@@ -132,6 +133,10 @@ def _open(
     with stop.at_once():
         check_options(split, share)
         folder, data, asked = Folder(out), as_location(data), load_suite(suite, overrides)
+        variants = {
+            name: as_store_was_prepared(each, asked.commands[name], data) for name, each in asked.variants.items()
+        }
+        asked = replace(asked, variants=variants)
     loaded, used = _as_it_goes_on(asked, folder, split, stop)
     with stop.at_once():
         columns, stores = metric_columns(loaded, metrics), _prepare(loaded, data, used)
