@@ -19,10 +19,11 @@ class Tuning(NamedTuple):
     between_exits: int  # Positions that a rollout decodes before it asks whether all have ended.
     batches: bool  # Like pieces of work, such as an ensemble's members, run as one, and not in turn.
     cpu_kernels: bool  # Skip ended rows, and lay products out as a CPU's kernels want them.
+    shares_cores: bool  # The device's work takes the host's own cores, so little of it is queued at once.
 
 
-CPU = Tuning(unroll=1, between_exits=1, batches=False, cpu_kernels=True)
-ACCELERATOR = Tuning(unroll=8, between_exits=4, batches=True, cpu_kernels=False)
+CPU = Tuning(unroll=1, between_exits=1, batches=False, cpu_kernels=True, shares_cores=True)
+ACCELERATOR = Tuning(unroll=8, between_exits=4, batches=True, cpu_kernels=False, shares_cores=False)
 
 _chosen = jax.make_user_context()  # JAX traces a function again when this changes.
 

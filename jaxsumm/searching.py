@@ -18,6 +18,7 @@ from jaxsumm.data.threads import map_on_threads, usable_cores
 from jaxsumm.decoding.rollout import Hypotheses
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import Batch, Source, Tokenizer, padded
+from jaxsumm.platforms import tuning
 from jaxsumm.rewards.consensus import consensus_scores
 from jaxsumm.text.denials import denials, denying_openings
 from jaxsumm.text.tokens import tokenize
@@ -66,7 +67,7 @@ class Searcher:
         known = len(self.vocabulary.words)
         if config.block_ngrams and max(config.min_length, config.min_words or 0) > known:
             raise UserError(f"with decode.block_ngrams, decode.min_length cannot pass the run's {known:,} words")
-        on_cpu = jax.default_backend() == "cpu"
+        on_cpu = tuning().shares_cores
 
         def start(shaped: tuple[list[int], Batch]) -> tuple[list[int], Hypotheses]:
             places, batch = shaped
