@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
@@ -32,11 +32,11 @@ class RewardBatch:
         cls,
         output_ids: Int[np.ndarray, "outputs time"],
         reference_ids: Int[np.ndarray, "outputs target"],
-        texts: Callable[[], Sequence[list[Any]]],
+        texts: Callable[[str], list[Any]],
         discriminator_logits: Float[np.ndarray, " outputs"] | None = None,
         known_words: tuple[str, ...] = (),
     ) -> RewardBatch:
-        """Built-in rewards read only ids, so `texts` is asked for the six lists, in order, when one is first read."""
+        """Built-in rewards read only ids, and others few of the lists. So `texts(name)` makes each when it is read."""
         batch = object.__new__(cls)
         ids = output_ids, reference_ids, known_words
         vars(batch).update(_ids=ids, _texts=texts, discriminator_logits=discriminator_logits)
@@ -60,8 +60,8 @@ class RewardBatch:
         """For a function that may change what it is given."""
         logits = None if self.discriminator_logits is None else self.discriminator_logits.copy()
 
-        def texts() -> list[list[Any]]:
-            return [[entry[:] for entry in getattr(self, name)] for name in _REWARD_LISTS]
+        def texts(name: str) -> list[Any]:
+            return [entry[:] for entry in getattr(self, name)]
 
         return self.from_ids(self.output_ids.copy(), self.reference_ids.copy(), texts, logits, self.known_words)
 
@@ -76,8 +76,7 @@ class RewardBatch:
     def __getattr__(self, name: str) -> Any:
         if name not in _REWARD_LISTS:
             raise AttributeError(f"a RewardBatch has no {name!r}; it has {', '.join(_REWARD_LISTS)}")
-        vars(self).update(zip(_REWARD_LISTS, self._texts(), strict=True))
-        return vars(self)[name]
+        return vars(self).setdefault(name, self._texts(name))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A reward may send its batch to other processes."""

@@ -4,15 +4,16 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from jaxsumm.config.schema import ADVERSARIAL_REWARD
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import RewardBatch
 from jaxsumm.rewards import adversarial, rouge
-from jaxsumm.rewards.stems import stem_ids
 
 Parts = dict[str, Float[np.ndarray, " outputs"]]
+
+ON_STEMS = ("rouge-stems", "length-ratio")  # These are given the batch as `stems.stemmed` makes it.
 
 
 def rouge_n(batch: RewardBatch, n: int) -> Parts:
@@ -41,20 +42,15 @@ def rouge_rp_adv(batch: RewardBatch, beta: float) -> Parts:
     return parts | verdict | {"reward": scores}
 
 
-def rouge_stems(batch: RewardBatch) -> Parts:
+def rouge_stems(stems: RewardBatch) -> Parts:
     """ROUGE-RP on stems, without punctuation. A model that is paid for each colon writes titles around them."""
-    outputs, references = _stemmed(batch)
-    return {"reward": (1 - rouge.repetition_rate(outputs)) * rouge.rouge_l(outputs, references)}
+    return {"reward": rouge_rp(stems)["reward"]}
 
 
-def length_ratio(batch: RewardBatch) -> Parts:
+def length_ratio(stems: RewardBatch) -> Parts:
     """An F1 gains by dropping each word that is in doubt. In a sum, this pays for words up to the reference's count."""
-    outputs, references = map(rouge.lengths, _stemmed(batch))
+    outputs, references = rouge.lengths(stems.output_ids), rouge.lengths(stems.reference_ids)
     return {"reward": np.minimum(outputs / np.maximum(references, 1), 1)}
-
-
-def _stemmed(batch: RewardBatch) -> list[Int[np.ndarray, "outputs time"]]:
-    return [stem_ids(ids, batch.known_words) for ids in (batch.output_ids, batch.reference_ids)]
 
 
 def by_name(beta: float) -> dict[str, Callable[[RewardBatch], Parts]]:

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from jaxsumm.interfaces import RewardBatch
 from jaxsumm.rewards import built_in
 from jaxsumm.rewards.built_in import Parts
 from jaxsumm.rewards.rouge import lengths, repetition_rate
+from jaxsumm.rewards.stems import stemmed
 
 _KEY = "rl.reward"
 
@@ -33,9 +36,9 @@ class Reward:
 
     def __call__(self, batch: RewardBatch) -> Parts:
         logged: Parts = {"length": lengths(batch.output_ids)}
-        total = np.zeros(len(batch.output_ids))
+        total, as_stems = np.zeros(len(batch.output_ids)), cache(partial(stemmed, batch))
         for name, term in self._terms.items():
-            parts, label = term(batch), self._labels[name]
+            parts, label = term(as_stems() if name in built_in.ON_STEMS else batch), self._labels[name]
             logged[label] = parts.pop("reward")
             total += self._weights[name] * logged[label]
             prefix = f"{label}/" if isinstance(term, _Outside) else ""
@@ -62,9 +65,7 @@ class _Outside:
             result = self._function(batch.copy())
         given = result if isinstance(result, Mapping) else {"reward": result}
         self._check_names(list(given))
-        # A message quotes the output if the function read it, and else gives its place.
-        outputs = batch.outputs if "outputs" in vars(batch) else range(len(batch.output_ids))
-        parts = {part: plugins.numbers(values, outputs, self._name, _KEY) for part, values in given.items()}
+        parts = {part: plugins.numbers(values, _Outputs(batch), self._name, _KEY) for part, values in given.items()}
         return {"reward": np.sum(list(parts.values()), axis=0)} | parts
 
     def _check_names(self, names: Sequence[Any]) -> None:
@@ -77,6 +78,19 @@ class _Outside:
                 f"{_KEY}={self._name}: the function must return the same parts at every step, "
                 f"but returned {self._part_names} and then {sorted(names)}"
             )
+
+
+@dataclass(frozen=True)
+class _Outputs(Sequence[str]):
+    """They are spelt only if a message quotes one."""
+
+    batch: RewardBatch
+
+    def __len__(self) -> int:
+        return len(self.batch.output_ids)
+
+    def __getitem__(self, place: Any) -> Any:
+        return self.batch.outputs[place]
 
 
 def _labels(names: Iterable[str]) -> dict[str, str]:

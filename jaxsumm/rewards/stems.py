@@ -1,22 +1,29 @@
 """Word ids as the reported ROUGE reads a text: without punctuation, and with one id for all the words of a stem."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 from jaxtyping import Int
 
-from jaxsumm.interfaces import PAD, SPECIAL_COUNT
+from jaxsumm.interfaces import PAD, SPECIAL_COUNT, RewardBatch
 from jaxsumm.text.overlap import stems
 
 _PUNCTUATION = -1
 
 
-def stem_ids(ids: Int[np.ndarray, "pairs width"], known_words: tuple[str, ...]) -> Int[np.ndarray, "pairs width"]:
+def stemmed(batch: RewardBatch) -> RewardBatch:
+    """Only its ids change."""
+    outputs, references = (_stem_ids(ids, batch.known_words) for ids in (batch.output_ids, batch.reference_ids))
+    return RewardBatch.from_ids(outputs, references, partial(getattr, batch))
+
+
+def _stem_ids(ids: Int[np.ndarray, "pairs width"], known_words: tuple[str, ...]) -> Int[np.ndarray, "pairs width"]:
     """A word beyond `known_words`, which can only be copied, stays as it is."""
     table = _table(known_words)
-    stemmed = np.where(ids < len(table), table.take(ids, mode="clip"), ids)
-    words_first = np.argsort(stemmed == _PUNCTUATION, axis=1, kind="stable")
-    return np.take_along_axis(stemmed, words_first, axis=1).clip(min=PAD)
+    own = np.where(ids < len(table), table.take(ids, mode="clip"), ids)
+    kept, closed_up = own != _PUNCTUATION, np.full_like(own, PAD)
+    closed_up[np.arange(own.shape[1]) < kept.sum(axis=1, keepdims=True)] = own[kept]
+    return closed_up
 
 
 @lru_cache(maxsize=2)

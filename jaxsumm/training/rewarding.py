@@ -1,5 +1,6 @@
 """A step's outputs on the host: from the generator's tokens to words, and from words to rewards."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +9,7 @@ from jaxtyping import Float, Int
 
 from jaxsumm.data.batch_schedule import FILLER
 from jaxsumm.data.tokenized import TokenizedExamples
-from jaxsumm.interfaces import Batch, RewardBatch
+from jaxsumm.interfaces import Batch, RewardBatch, Source
 from jaxsumm.rewards import Reward
 from jaxsumm.text.vocabulary import word_of
 from jaxsumm.training.updates import WordPairs
@@ -61,19 +62,30 @@ class Rollout:
     def _pairs(self, headlines: Any) -> WordPairs:
         return WordPairs(self._articles, headlines)  # type: ignore[arg-type]
 
-    def _texts(self) -> list[list[Any]]:
-        """The six lists of a `RewardBatch`."""
-        examples, tokenizer, entries = self._examples.words, self._examples.tokenizer, []
-        indices = self._indices[self._indices != FILLER].tolist()
-        tokens, sources = self._tokens[self._batch.real], list(map(examples.source, indices))
-        repeated = [source for source in sources for _ in range(tokens.shape[1])]
-        outputs = iter(tokenizer.texts(tokens.reshape(-1, tokens.shape[-1]), repeated))
-        for index, source, hypotheses in zip(indices, sources, tokens.tolist(), strict=True):
-            text, reference = examples.source_text(index), examples.references(index)[0]
-            words, target = ([*map(word_of, forms)] for forms in (source.forms, examples.target_forms(index)))
-            for ids in hypotheses:
-                entries.append((text, next(outputs), reference, words, tokenizer.words(ids, source), target))
-        return [[entry[column] for entry in entries] for column in range(6)]
+    @cached_property
+    def _real_indices(self) -> list[int]:
+        return self._indices[self._indices != FILLER].tolist()
+
+    @cached_property
+    def _sources(self) -> list[Source]:
+        return list(map(self._examples.words.source, self._real_indices))
+
+    def _texts(self, name: str) -> list[Any]:
+        """One of the six lists of a `RewardBatch`."""
+        examples, tokenizer, indices = self._examples.words, self._examples.tokenizer, self._real_indices
+        tokens = self._tokens[self._batch.real].reshape(-1, self._tokens.shape[-1])
+
+        def repeated(for_each_example: Iterable[Any]) -> list[Any]:
+            return [entry for entry in for_each_example for _ in range(self._tokens.shape[-2])]
+
+        return {
+            "sources": lambda: repeated(map(examples.source_text, indices)),
+            "outputs": lambda: tokenizer.texts(tokens, repeated(self._sources)),
+            "references": lambda: repeated(examples.references(index)[0] for index in indices),
+            "source_tokens": lambda: repeated([*map(word_of, source.forms)] for source in self._sources),
+            "output_tokens": lambda: [*map(tokenizer.words, tokens.tolist(), repeated(self._sources))],
+            "reference_tokens": lambda: repeated([*map(word_of, examples.target_forms(index))] for index in indices),
+        }[name]()
 
 
 def with_width(ids: Int[np.ndarray, "*rows time"], width: int) -> Int[np.ndarray, "*rows width"]:

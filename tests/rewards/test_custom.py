@@ -192,15 +192,16 @@ def test_two_lambdas_in_a_sum_are_logged_apart():
     assert result["reward"].tolist() == [21] * 4
 
 
-def test_the_lists_are_built_once_and_only_if_they_are_read():
-    made, calls = texts(), []
-
-    def lists():
-        calls.append(1)
-        return list(vars(made).values())[:6]
-
-    batch = RewardBatch.from_ids(made.output_ids, made.reference_ids, lists)
+def test_each_list_is_built_once_and_only_if_it_is_read():
+    made, built = texts(), []
+    batch = RewardBatch.from_ids(
+        made.output_ids, made.reference_ids, lambda name: built.append(name) or vars(made)[name]
+    )
     summed(lambda batch: batch.output_ids[:, 0])(batch)
-    assert not calls
+    assert not built
+    summed(lambda batch: [len(words) for words in batch.output_tokens])(batch)
+    assert built == ["output_tokens"]
+    with pytest.raises(UserError, match="nan for the output 'a a'"):
+        summed(lambda batch: [0, float("nan"), 0, 0])(batch)
     assert pickle.loads(pickle.dumps(batch)) == batch == made
-    assert len(calls) == 1
+    assert len(built) == 6

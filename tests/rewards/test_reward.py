@@ -18,7 +18,7 @@ def ids(letters, width=10):
     return [*map(ord, letters), EOS, *[PAD] * (width - len(letters) - 1)]
 
 
-def no_texts():
+def no_texts(name):
     pytest.fail("a built-in reward needs no text")
 
 
