@@ -2,24 +2,39 @@ import inspect
 import pkgutil
 import re
 import shlex
-import shutil
-import subprocess
+import sys
 from pathlib import Path
 
+import nltk
 import pytest
 
 import jaxsumm
 from jaxsumm.config import PHASES, Config, flatten, load_config, to_dict
 from tests.support import command
+from tests.support.manual import NOT_RUN, ROOT, blocks, follow, run_script
+from tests.support.manual_inputs import write_inputs
+from tests.support.runs import logged
 
-ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-# With nothing on PATH, the page's other commands are not found, and Bash still expands loops, quotes and variables.
-RECORD_COMMANDS = """jaxsumm() { echo "$(printf '%q ' "$@")" >> commands; }\n"""
+# test_extending.py follows that page, once it has installed the page's package.
+FOLLOWED = [page for page in PAGES if blocks(page, "sh") + blocks(page, "python") and page.name != "extending.md"]
+PLACEHOLDERS = {"CONFIG": "small", "PRESET": "small", "COMMAND": "train", "N": "8", "NAME": "bfloat16", "SIZE": "1"}
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+@pytest.fixture(scope="module")
+def readers_folder(tmp_path_factory, spacy_model):
+    """One for all pages, so that no two may give one name to different runs. Each page can also be followed alone."""
+    folder = tmp_path_factory.mktemp("manual")
+    write_inputs(folder)
+    if Path(spacy_model).is_dir():
+        (folder / "en_core_web_sm").symlink_to(Path(spacy_model).resolve())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.setattr(nltk.data, "path", [str(folder / "nltk_data")])
+        patch.syspath_prepend(ROOT / "examples" / "lab")
+        yield folder
+    for name in [name for name in sys.modules if name.partition(".")[0] == "lab"]:
+        del sys.modules[name]
 
 
 def anchors(page):
@@ -48,18 +63,61 @@ def test_links_lead_to_real_headings(page):
     assert [(file, name) for file, name in links if name not in anchors(page.parent / (file or page.name))] == []
 
 
+@pytest.mark.parametrize("page", FOLLOWED, ids=lambda page: page.name)
+def test_each_command_and_example_runs(page, readers_folder):
+    follow(page)
+
+
+def test_tags_coverage_and_the_adversarial_reward_are_one_command(readers_folder):
+    follow(ROOT / "docs/papers.md")
+    run = readers_folder / "runs/mix"
+    assert logged(run, "ml", "coverage_loss")[2] > 0
+    for name in "rouge_l", "rouge_rp", "discriminator", "departure", "advantage", "entropy", "length", "repetition":
+        assert list(logged(run, "rl", name)) == [1, 2], name
+    for phase in "discriminator", "rl":
+        for kind in "real", "sample":
+            assert 0 <= logged(run, phase, f"valid_discriminator_{kind}_accuracy")[2] <= 1
+
+    headlines = ["Norway raises Quexbridge rate", "NORWAY RAISES ZANTHORPE RATE", "the of the of the", ""]
+    unknown, other_unknown, *others = jaxsumm.load(run).discriminate(
+        ["The bank of Norway raised its rate."] * 4, headlines
+    )
+    assert unknown == other_unknown
+    assert len({unknown, *others}) == 3
+    assert all(0 < probability < 1 for probability in [unknown, *others])
+
+
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "jaxsumm " in "".join(blocks(page, "sh"))], ids=lambda page: page.name
+    ("script", "message"),
+    [
+        ("jaxsumm evaluate absent | cat", "absent"),
+        ("jaxsumm evaluate absent &\nwait", "absent"),
+        ("jaxsumm train t5/small --data corpus --out run model.coverage=true", "only the pointer-generator"),
+        ("jaxsumm launch slurm -- train tiny --data absent --out run", "absent: no such file"),
+        ("bin/absent\njaxsumm --help", "bin/absent"),
+    ],
 )
-def test_each_command_parses_and_its_settings_load(page, tmp_path, monkeypatch):
+def test_a_block_with_a_command_that_fails_is_noticed(script, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(ROOT / "examples", "examples")
-    Path("repeats.yaml").write_text(blocks(ROOT / "docs/ablations.md", "yaml")[0], "utf-8")
-    script = "\n".join([RECORD_COMMANDS, *blocks(page, "sh"), "wait"])
-    subprocess.run([shutil.which("bash"), "-c", script], env={"PATH": str(tmp_path)}, check=True, capture_output=True)
-    for words in map(shlex.split, Path("commands").read_text().splitlines()):
-        launched = words[words.index("--") + 1 :] if words[0] == "launch" else words
-        command.jaxsumm("launch", "check", "--elsewhere", "--", *launched)
+    with pytest.raises(AssertionError, match=f"\n(?s:.*){message}"):
+        run_script(script)
+
+
+def test_the_scripts_that_are_not_run_exist():
+    assert [name for name in NOT_RUN if "/" in name and not (ROOT / name).is_file()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_that_are_indented_or_in_a_sentence_parse_and_their_settings_load(page):
+    prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+    prose = re.sub(r"bin/ablate-(\w+)", r"jaxsumm ablate \1", prose)
+    for line in re.findall(r"^    jaxsumm (.*)", prose, re.M) + re.findall(
+        r"`jaxsumm (\w+ [^`]*(?:--|=)[^`]*)`", prose
+    ):
+        line = re.sub(r"\[(\S+=\S+|--[^]]*)\]", r"\1", line.partition(" > ")[0])
+        line = re.sub(r"\b[A-Z]+\b", lambda word: PLACEHOLDERS.get(word[0], word[0]), line)
+        result = command.attempt("launch", "check", "--elsewhere", "--", *shlex.split(line))
+        assert not result.status, f"{line}: {result.err}"
 
 
 def test_the_settings_files_in_the_manual_load(tmp_path):

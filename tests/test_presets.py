@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from jaxsumm import load, load_config
+from jaxsumm import load_config
 from jaxsumm.config.loading import preset_names
 from tests.support.command import as_arguments, jaxsumm
-from tests.support.runs import json_lines, logged
+from tests.support.runs import json_lines
 
 TAGS = {"": (), "pos": ("pos",), "dep": ("dep",), "pos-dep": ("pos", "dep")}
 # Phases, tags, reward and alpha.
@@ -81,25 +81,6 @@ def test_a_preset_trains_evaluates_and_summarizes(name, news, tmp_path, request)
     phases, tags, *_ = PRESETS[name]
     tagger = [f"data.spacy_model={request.getfixturevalue('spacy_model')}"] if tags else []
     train_evaluate_and_summarize(name, phases, news, tmp_path / "run", *tagger)
-
-
-def test_tags_coverage_and_the_adversarial_reward_are_one_command(news, spacy_model, tmp_path):
-    run, mix = tmp_path / "run", ["model.tags=pos", "model.coverage=true", "rl.reward=rouge-rp-adv", "rl.beta=1"]
-    train_evaluate_and_summarize(
-        "le2020/baseline", ("ml", "discriminator", "rl"), news, run, *mix, f"data.spacy_model={spacy_model}"
-    )
-    assert logged(run, "ml", "coverage_loss")[2] > 0
-    for name in "rouge_l", "rouge_rp", "discriminator", "departure", "advantage", "entropy", "length", "repetition":
-        assert list(logged(run, "rl", name)) == [1, 2], name
-    for phase in "discriminator", "rl":
-        for kind in "real", "sample":
-            assert 0 <= logged(run, phase, f"valid_discriminator_{kind}_accuracy")[2] <= 1
-
-    headlines = ["Norway raises Quexbridge rate", "NORWAY RAISES ZANTHORPE RATE", "the of the of the", ""]
-    unknown, other_unknown, *others = load(run).discriminate([TEXT] * 4, headlines)
-    assert unknown == other_unknown
-    assert len({unknown, *others}) == 3
-    assert all(0 < probability < 1 for probability in [unknown, *others])
 
 
 def test_the_page_on_the_papers_lists_every_preset_and_names_only_functions_that_exist():

@@ -194,13 +194,13 @@ def test_a_huge_batch_size_costs_nothing_on_a_short_input(summarizer):
     assert batch.source.shape == (32, 32)
 
 
-def test_the_loop_in_the_api_reference_lowers_its_own_loss(summarizer, texts):
+def test_the_loop_in_the_api_reference_lowers_its_own_loss(summarizer):
     page = (Path(__file__).parents[1] / "docs" / "api.md").read_text("utf-8")
     code = re.search(r"## Your own loop.*?```python\n(.*?)```", page, re.DOTALL)[1]
-    headlines = ["Rates fall", "Bank says no"]
-    names = {"s": summarizer, "texts": texts[:2], "headlines": headlines}
+    names = {"s": summarizer}
     exec(code, names)
-    before, after = (np.mean(each.log_probs(texts[:2], headlines)) for each in (summarizer, names["tuned"]))
+    pairs = names["texts"], names["headlines"]
+    before, after = (np.mean(each.log_probs(*pairs)) for each in (summarizer, names["tuned"]))
     assert float(names["loss"](summarizer.params, names["batch"])) == pytest.approx(-before, rel=1e-4)
     assert after > before + 1
 

@@ -16,8 +16,8 @@ from jaxsumm.experiments.tables import Cell, Table
 from tests.conftest import skip_unless_ci
 from tests.support.browser import browser_tab
 from tests.support.command import attempt, jaxsumm
+from tests.support.manual import ROOT
 from tests.support.studies import write_invented_results
-from tests.test_docs import ROOT
 
 SUITE = next(
     yaml.safe_load(block)

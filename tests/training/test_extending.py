@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -22,21 +21,14 @@ from jaxsumm.objectives.policy import PolicyObjective
 from jaxsumm.randomness import Noise
 from jaxsumm.text.vocabulary import Vocabulary
 from tests.support import command
+from tests.support.manual import follow
 from tests.support.models import batch_of, random_like
 from tests.support.phases import phase_of, random_weights
 from tests.support.runs import logged
+from tests.support.shrunk import short_training
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs" / "extending.md").read_text("utf-8")
-COMMANDS = [shlex.split(line)[1:] for line in re.findall(r"^jaxsumm .*", PAGE, re.MULTILINE)]
-QUICK = {
-    "length_buckets": 1,
-    "batch_size": 16,
-    "model": {"embedding_size": 8, "encoder_size": 4, "decoder_size": 8},
-    "decode": {"samples": 0, "max_length": 4},
-    "ml.steps": 2,
-    "rl.steps": 2,
-}
+PAGE = ROOT / "docs" / "extending.md"
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +48,7 @@ def lab(tmp_path_factory, corpus):
 
 
 def test_the_page_shows_the_packages_own_short_files():
-    shown = re.findall(r"```\w+\n# (\S+)\n(.*?)```", PAGE, re.DOTALL)
+    shown = re.findall(r"```\w+\n# (\S+)\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)
     assert len(shown) == 5
     for name, code in shown:
         assert code == (ROOT / name).read_text()
@@ -64,9 +56,7 @@ def test_the_page_shows_the_packages_own_short_files():
 
 
 def test_the_pages_commands_run_and_all_three_reach_one_table(lab):
-    extra = {"train": command.as_arguments(QUICK), "ablate": [*command.as_arguments(QUICK), "seeds=1"]}
-    printed = {words[0]: command.jaxsumm(*words, *extra.get(words[0], ())) for words in COMMANDS}
-    assert printed["summarize"].strip()
+    printed = follow(PAGE)
     assert "Conv_2" in jaxsumm.load("runs/conv").params["encoder"]
     assert 0 < logged(lab / "runs" / "ranking", "rl", "ranked_right")[2] < 1
 
@@ -77,14 +67,13 @@ def test_the_pages_commands_run_and_all_three_reach_one_table(lab):
     progress = jaxsumm.describe("runs/brief")["progress"]["rl"]
     assert progress["best_score"] >= logged(lab / "runs" / "brief", "rl", "valid_reward")[2]
 
-    assert re.search(r"from.source", printed["evaluate"])
-    table = printed["ablate"].split("\n\n")[0] + printed["ablate"].split("\n\n")[1]
-    assert re.search(r"from.source(?s:.*)ours(?s:.*)convolutional(?s:.*)ranking", table)
+    assert re.search(r"^from.source +\d(?s:.*)from.source(?s:.*)ours(?s:.*)convolutional(?s:.*)ranking", printed, re.M)
 
 
 def test_an_encoder_that_is_no_entry_point_loads_only_when_it_is_named_again(lab, monkeypatch):
-    settings = QUICK | {"rl.steps": 0, "model.encoder": "lab.encoder:Convolutional", "model.encoder_args.layers": 3}
-    jaxsumm.train("small", "corpus", "runs/unlisted", settings)
+    settings = {"model.encoder": "lab.encoder:Convolutional", "model.encoder_args.layers": 3}
+    with short_training():
+        jaxsumm.train("small", "corpus", "runs/unlisted", settings)
     monkeypatch.setattr("importlib.metadata.entry_points", lambda **_: ())
     with pytest.raises(jaxsumm.UserError, match="imports nothing that it names"):
         jaxsumm.load("runs/unlisted")
