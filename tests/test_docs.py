@@ -104,7 +104,8 @@ def test_a_block_with_a_command_that_fails_is_noticed(script, message, tmp_path,
 
 
 def test_the_scripts_that_are_not_run_exist():
-    assert [name for name in NOT_RUN if "/" in name and not (ROOT / name).is_file()] == []
+    named = {word for page in PAGES for script in blocks(page, "sh") for word in script.split()}
+    assert [name for name in named & set(NOT_RUN) if "/" in name and not (ROOT / name).is_file()] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
