@@ -1,9 +1,10 @@
 """The scores that we report, on text: rouge-score's ROUGE with stemming, and both papers' measures of repetition."""
 
 import reprlib
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from functools import partial
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -77,14 +78,13 @@ def score_each(
     targets = [[clean(target) for target in each] for _, each in examples]
     for number, (output, each) in enumerate(zip(cleaned, targets, strict=True), 1):
         _require_within_limits(number, [output, *each])
-    usual = load_metrics([*ROUGE_NAMES, *["rougeLsum"] * _has_several_sentences(cleaned, targets)])
+    usual = [*ROUGE_NAMES, *["rougeLsum"] * _has_several_sentences(cleaned, targets)]
+    scores = _for_each_example(usual, _best_f1, cleaned, targets)
     texts = list(map(clean, texts)) if asked else texts
-    chosen = {metric.name: metric for metric in [*usual, *asked]}
-    scores = {name: metric(cleaned, targets, texts) for name, metric in chosen.items()}
+    scores |= {metric.name: metric(cleaned, targets, texts) for metric in asked if metric.name not in usual}
     if recall_bytes is not None:
-        for name in ROUGE_NAMES:
-            recalls = map(partial(_pooled_recall, name, recall_bytes), cleaned, targets)
-            scores[f"{name}_recall"] = 100 * np.array(list(recalls), np.float64)
+        recalls = _for_each_example(ROUGE_NAMES, partial(_pooled_recall, recall_bytes), cleaned, targets)
+        scores |= {f"{name}_recall": values for name, values in recalls.items()}
     return scores
 
 
@@ -122,15 +122,18 @@ def repetition_rate(outputs: Sequence[str]) -> float:
 
 
 def repetition_ratio(outputs: Sequence[str], references: References) -> float:
-    """Le's eq. 8: the mean of (1 + the output's repeats) / (1 + the reference's). 1 is as repetitive as the references.
+    """Le's eq. 8: the mean of `repetition_ratios`. 1 is as repetitive as the references."""
+    return float(repetition_ratios(outputs, references).mean())
 
-    With several references, an example's ratio is the mean over them.
-    """
-    ratios = [
-        np.mean([(1 + _repeats(words(output))) / (1 + _repeats(words(target))) for target in targets])
-        for output, targets in _examples(outputs, references)
-    ]
-    return float(np.mean(ratios))
+
+def repetition_ratios(outputs: Sequence[str], references: References) -> Float[np.ndarray, " examples"]:
+    """(1 + the output's repeats) / (1 + the reference's), or with several references the mean of that over them."""
+    return np.array(
+        [
+            fmean([(1 + _repeats(words(output))) / (1 + _repeats(words(target))) for target in targets])
+            for output, targets in _examples(outputs, references)
+        ]
+    )
 
 
 def words(text: str) -> list[str]:
@@ -138,12 +141,21 @@ def words(text: str) -> list[str]:
     return overlap.words(clean(text))
 
 
+def _for_each_example(
+    names: Sequence[str], share: Callable[[str, str, list[str]], float], outputs: list[str], references: list[list[str]]
+) -> dict[str, Float[np.ndarray, " examples"]]:
+    """As percentages. All of an example's are found together, while its stems are still cached."""
+    rows = [[share(name, *example) for name in names] for example in zip(outputs, references, strict=True)]
+    return {name: 100 * column for name, column in zip(names, np.transpose(rows), strict=True)}
+
+
+def _best_f1(name: str, output: str, targets: Sequence[str]) -> float:
+    return max(overlap.rouge(name, output, target).f1 for target in targets)
+
+
 def _built_in(name: str, key: str) -> Metric:
     if name in (*ROUGE_NAMES, "rougeLsum"):
-        return lambda outputs, references, _: [
-            100 * max(overlap.rouge(name, output, target).f1 for target in targets)
-            for output, targets in zip(outputs, references, strict=True)
-        ]
+        return lambda outputs, references, _: _for_each_example([name], _best_f1, outputs, references)[name]
     if name != "chrf":
         known = ", ".join(ROUGE_NAMES)
         raise UserError(f"{key} must be {known}, rougeLsum, chrf or module:function, not {reprlib.repr(name)}")
@@ -199,7 +211,7 @@ def _examples(outputs: Sequence[str], references: References) -> list[tuple[str,
     return examples
 
 
-def _pooled_recall(name: str, limit: int, output: str, targets: Sequence[str]) -> float:
+def _pooled_recall(limit: int, name: str, output: str, targets: Sequence[str]) -> float:
     """Matches in all the references over their total size. As in `ROUGE-1.5.5.pl -b LIMIT -f A`, they are cut too."""
     output, targets = _cut(output, limit), [_cut(target, limit) for target in targets]
     sizes = np.array([max(len(overlap.words(target)) - (name == "rouge2"), 0) for target in targets])

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsumm.experiments.intervals import Interval, t_interval
-from jaxsumm.scores import ROUGE_NAMES, References, repetition_ratio, score_each, words
+from jaxsumm.scores import ROUGE_NAMES, References, repetition_ratios, score_each, words
 
 # For each measure, a value for each example. Their mean is the measure of the whole set.
 Measures = dict[str, Float[np.ndarray, " examples"]]
@@ -44,9 +44,8 @@ def measure(headlines: Sequence[str], sources: Sequence[str], references: Sequen
 
 
 def repetition_measures(headlines: Sequence[str], references: References) -> Measures:
-    ratios = [repetition_ratio([headline], [targets]) for headline, targets in zip(headlines, references, strict=True)]
     rate = _pooled_share(*_repeats_and_length(list(map(words, headlines))))
-    return {"repetition_rate": rate, "repetition_ratio": np.array(ratios)}
+    return {"repetition_rate": rate, "repetition_ratio": repetition_ratios(headlines, references)}
 
 
 def first_words(source: str, count: int) -> str:

@@ -4,15 +4,18 @@ import functools
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from types import SimpleNamespace
+from collections.abc import Hashable, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
+
+from jaxsumm.text.memo import memoized
 
 # Thai, Lao, Tibetan, Burmese, Khmer, kana and Chinese characters.
 _UNSPACED = (
     "\u0e00-\u109f\u1780-\u17ff\u3005-\u312f\u31f0-\u31ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff"
 )
 _WORD = re.compile(rf"[{_UNSPACED}]|\w[^ {_UNSPACED}]*")
+_ASCII_WORD = re.compile("[a-z0-9]+")
 # After a word in lower case, so not after "Mr." or "U.S."; or standing free, as in tokenised text.
 _SENTENCE_END = re.compile(r"""(\b[a-z0-9]{2,}+[.!?]["')]*+ (?=["'(]*[A-Z])| [.!?] |[。！？])""")
 
@@ -31,6 +34,8 @@ def words(text: str) -> list[str]:
 
     On ASCII these are rouge-score's own tokens before stemming, so `<unk>` and `UNK` are both the one word `unk`.
     """
+    if text.isascii():  # The same, and much faster.
+        return _ASCII_WORD.findall(text.lower())
     return _WORD.findall("".join(map(_kept_or_space, unicodedata.normalize("NFC", text.casefold()))))
 
 
@@ -41,11 +46,14 @@ def sentences(text: str) -> list[str]:
 
 
 def rouge(name: str, output: str, reference: str) -> Overlap:
-    """rouge-score's value with stemming. Its table for a common subsequence is quadratic, so those are found here."""
+    """rouge-score's value with stemming. Its own counting is slow, and its table for a common subsequence quadratic."""
+    ours: Sequence[Any] = stems(output)
+    theirs: Sequence[Any] = stems(reference)
+    if name == "rouge2":
+        ours, theirs = list(pairwise(ours)), list(pairwise(theirs))
     if name in ("rouge1", "rouge2"):
-        return Overlap(*_scorer(name).score(reference, output)[name][:2])
-    ours, theirs = stems(output), stems(reference)
-    if name == "rougeL":
+        hits = _shared(ours, theirs)
+    elif name == "rougeL":
         hits = len(_common_subsequences(theirs, [ours]))
     else:
         parts = [stems(sentence) for sentence in sentences(output)]
@@ -54,6 +62,14 @@ def rouge(name: str, output: str, reference: str) -> Overlap:
         )
         hits = (united & Counter(ours)).total()
     return Overlap(hits / max(len(ours), 1), hits / max(len(theirs), 1))
+
+
+def _shared(ours: Sequence[Hashable], theirs: Sequence[Hashable]) -> int:
+    """Each counts as often as both have it. Most references repeat nothing, and then a set is enough."""
+    distinct = set(theirs)
+    return (
+        len(distinct.intersection(ours)) if len(distinct) == len(theirs) else (Counter(ours) & Counter(theirs)).total()
+    )
 
 
 def _common_subsequences(reference: Sequence[str], outputs: Sequence[Sequence[str]]) -> set[int]:
@@ -90,7 +106,7 @@ def stems(text: str) -> tuple[str, ...]:
     return tuple(map(_stem, words(text)))
 
 
-@functools.lru_cache(maxsize=2**17)  # Stemming is most of the time, and each validation meets the same words again.
+@memoized  # Stemming is most of the time, and each validation meets the same words again.
 def _stem(word: str) -> str:
     return _english().tokenize(word)[0] if word.isascii() else word
 
@@ -100,10 +116,3 @@ def _english() -> Any:
     from rouge_score.tokenizers import DefaultTokenizer
 
     return DefaultTokenizer(use_stemmer=True)
-
-
-@functools.cache
-def _scorer(name: str) -> Any:
-    from rouge_score.rouge_scorer import RougeScorer
-
-    return RougeScorer([name], tokenizer=SimpleNamespace(tokenize=stems))
