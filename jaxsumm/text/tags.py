@@ -5,14 +5,17 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec
+from operator import attrgetter
 from pathlib import Path
 
+from jaxsumm.config.schema import TAG_STREAMS
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import Source
 from jaxsumm.text.cleaning import PENN_ESCAPES
 from jaxsumm.text.tokens import LONGEST_SPLIT_PIECE
 
-_NEEDED_PIPES = ("tagger", "parser")
+_PIPES = {"pos": "tagger", "dep": "parser"}
+_LABELS = {"pos": attrgetter("tag_"), "dep": attrgetter("dep_")}
 _SHARED_PIPES = ("tok2vec", "transformer", "curated_transformer")
 _SOURCES_AT_ONCE = 64
 _MASKED_NUMBER = re.compile(r"(?!#[^\W\d]{3}|[A-Z]#$)\D*#\D*")  # but not "#hashtag" or "C#"
@@ -24,23 +27,24 @@ def require_tagger(name_or_path: str) -> str:
 
 
 class Tagger:
-    def __init__(self, name_or_path: str) -> None:
+    def __init__(self, name_or_path: str, streams: Sequence[str] = TAG_STREAMS) -> None:
+        self._streams, needed = streams, {*map(_PIPES.get, streams), *_SHARED_PIPES}
         folder, self.name, pipes = _find_model(name_or_path)
         import spacy
 
         try:
-            self._nlp = spacy.load(folder, exclude=sorted(set(pipes) - {*_NEEDED_PIPES, *_SHARED_PIPES}))
+            self._nlp = spacy.load(folder, exclude=sorted(set(pipes) - needed))
         except (OSError, ValueError) as error:
             raise UserError(f"data.spacy_model: spaCy cannot load {name_or_path}: {error}") from error
 
     def tag(self, sources: Sequence[Source]) -> list[Source]:
-        """Give each source its `pos` and `dep` streams. spaCy gets our tokens, so it cannot split them its own way."""
+        """Give each source its streams of tags. spaCy gets our tokens, so it cannot split them its own way."""
         from spacy.tokens import Doc
 
         with self._nlp.memory_zone():
             docs = (Doc(self._nlp.vocab, words=list(map(_shown, source.forms))) for source in sources)
             return [
-                replace(source, tags={"pos": tuple(t.tag_ for t in doc), "dep": tuple(t.dep_ for t in doc)})
+                replace(source, tags={stream: tuple(map(_LABELS[stream], doc)) for stream in self._streams})
                 for source, doc in zip(sources, self._nlp.pipe(docs, batch_size=_SOURCES_AT_ONCE), strict=True)
             ]
 
@@ -70,6 +74,6 @@ def _find_model(name_or_path: str) -> tuple[Path, str, list[str]]:
         name, pipes = f"{meta['lang']}_{meta['name']}-{meta['version']}", meta["pipeline"]
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"data.spacy_model: {folder / 'meta.json'} does not describe a spaCy model.") from error
-    if not all(pipe in pipes for pipe in _NEEDED_PIPES):
+    if not all(pipe in pipes for pipe in _PIPES.values()):
         raise UserError(f"data.spacy_model: {name_or_path} must have a tagger and a parser.")
     return (folder / name if (folder / name).is_dir() else folder), name, meta.get("components", pipes)

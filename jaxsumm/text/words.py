@@ -74,7 +74,7 @@ class WordTokenizer(Tokenizer):
 
     @cached_property
     def _tagger(self) -> Tagger:
-        tagger = Tagger(self.config.data.spacy_model)
+        tagger = Tagger(self.config.data.spacy_model, self.config.model.tags)
         say_if_tagger_changed(self.vocabulary, tagger.name)
         return tagger
 

@@ -60,6 +60,12 @@ def test_each_token_gets_its_own_tag_whatever_spacy_would_split(tagger):
     assert whole.tags["dep"][:5:2] == ("det", "nsubj", "neg")
 
 
+@pytest.mark.parametrize("stream", ["pos", "dep"])
+def test_one_stream_alone_has_the_same_tags(spacy_model, tagger, stream):
+    sources = [Source(tokenize("Norvale Mills said it won't buy Ostrand's shares.", False, 100), False)]
+    assert Tagger(spacy_model, [stream]).tag(sources)[0].tags == {stream: tagger.tag(sources)[0].tags[stream]}
+
+
 def test_workers_store_the_tags_that_summarising_would_give(write_corpus, spacy_model, tagger, monkeypatch):
     monkeypatch.setattr(tagging, "FEW_SHARDS", 1)
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")

@@ -87,7 +87,7 @@ def test_without_a_spacy_model_the_rest_is_there_and_none_is_taken_from_the_fold
         settings["data"]["spacy_model"] = str(name)
     (folder / "suite.json").write_text(json.dumps(manifest | {"code": "later"}))
 
-    def no_tagger(name):
+    def no_tagger(name, streams):
         asked.append(name)
         raise jaxsumm.UserError("not installed")
 

@@ -52,7 +52,7 @@ def report(
     study, folder = load_study(location, encoder), locate(location) if in_bucket(location) else Path(location)
     if study.obstacle and any(path.name.startswith("scores.") for path in listing(folder / "tables")):
         raise UserError(f"the earlier report is kept as it is, since the run cannot be scored now: {study.obstacle}")
-    tagger = Tagger(spacy_model) if spacy_model else _usual_tagger(study, Path(location))
+    tagger = Tagger(spacy_model, ["pos"]) if spacy_model else _usual_tagger(study, Path(location))
     sections = {title: list(filter(None, parts)) for title, parts in _sections(study, tagger, differences).items()}
     parts = [*(part for section in sections.values() for part in section), study.scored and side_by_side(study)]
     files = {_PAGE: _render(study, sections).encode(errors="replace")}
@@ -112,7 +112,7 @@ def _usual_tagger(study: Study, folder: Path) -> Tagger | None:
     trusted = [path for path in named if path == path.resolve() and not path.is_relative_to(folder.resolve())]
     for name in [*map(str, trusted[:1]), DataConfig.spacy_model] if study.scored else []:
         with suppress(UserError):
-            return Tagger(name)
+            return Tagger(name, ["pos"])
     return None
 
 
