@@ -26,6 +26,7 @@ from jaxsumm.config import Config
 from jaxsumm.config.callables import IN_MEMORY, NAME, Fingerprint, already_loaded, is_library, name_of, short_name
 from jaxsumm.config.schema import BUILT_IN
 from jaxsumm.errors import UserError
+from jaxsumm.process import exit_quickly
 
 __all__ = [
     "blamed",
@@ -67,6 +68,7 @@ def find(spec: Spec, key: str) -> Any:
         raise _error(spec, key, "name your own as package.module:name, or pass the function in Python")
     module, _, attribute = name.partition(":")
     if module != IN_MEMORY:
+        exit_quickly(False)  # It may leave a file open.
         with blamed(spec, key, f"cannot import {module}:"), _current_folder_first():
             importlib.import_module(module)
     with blamed(spec, key, f"cannot import {attribute}:"):

@@ -1,6 +1,8 @@
 """Settings of the whole process that make JAX faster. The command line applies them; an import never does."""
 
+import atexit
 import ctypes
+import gc
 import os
 import platform
 import re
@@ -20,6 +22,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _NEVER = -1  # The largest positive threshold is 2 GB, which a large batch passes.
 _SWOLLEN, _SLACK_BYTES = 1.2, 2**27
 _SECONDS_BETWEEN_LOOKS = 60  # After a trim, a T5's next step spends most of a second faulting its scratch back in.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 _SLOW_SCATTER_VERSIONS = ("0.10.2", "0.11.0")
 CUDA_PLUGINS = ("jax_cuda12_plugin", "jax_cuda13_plugin")
@@ -30,9 +33,22 @@ _UNWRITTEN_PROGRAM = "Error writing persistent compilation cache entry"
 
 def tune_process() -> None:
     """Call this first in a script of your own, to train and decode as fast as the command line does."""
+    collect_garbage_seldom()
     _keep_freed_memory()
     mend_gpu_scatter()
     _cache_compiled_programs()
+
+
+def collect_garbage_seldom() -> None:
+    """Imports and tracing make objects that last, and Python's pace of one search every 700 only slows them."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+
+
+def exit_quickly(quickly: bool) -> None:
+    """Leave the imported libraries for the system to free. A file that a module never closed is then not flushed."""
+    atexit.unregister(gc.freeze)
+    if quickly:
+        atexit.register(gc.freeze)
 
 
 def mend_gpu_scatter() -> None:

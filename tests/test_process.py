@@ -48,6 +48,12 @@ for size in 100, 101, 102, 103, 104, 105:
     megabytes.append(process.resident_bytes() >> 20)
 print(min(megabytes), max(megabytes))
 """
+UNCLOSED_FILE = """
+seen = open("seen.txt", "w")
+def noted(outputs, references, sources):
+    seen.writelines(outputs)
+    return [0] * len(outputs)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -109,3 +115,11 @@ def test_only_training_takes_a_gpus_memory_at_once_and_a_busy_device_is_named(mo
 def test_a_steps_scratch_is_kept_but_scratch_that_lies_idle_is_handed_back():
     least, most = map(int, subprocess.check_output([sys.executable, "-c", SCRATCH]).split())
     assert 100 < least <= most < 400  # Six of them take over 600.
+
+
+def test_a_file_that_a_users_module_leaves_open_is_written_when_the_command_ends(tmp_path):
+    (tmp_path / "mine.py").write_text(UNCLOSED_FILE)
+    (tmp_path / "lines.txt").write_text("oil up")
+    command = [sys.executable, "-m", "jaxsumm", "score", "lines.txt", "lines.txt", "--metric", "mine:noted"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert (tmp_path / "seen.txt").read_text() == "oil up"

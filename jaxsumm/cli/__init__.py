@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from jaxsumm.cli import bench, compare, launchers, runs, studies, text  # noqa: F401  (each registers its commands)
 from jaxsumm.cli.app import app
 from jaxsumm.errors import Interrupted, UserError
+from jaxsumm.process import collect_garbage_seldom, exit_quickly
 from jaxsumm.terminal import say
 from jaxsumm.training import launch, memory
 
@@ -20,6 +21,8 @@ _NOT_JOINED_HERE = (None, "train", "ablate", "bench", "launch")
 
 
 def main() -> None:
+    collect_garbage_seldom()
+    exit_quickly(True)
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:
         try:
