@@ -25,7 +25,7 @@ NOT_RUN = {
     "source": "activates an install",
     "gcloud": "needs a TPU",
     "bin/bench-accelerator": "needs a GPU; test_bench_accelerator.py runs it with stand-ins",
-    "bin/time-commands": "is a benchmark of the real presets, in processes of their own",
+    "bin/time-commands": "is a benchmark that takes minutes, and needs a large corpus",
 } | ({} if shutil.which("pdflatex") else {"pdflatex": "is not installed"})
 
 JAXSUMM = r"""#!/usr/bin/env bash
