@@ -95,6 +95,8 @@ def prepare(
     data: "Data", config: "Location | Config", out: "Location | None" = None, overrides: "Overrides" = ()
 ) -> "Store":
     """Tokenise and tag a corpus for a preset, a YAML file or a `Config`: into `out`, or else into the cache."""
+    from pathlib import Path
+
     from jaxsumm.config import load_config
     from jaxsumm.config.command import command_of
     from jaxsumm.config.loading import parse_overrides
@@ -103,7 +105,9 @@ def prepare(
     from jaxsumm.run.migrations import as_store_was_prepared
 
     changes, location = parse_overrides(overrides), as_location(data)
-    settings = as_store_was_prepared(load_config(config, changes), command_of(config, changes), location)
+    settings, command = load_config(config, changes), command_of(config, changes)
+    for store in [location, str(Path(out))] if out else [location]:  # The command that made `out` may be repeated.
+        settings = as_store_was_prepared(settings, command, store)
     return prepare(location, settings, out)
 
 

@@ -66,7 +66,10 @@ def prepare_test_set(location: str, config: Config, split: str = "test") -> Stor
 
 def settings_of_released_store(location: str) -> dict[str, Any]:
     """By dotted key, what 0.1.0 prepared the store at `location` with. For anything else there, nothing."""
-    manifest = _manifest(location) if _is_store(location) else {}
+    try:
+        manifest = _manifest(location) if _is_store(location) else {}
+    except OSError:  # Preparing meets it too, and names it.
+        return {}
     return {} if "reading_version" in manifest else by_key({"data": manifest.get("settings", {})})
 
 

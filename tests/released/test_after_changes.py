@@ -179,6 +179,17 @@ def test_a_store_prepared_for_a_preset_serves_it_after_its_data_settings_have_ch
     assert stopped.config.data == DataConfig(vocab_size=50)
 
 
+def test_the_command_that_prepared_a_store_can_be_repeated_after_its_preset_has_changed(released, improve):
+    improve("le2020/baseline", "data: {max_source_tokens: 120}\n")
+    assert prepare("corpus", "le2020/baseline", "tagged-store").settings["max_source_tokens"] == 100
+    assert prepare("corpus", "le2020/baseline", "new").settings["max_source_tokens"] == 120
+
+
+def test_a_corpus_that_the_system_will_not_look_at_is_named():
+    with pytest.raises(UserError, match="Cannot prepare"):
+        prepare("long" * 100, "small")
+
+
 @pytest.mark.parametrize(
     ("preset", "settings"), [("le2020/baseline", {"data.max_source_tokens": 120}), ("default", {})]
 )
