@@ -25,9 +25,11 @@ def test_the_shipped_suites_have_their_variants():
     suites = {name: load_suite(name) for name in suite_names()}
     sizes = {name: len(set(suite.variants.values())) for name, suite in suites.items()}
     papers = {"le2020": 8, "le2020-alpha": 4, "le2020-reduced": 8, "xu2019": 5, "xu2019-beta": 5, "xu2019-reduced": 6}
+    papers |= {"le2020-retest": 3, "xu2019-retest": 6}
     assert sizes == papers | {"baselines": 4, "recipe": 6, "recipe-encoder": 6, "rewards": 6}
     assert suites["recipe"].variants["rl"] == load_config("small", ["rl.min_pairs=0"])
-    for name, budgets in {"le2020-reduced": {6}, "xu2019-reduced": {4, 6}}.items():
+    epochs = {"le2020-reduced": {6}, "xu2019-reduced": {4, 6}, "le2020-retest": {1}, "xu2019-retest": {1, 1.2}}
+    for name, budgets in epochs.items():
         assert {config.epochs("ml") + config.epochs("rl") for config in suites[name].variants.values()} == budgets
     for paper in "le2020", "xu2019":
         assert all(config == load_config(f"{paper}/{name}") for name, config in suites[paper].variants.items())
