@@ -1,5 +1,11 @@
 # One member of the default recipe, at one width for any corpus: minutes on a laptop for 15,000 sentences.
 base: default
 data: {vocab_size: 8000}
-model: {members: 1, embedding_size: 128, encoder_size: 128, decoder_size: 128}
+model: {members: 1}
 ml: {epochs: 8, epochs_for_pairs: 15000}
+from_pairs:
+  100000:
+    ml: {learning_rate: 0.008, dropout: 0.05, word_dropout: 0.05}
+  1000000:
+    ml: {learning_rate: 0.004, dropout: 0, word_dropout: 0.02}
+    rl: {learning_rate: 0.0015}
