@@ -13,11 +13,15 @@ ml:
   dropout: 0.1
   label_smoothing: 0.1
   patience: null  # The gain comes late, as the rate falls.
-rl:  # Off, until `rl.epochs` is given.
-  learning_rate: 0.00005
+rl:
+  min_pairs: 100000  # On 13,000 pairs, its gain was lost in the noise.
+  epochs: 0.1
+  epochs_for_pairs: 200000
+  learning_rate: 0.0003
+  warmup: 0.04
   decay: cosine
   clip_norm: 1.0
-  reward: rouge-rp
+  reward: {rouge-stems: 1, length-ratio: 0.08}
   baseline: leave-one-out
   alpha: 0.98
 decode: {beam_size: 6, mbr_over_beam: true, keep_denials: true, min_length: 1, max_length: 100, fit_max_length: true}

@@ -108,7 +108,7 @@ def test_init_starts_from_a_run_and_each_baseline_trains_it(run, settings, corpu
     changes = {"ml": {"steps": 0}, "model.frozen_tables": False, "rl": {"steps": 8, "baseline": baseline, "alpha": 1}}
     jaxsumm.train("t5/small", corpus, tmp_path, settings | changes, init=run)
     before, after = (jaxsumm.load(*each).params["word_table"] for each in [(run,), (tmp_path, (), "last")])
-    assert 0 < abs(after - before).max() < 1e-3
+    assert 0 < abs(after - before).max() < 8 * load_config("t5/small").rl.learning_rate
 
 
 def test_two_devices_take_the_step_that_one_does(run, tiny_t5, corpus, tmp_path):
