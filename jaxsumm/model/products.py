@@ -43,7 +43,7 @@ def _forward(inputs: Array, matrix: Array, dtype: str, axis: int) -> tuple[Array
 def _backward(dtype: str, axis: int, saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     inputs, matrix = saved
     for_matrix = product(transposed(inputs), gradient, dtype).astype(matrix.dtype)
-    return product(gradient, matrix, dtype, 1 - axis), for_matrix.T if axis else for_matrix
+    return product(gradient, matrix, dtype, 1 - axis), transposed(for_matrix) if axis else for_matrix
 
 
 product.defvjp(_forward, _backward)
