@@ -101,13 +101,14 @@ def prepare(
     from jaxsumm.config.command import command_of
     from jaxsumm.config.loading import parse_overrides
     from jaxsumm.data.in_memory import as_location
-    from jaxsumm.data.prepare import prepare
+    from jaxsumm.data.prepare import prepare, settings_of_released_store
     from jaxsumm.run.migrations import as_store_was_prepared
 
     changes, location = parse_overrides(overrides), as_location(data)
-    settings, command = load_config(config, changes), command_of(config, changes)
+    settings = load_config(config, changes)
     for store in [location, str(Path(out))] if out else [location]:  # The command that made `out` may be repeated.
-        settings = as_store_was_prepared(settings, command, store)
+        if stored := settings_of_released_store(store):
+            settings = as_store_was_prepared(settings, command_of(config, changes), stored)
     return prepare(location, settings, out)
 
 

@@ -9,7 +9,6 @@ from typing import Any
 from jaxsumm.config import Config, flatten, from_dict, load_config
 from jaxsumm.config.command import Command, nearest
 from jaxsumm.config.comparing import by_key, differences
-from jaxsumm.data.prepare import settings_of_released_store
 
 # The value that a run which lacks the key had. A key that 0.1.0 did not have needs a row as soon as its default is not
 # how jaxsumm behaved without it. A row never changes: ablations name their folders by what differs from it.
@@ -41,10 +40,12 @@ def released_command(stored: Config, like: Command | None) -> Command:
     return Command(preset, tuple(differences(stored, completed(presets[preset]))))
 
 
-def as_store_was_prepared(config: Config, command: Command, location: str) -> Config:
+def as_store_was_prepared(config: Config, command: Command, stored: Mapping[str, Any]) -> Config:
     """A store that 0.1.0 prepared for a preset still serves it, with the values that the preset had then."""
-    stored, then = settings_of_released_store(location), by_key(_released().get(command.preset, {}))
-    changed = differences(config, by_key(config) | stored, ignoring=command.keys)
+    if not stored:
+        return config
+    then = by_key(_released().get(command.preset, {}))
+    changed = differences(config, by_key(config) | dict(stored), ignoring=command.keys)
     kept = {key: value for key, (_, value) in changed.items() if key in then and value == then[key]}
     return load_config(config, kept) if kept else config
 

@@ -10,7 +10,7 @@ from jaxsumm.config.checks import say_idle_keys
 from jaxsumm.config.command import Command
 from jaxsumm.config.loading import Overrides, parse_overrides
 from jaxsumm.config.sizing import say_sizing, sized_for
-from jaxsumm.data.prepare import prepare
+from jaxsumm.data.prepare import prepare, settings_of_released_store
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
 from jaxsumm.generators import check_buildable, run_vocabulary
@@ -68,9 +68,11 @@ class Request:
 
     def prepared(self, data: str | Store) -> tuple[Config, Store, Vocabulary]:
         """The settings that suit the corpus's size, its store, and the run's vocabulary."""
-        used = self.begun.used_store if self.begun else None
-        asked = self.config if isinstance(data, Store) else as_store_was_prepared(self.config, self.command, data)
-        store = data if isinstance(data, Store) else prepare(data, asked, used=used)
+        if isinstance(data, Store):
+            asked, store = self.config, data
+        else:
+            asked = as_store_was_prepared(self.config, self.command, settings_of_released_store(data))
+            store = prepare(data, asked, used=self.begun.used_store if self.begun else None)
         config = sized_for(asked, store.sizes.get("train"))
         say_sizing("run", {"": asked}, {"": config})
         return config, store, run_vocabulary(config, store.examples("train", store.vocabulary(config, self.known)))

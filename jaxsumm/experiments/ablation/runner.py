@@ -13,7 +13,7 @@ from jaxsumm.config.loading import Overrides
 from jaxsumm.config.sizing import skipped_on_a_small_corpus
 from jaxsumm.data.corpus import lasting_name
 from jaxsumm.data.in_memory import Data, as_location
-from jaxsumm.data.prepare import UsedStore, prepare
+from jaxsumm.data.prepare import UsedStore, prepare, settings_of_released_store
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.ablation.checks import check_options, checked, common_texts, require_same_data
@@ -133,8 +133,9 @@ def _open(
     with stop.at_once():
         check_options(split, share)
         folder, data, asked = Folder(out), as_location(data), load_suite(suite, overrides)
+        stored = settings_of_released_store(data)
         variants = {
-            name: as_store_was_prepared(each, asked.commands[name], data) for name, each in asked.variants.items()
+            name: as_store_was_prepared(each, asked.commands[name], stored) for name, each in asked.variants.items()
         }
         asked = replace(asked, variants=variants)
     loaded, used = _as_it_goes_on(asked, folder, split, stop)
