@@ -122,7 +122,7 @@ def _write_parts(folder: Path, parts: Parts) -> None:
     if not _suits_orbax(folder):
         raise UserError(f"Orbax cannot save in {folder}: set TMPDIR to a folder with a plain name")
     orbax = _orbax()
-    _hush_closed_loops()
+    _hush_abandoned_writes()
     try:
         for name, part in parts.items():
             orbax.save(folder / name, part)
@@ -134,8 +134,12 @@ def _write_parts(folder: Path, parts: Parts) -> None:
 
 
 @cache
-def _hush_closed_loops() -> None:
-    """Orbax closes its event loop at the first failed write. Each write still under way would print a traceback."""
+def _hush_abandoned_writes() -> None:
+    """Orbax closes its event loop at the first failed write, and each of the others would print a traceback.
+
+    One that had failed too does so through asyncio's log, and one still under way when it finds the loop closed.
+    """
+    logging.getLogger("asyncio").addFilter(lambda record: "orbax" not in record.getMessage())
     report = sys.unraisablehook
 
     def report_others(unraisable: Any) -> None:

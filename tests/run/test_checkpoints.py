@@ -128,24 +128,25 @@ def test_a_write_that_the_system_refuses_is_named_and_leaves_no_part(checkpoints
 
 
 REFUSED_WRITES = """
-import resource, sys, numpy as np
+import gc, resource, sys, numpy as np
 from jaxsumm import UserError
 from jaxsumm.run.checkpoints import Checkpoints, Progress, Run
 from jaxsumm.run.progress import PhaseProgress
 resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 weights = {f"layer{index}": np.arange(20_000.0) for index in range(20)}
-for _ in range(5):
+for _ in range(100):  # Which writes are under way is a race, and the rarer end comes one time in six.
     try:
         Checkpoints(Run(sys.argv[1])).save(Progress({"ml": PhaseProgress(1, 1)}), {"generator": weights})
     except UserError as error:
         print(error)
+gc.collect()
 """
 
 
 def test_writes_that_were_under_way_beside_a_refused_one_print_nothing(tmp_path):
     with started("-c", REFUSED_WRITES, tmp_path) as process:
         result = ended(process)
-    assert (result.stdout.count("File too large"), result.stderr) == (5, "")
+    assert (result.stdout.count("File too large"), result.stderr) == (100, "")
 
 
 @pytest.mark.parametrize("name", ["lr[0.1]", "what? *", "50%20 {a} #1", "café (2)"])
