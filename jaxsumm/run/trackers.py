@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import json
 import os
+import tempfile
 import textwrap
 import time
 from collections.abc import Callable, Iterator
@@ -16,10 +17,12 @@ from jaxsumm.config import Config, to_dict
 from jaxsumm.errors import UserError
 from jaxsumm.run.folder import Run
 from jaxsumm.storage.paths import in_bucket
+from jaxsumm.storage.writing import copy_folder
 from jaxsumm.terminal import say
 
 Row = dict[str, Any]
 _CALLBACK = "log.callback"
+_SECONDS_BETWEEN_UPLOADS = 60
 
 
 class TrackedRun(NamedTuple):
@@ -33,11 +36,15 @@ class TrackedRun(NamedTuple):
 
 
 class TensorBoard:
+    """A bucket cannot append, so its file grows in a local folder, and is uploaded whole now and then."""
+
     def __init__(self, run: TrackedRun) -> None:
         from tensorboard.plugins.text.summary_v2 import text_pb
         from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
-        self._writer = EventFileWriter(f"{run.folder}/tensorboard")
+        self._folder, self._uploaded_at = f"{run.folder}/tensorboard", time.monotonic()
+        self._local = tempfile.TemporaryDirectory() if in_bucket(run.folder) else None
+        self._writer = EventFileWriter(self._local.name if self._local else self._folder)
         as_code = textwrap.indent(json.dumps(run.settings, indent=2), "    ")  # TensorBoard reads text as Markdown.
         self._add(text_pb(f"settings/{run.name}", as_code), 0)
 
@@ -47,9 +54,16 @@ class TensorBoard:
         phase, step = row.pop("phase"), row.pop("step")
         for name, value in row.items():
             self._add(scalar_pb(f"{phase}/{name}", value), step)
+        if self._local and time.monotonic() - self._uploaded_at >= _SECONDS_BETWEEN_UPLOADS:
+            self._uploaded_at = time.monotonic()
+            self._writer.flush()
+            copy_folder(self._local.name, self._folder)
 
     def close(self) -> None:
         self._writer.close()
+        if self._local:
+            with self._local as local:
+                copy_folder(local, self._folder)
 
     def _add(self, summary: Any, step: int) -> None:
         from tensorboard.compat.proto.event_pb2 import Event
@@ -106,8 +120,6 @@ class Trackers:
     """`config` is the command's own, never a stored one. Each tracker's first failure is told, and none is raised."""
 
     def __init__(self, run: Run, config: Config) -> None:
-        if config.log.tensorboard and in_bucket(run.path):
-            raise UserError("log.tensorboard appends to its files, which a bucket cannot do; set log.tensorboard=false")
         self._run, self._config, self._chosen = run, config, chosen_trackers(config)
         self._started: dict[str, Any] = {}
         self._failed: set[str] = set()

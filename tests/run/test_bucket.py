@@ -35,8 +35,6 @@ def test_a_run_in_a_bucket_resumes_to_the_same_end_and_can_be_read(tmp_path_fact
     assert evaluate(OUT).outputs == evaluate(toy.unbroken(*ML_ONLY)).outputs
     assert describe(OUT)["progress"]["ml"]["step"] == 14
     assert not list(tmp_path.iterdir())
-    with pytest.raises(UserError, match=r"log\.tensorboard"):
-        toy.train(OUT, *ML_ONLY, "ml.steps=20", "log.tensorboard=true")
 
 
 def test_a_kill_after_any_upload_or_deletion_leaves_a_whole_checkpoint(bucket, capsys):

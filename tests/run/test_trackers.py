@@ -1,6 +1,7 @@
 """Each tracker gets the log's rows, and none can stop training."""
 
 import json
+import math
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -12,7 +13,10 @@ from jaxsumm.run.folder import Run
 from jaxsumm.run.metrics import MetricsLog, read_metrics
 from jaxsumm.run.progress import Progress
 from jaxsumm.run.trackers import Trackers
+from jaxsumm.storage.paths import listing
+from jaxsumm.storage.writing import copy_folder
 from tests.run.toy import ML_ONLY, assert_identical, shared_toy
+from tests.support.bucket import Bucket
 from tests.support.command import attempt
 
 ROWS = [("ml", 7, {"loss": 2.5}), ("ml", 7, {"valid_rougeL": 40.0}), ("rl", 1, {"loss": 0.5, "reward/brief": 0.25})]
@@ -115,6 +119,24 @@ def test_tensorboard_reads_the_same_curves_and_the_settings(tmp_path):
         for name, value in values.items():
             assert [(each.step, *each.tensor_proto.float_val) for each in read(f"{phase}/{name}")] == [(step, value)]
     assert json.loads(read("settings/mine")[0].tensor_proto.string_val[0])["ml"]["steps"] == 100
+
+
+@pytest.mark.parametrize(("seconds", "before_closing"), [(0, [2.5]), (math.inf, [])])
+def test_tensorboard_reaches_a_bucket_in_time_and_at_the_end(tmp_path, monkeypatch, seconds, before_closing):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    Bucket().mount(monkeypatch)
+    monkeypatch.setattr("jaxsumm.run.trackers._SECONDS_BETWEEN_UPLOADS", seconds)
+
+    def uploaded_losses():
+        copy_folder("s3://mock/run/tensorboard", tmp_path)
+        read = events.EventAccumulator(str(tmp_path)).Reload()
+        return [each.tensor_proto.float_val[0] for each in read.Tensors("ml/loss")] if listing(tmp_path) else []
+
+    trackers = Trackers(Run("s3://mock/run"), jaxsumm.load_config("tiny", {"log.tensorboard": True}))
+    with closing(trackers):
+        trackers.send({"phase": "ml", "step": 7, "loss": 2.5}, b"")
+        assert uploaded_losses() == before_closing
+    assert uploaded_losses() == [2.5]
 
 
 def test_weights_and_biases_records_the_rows_the_group_and_the_settings_offline(tmp_path, monkeypatch, capsys):
