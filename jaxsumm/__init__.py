@@ -108,7 +108,7 @@ def prepare(
     settings = load_config(config, changes)
     for store in [location, str(Path(out))] if out else [location]:  # The command that made `out` may be repeated.
         if stored := settings_of_released_store(store):
-            settings = as_store_was_prepared(settings, command_of(config, changes), stored)
+            [settings] = as_store_was_prepared([(settings, command_of(config, changes))], stored)
     return prepare(location, settings, out)
 
 

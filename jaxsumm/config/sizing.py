@@ -18,15 +18,15 @@ def sized_for(config: Config, pairs: int | None) -> Config:
     return load_config(config, {"corpus_pairs": pairs})
 
 
-def say_sizing(kind: str, asked: Mapping[str, Config], sized: Mapping[str, Config]) -> None:
-    """What sizing changed in each run or variant, by name. A change that several share is said once."""
+def say_sizing_of_variants(asked: Mapping[str, Config], sized: Mapping[str, Config]) -> None:
+    """A change that several share is said once."""
     names_by_change = defaultdict(list)
     for name, config in sized.items():
-        for change in _changes(asked[name], config):
+        for change in changes_by_sizing(asked[name], config):
             names_by_change[change].append(name)
     for change, names in names_by_change.items():
-        subject = f"Each of the {kind}s" if len(names) > 1 else f"The {kind}"
-        say(f"{subject} {', '.join(names)}".rstrip() + f" {change}")
+        subject = "Each of the variants" if len(names) > 1 else "The variant"
+        say(f"{subject} {', '.join(names)} {change}")
 
 
 def skipped_on_a_small_corpus(config: Config) -> set[str]:
@@ -41,7 +41,8 @@ def with_model_size_of(config: Config, trained: Config) -> Config:
     return load_config(config, {key: sizes[key] for key in keys})
 
 
-def _changes(asked: Config, sized: Config) -> Iterator[str]:
+def changes_by_sizing(asked: Config, sized: Config) -> Iterator[str]:
+    """Each as the rest of a sentence about a run."""
     changed = {key: now for key, (_, now) in differences(asked, sized, ignoring=RULES_OF_SIZING).items()}
     if asked.runs("rl") and not sized.runs("rl"):
         changed = {key: now for key, now in changed.items() if not key.startswith("rl.")}

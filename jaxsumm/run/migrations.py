@@ -1,14 +1,15 @@
 """What earlier versions wrote, read as today's. It is converted in memory, and no checkpoint is ever rewritten."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from jaxsumm.config import Config, flatten, from_dict, load_config
 from jaxsumm.config.command import Command, nearest
-from jaxsumm.config.comparing import by_key, differences
+from jaxsumm.config.comparing import as_overrides, by_key, differences
+from jaxsumm.terminal import say
 
 # The value that a run which lacks the key had. A key that 0.1.0 did not have needs a row as soon as its default is not
 # how jaxsumm behaved without it. A row never changes: ablations name their folders by what differs from it.
@@ -40,14 +41,21 @@ def released_command(stored: Config, like: Command | None) -> Command:
     return Command(preset, tuple(differences(stored, completed(presets[preset]))))
 
 
-def as_store_was_prepared(config: Config, command: Command, stored: Mapping[str, Any]) -> Config:
+def as_store_was_prepared(asked: Iterable[tuple[Config, Command]], stored: Mapping[str, Any]) -> list[Config]:
     """A store that 0.1.0 prepared for a preset still serves it, with the values that the preset had then."""
-    if not stored:
-        return config
-    then = by_key(_released().get(command.preset, {}))
-    changed = differences(config, by_key(config) | dict(stored), ignoring=command.keys)
-    kept = {key: value for key, (_, value) in changed.items() if key in then and value == then[key]}
-    return load_config(config, kept) if kept else config
+    configs, all_kept = [], {}
+    for config, command in asked:
+        then = by_key(_released().get(command.preset, {})) if stored else {}
+        changed = differences(config, by_key(config) | dict(stored), ignoring=command.keys)
+        kept = {key: value for key, (_, value) in changed.items() if key in then and value == then[key]}
+        configs.append(load_config(config, kept) if kept else config)
+        all_kept |= kept
+    if all_kept:
+        say(
+            f"This store is from jaxsumm 0.1.0, so it keeps {as_overrides(all_kept)}. "
+            "Prepare the corpus in a new folder to get the preset's present values."
+        )
+    return configs
 
 
 @cache

@@ -9,7 +9,7 @@ from jaxsumm.config import Config
 from jaxsumm.config.checks import say_idle_keys
 from jaxsumm.config.command import Command
 from jaxsumm.config.loading import Overrides, parse_overrides
-from jaxsumm.config.sizing import say_sizing, sized_for
+from jaxsumm.config.sizing import changes_by_sizing, sized_for
 from jaxsumm.data.prepare import prepare, settings_of_released_store
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
@@ -22,6 +22,7 @@ from jaxsumm.run.resuming import resolve_command
 from jaxsumm.run.tagger import with_lasting_tagger
 from jaxsumm.run.trackers import chosen_trackers
 from jaxsumm.summarizer import load
+from jaxsumm.terminal import say
 from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.training.interrupts import StopRequest
 from jaxsumm.training.run_writer import begun_record, begun_vocabulary
@@ -71,10 +72,11 @@ class Request:
         if isinstance(data, Store):
             asked, store = self.config, data
         else:
-            asked = as_store_was_prepared(self.config, self.command, settings_of_released_store(data))
+            [asked] = as_store_was_prepared([(self.config, self.command)], settings_of_released_store(data))
             store = prepare(data, asked, used=self.begun.used_store if self.begun else None)
         config = sized_for(asked, store.sizes.get("train"))
-        say_sizing("run", {"": asked}, {"": config})
+        for change in changes_by_sizing(asked, config):
+            say(f"The run {change}")
         return config, store, run_vocabulary(config, store.examples("train", store.vocabulary(config, self.known)))
 
 

@@ -168,11 +168,12 @@ def test_ablate_will_not_list_its_sources_over_a_systems_file(released):
     assert file.read_text() == "A headline\n" * 10
 
 
-def test_a_store_prepared_for_a_preset_serves_it_after_its_data_settings_have_changed(released, improve):
+def test_a_store_prepared_for_a_preset_serves_it_after_its_data_settings_have_changed(released, improve, capsys):
     improve("le2020/baseline", "data: {max_source_tokens: 120, mask_digits: true}\n")
     with pytest.raises(Accepted):
         train("le2020/baseline", "tagged-store", "new", {"data.vocab_size": 50})
     assert Run("new").config.data == DataConfig(vocab_size=50)
+    assert "0.1.0, so it keeps data.mask_digits=false data.max_source_tokens=100." in capsys.readouterr().err
     assert prepare("tagged-store", "le2020/baseline").settings["max_source_tokens"] == 100
     planned = {"base": "le2020/baseline", "seeds": 1, "variants": {"only": {"data.vocab_size": 50}}}
     (stopped,) = ablate(planned, "tagged-store", "study").failed

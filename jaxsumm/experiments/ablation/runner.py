@@ -133,11 +133,9 @@ def _open(
     with stop.at_once():
         check_options(split, share)
         folder, data, asked = Folder(out), as_location(data), load_suite(suite, overrides)
-        stored = settings_of_released_store(data)
-        variants = {
-            name: as_store_was_prepared(each, asked.commands[name], stored) for name, each in asked.variants.items()
-        }
-        asked = replace(asked, variants=variants)
+        commanded = [(each, asked.commands[name]) for name, each in asked.variants.items()]
+        served = as_store_was_prepared(commanded, settings_of_released_store(data))
+        asked = replace(asked, variants=dict(zip(asked.variants, served, strict=True)))
     loaded, used = _as_it_goes_on(asked, folder, split, stop)
     with stop.at_once():
         columns, stores = metric_columns(loaded, metrics), _prepare(loaded, data, used)

@@ -18,7 +18,7 @@ from jaxsumm.config.checks import idle_keys
 from jaxsumm.config.command import Command, command_of
 from jaxsumm.config.loading import PRESETS, Overrides, parse_overrides, preset_names
 from jaxsumm.config.schema import ARGUMENT_KEYS, BUILT_IN, PHASE_LENGTH_KEYS
-from jaxsumm.config.sizing import say_sizing, sized_for
+from jaxsumm.config.sizing import say_sizing_of_variants, sized_for
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.study import GridPoint
 
@@ -72,7 +72,7 @@ class Suite:
     def sized_for(self, pairs: Mapping[str, int]) -> "Suite":
         """Once each variant's number of training pairs is known."""
         sized = {name: sized_for(config, pairs[name]) for name, config in self.variants.items()}
-        say_sizing("variant", self.variants, sized)
+        say_sizing_of_variants(self.variants, sized)
         return replace(self, variants=sized)
 
 
