@@ -1,10 +1,8 @@
 """A corpus and a model small enough to train in real processes, in one set of shapes."""
 
 import json
-import os
 import random
 import shutil
-import socket
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
@@ -17,6 +15,7 @@ from jaxsumm import train
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
 from jaxsumm.run.metrics import example_rows, read_metrics
+from tests.support.loopback import environment_without_proxies, reserved_port
 from tests.support.runs import without_clock
 
 # No split or batch divides by 4, and 13 not by 2. Every phase ends off its schedule, and `ml` in its second epoch.
@@ -79,8 +78,7 @@ def write_corpus(folder, seed):
 @contextmanager
 def started(*arguments, environment=(), cwd=None):
     """Python with `arguments`, killed if the test ends first."""
-    # gRPC would send even a connection to 127.0.0.1 through a proxy.
-    inherited = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+    inherited = environment_without_proxies()
     inherited.pop("JAXSUMM_DISTRIBUTED", None)
     variables = inherited | {"PYTHONPATH": str(_REPOSITORY), "JAX_PLATFORMS": "cpu"} | dict(environment)
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -97,9 +95,8 @@ def started(*arguments, environment=(), cwd=None):
 def started_as_a_job(module, *arguments, cwd=None):
     """Two processes that run `module`, and talk on the loopback interface alone."""
     arguments = ("-m", "tests.run.on_loopback", module, *arguments)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        job = {"JAXSUMM_COORDINATOR": f"127.0.0.1:{free.getsockname()[1]}", "JAXSUMM_PROCESS_COUNT": "2"}
-    with ExitStack() as stack:
+    with reserved_port() as port, ExitStack() as stack:
+        job = {"JAXSUMM_COORDINATOR": f"127.0.0.1:{port}", "JAXSUMM_PROCESS_COUNT": "2"}
         yield [
             stack.enter_context(started(*arguments, environment=job | {"JAXSUMM_PROCESS_INDEX": index}, cwd=cwd))
             for index in "01"

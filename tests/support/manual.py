@@ -4,7 +4,6 @@ import csv
 import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -13,6 +12,7 @@ from contextlib import chdir
 from pathlib import Path
 
 from tests.support import command
+from tests.support.loopback import environment_without_proxies, reserved_port
 from tests.support.shrunk import shrunk
 
 ROOT = Path(__file__).parents[2]
@@ -67,7 +67,7 @@ def follow(page):
 
 def run_script(script):
     stand_ins = "".join(f"{name}() {{ :; }}\n" for name in NOT_RUN)
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, reserved_port() as port:
         calls = Path(scratch)
         (calls / "jaxsumm").write_text(JAXSUMM)
         (calls / "jaxsumm").chmod(0o755)
@@ -75,7 +75,7 @@ def run_script(script):
         with (calls / "out").open("wb") as out, (calls / "err").open("wb") as err:
             bash = subprocess.Popen(
                 ["bash", "-e", "-o", "pipefail", "-c", stand_ins + script],
-                env=_environment(calls, writing),
+                env=_environment(calls, writing, port),
                 pass_fds=[writing],
                 **{"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err},
             )
@@ -92,11 +92,8 @@ def _fenced(page):
     return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
-def _environment(calls, requests):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    # gRPC would send even a connection to 127.0.0.1 through a proxy.
-    inherited = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+def _environment(calls, requests, port):
+    inherited = environment_without_proxies()
     inherited.pop("JAX_NUM_CPU_DEVICES", None)
     own = {"ROOT": ROOT, "PYTHON": sys.executable, "CALLS": calls, "REQUESTS": requests, "FREE_PORT": port}
     own |= {"PATH": f"{calls}{os.pathsep}{os.environ['PATH']}", "JAX_PLATFORMS": "cpu"}
