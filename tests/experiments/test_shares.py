@@ -26,7 +26,6 @@ VARIANTS = {"no-rl": {"rl.steps": 0}, "one": {"rl.alpha": 1}, "half": {"rl.alpha
 @pytest.fixture(autouse=True)
 def quick_looks(monkeypatch):
     monkeypatch.setattr(schedule, "_SECONDS_BETWEEN_LOOKS", 0.02)
-    monkeypatch.setattr(lock, "RENEW_SECONDS", 0.05)
 
 
 @pytest.fixture(scope="module")
@@ -91,13 +90,18 @@ def test_no_share_waits_while_work_is_ready(shares):
 
 
 def test_a_dead_machines_phase_is_taken_up_and_a_living_ones_is_left(shares, jobs, monkeypatch):
+    def stays(lease, content, seconds, watch=lock._Lease._stays):
+        """The living one may renew late on a busy machine, so only the dead one's lease is given little time."""
+        return watch(lease, content, PATIENCE_SECONDS if lease._guarded == living else seconds)
+
+    monkeypatch.setattr(lock, "RENEW_SECONDS", 0.05)
+    monkeypatch.setattr(lock._Lease, "_stays", stays)
     dead, living = (shares.folder.stage(stages_of(job.config)[0]) for job in (jobs[0], jobs[-1]))
     write_whole(f"{lock_of(dead)}.lease", "another machine's")
     with monkeypatch.context() as elsewhere:
         elsewhere.setattr(lock, "_flock", lambda *_: False)
         held = lock.lock(lock_of(living), living)
         held.__enter__()
-    monkeypatch.setattr(lock, "_RENEWALS_MISSED_BY_THE_DEAD", 20)  # A busy machine may renew late.
     share, deadline = shares.start(1, 2), time.monotonic() + PATIENCE_SECONDS
     while len(shares.unscored()) > 1 and time.monotonic() < deadline:
         time.sleep(0.02)

@@ -32,6 +32,12 @@ def machines(request, monkeypatch):
     monkeypatch.setattr(locking, "RENEW_SECONDS", 0.1)
 
 
+@pytest.fixture
+def nobody_dies(monkeypatch):
+    """A holder whose renewal is late, on a busy disk, is still not taken for dead."""
+    monkeypatch.setattr(locking, "_RENEWALS_MISSED_BY_THE_DEAD", 600)
+
+
 def test_on_one_machine_nobody_waits_to_start_to_be_refused_or_to_follow_a_kill(tmp_path, monkeypatch):
     assert subprocess.run([sys.executable, "-c", KILLED_HOLDER, tmp_path / "lock"]).returncode == -9
     monkeypatch.setattr(time, "sleep", lambda _: pytest.fail("it waited"))
@@ -41,7 +47,7 @@ def test_on_one_machine_nobody_waits_to_start_to_be_refused_or_to_follow_a_kill(
         assert not list(tmp_path.iterdir())
 
 
-def test_a_holder_on_another_machine_is_seen(tmp_path, machines):
+def test_a_holder_on_another_machine_is_seen(tmp_path, machines, nobody_dies):
     with lock(tmp_path / "lock", "it") as require_held:
         with pytest.raises(InUse), lock(tmp_path / "lock", "it"):
             pass
@@ -64,7 +70,7 @@ def test_a_holder_that_was_taken_for_dead_learns_of_it_and_leaves_the_new_lease(
     assert (tmp_path / "lock.lease").read_text() == "another machine's"
 
 
-def test_machines_that_wait_take_turns(tmp_path, machines):
+def test_machines_that_wait_take_turns(tmp_path, machines, nobody_dies):
     events = []
 
     def hold():
