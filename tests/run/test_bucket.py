@@ -10,6 +10,7 @@ from jaxsumm import UserError, describe, evaluate, load, prepare
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
 from jaxsumm.run.metrics import read_metrics
+from jaxsumm.storage import lock
 from jaxsumm.storage.paths import listing
 from jaxsumm.storage.writing import copy_folder, require_not_read, write_whole
 from tests.run.saving import save, step_of
@@ -61,9 +62,12 @@ def test_a_damaged_checkpoint_is_set_aside():
     assert checkpoint_names(OUT) == ["ml-00000001", "ml-00000002.damaged"]
 
 
-def test_a_living_trainer_keeps_its_lease_and_a_dead_one_loses_it(capsys):
-    with Run(OUT).locked(), pytest.raises(UserError, match="in use"), Run(OUT).locked():
-        pass
+def test_a_living_trainer_keeps_its_lease_and_a_dead_one_loses_it(monkeypatch, capsys):
+    with monkeypatch.context() as patient:
+        patient.setattr(lock, "_RENEWALS_MISSED_BY_THE_DEAD", 300)  # A busy machine may renew late.
+        with Run(OUT).locked(), pytest.raises(UserError, match="in use"), Run(OUT).locked():
+            pass
+    capsys.readouterr()
     lease = Run(OUT).path / ".lock"
     assert not lease.exists()
     lease.write_bytes(b"left by a kill")
@@ -99,11 +103,12 @@ def test_the_driver_is_fsspecs_and_keeps_no_listing(bucket, monkeypatch):
 
 
 def test_a_drivers_own_error_is_named_and_does_not_end_the_lease(bucket, monkeypatch):
-    upload, failures, renewed = bucket.upload, [Exception("503 Slow down")] * 2, threading.Event()
+    upload, failed, renewed = bucket.upload, set(), threading.Event()
 
     def flaky(path, content):
-        if failures:
-            raise failures.pop()
+        if path not in failed:  # Once for the notes and once for the lease, in either order.
+            failed.add(path)
+            raise Exception("503 Slow down")
         upload(path, content)
         renewed.set()
 

@@ -68,8 +68,9 @@ class _Upload(io.BytesIO):
 
     def close(self):
         if not self.closed:
-            self._bucket.upload(self._path, self.getvalue())
-        super().close()
+            content = self.getvalue()
+            super().close()  # First, or an upload that fails is tried again whenever this is collected.
+            self._bucket.upload(self._path, content)
 
 
 class _Objects(MutableMapping):
