@@ -17,7 +17,7 @@ from jaxsumm.storage.paths import files_in, listing, locate
 from jaxsumm.storage.publish import draft_of
 from jaxsumm.storage.writing import copy_folder, write_whole
 from tests.released.conftest import FROZEN, released  # noqa: F401
-from tests.run.toy import assert_equal_up_to_rounding, ended, shared_toy, started_as_a_job, wait_for_line
+from tests.run.toy import assert_equal_up_to_rounding, ended, shared_toy, started_as_a_job
 from tests.support import command
 from tests.support.bucket import Bucket
 
@@ -36,9 +36,9 @@ def test_two_hosts_on_a_bucket_give_the_table_of_one_on_a_disk_though_the_first_
     copy_folder(toy.data, "s3://mock/corpus")
     job = "tests.support.bucket", tmp_path / "bucket", "ablate", suite, "--data", "s3://mock/corpus", "--out", OUT
 
-    with started_as_a_job(*job, cwd=work) as (first, second):
-        wait_for_line(first, "discriminator: 10 steps")
-        first.send_signal(signal.SIGKILL)
+    with started_as_a_job("tests.run.killed", "discriminator: 10 steps", *job, cwd=work) as (first, second):
+        killed = ended(first)
+        assert killed.returncode == -signal.SIGKILL, killed.stderr
         assert ended(second).returncode != 0
     assert next(iter(plan(suite, OUT).values())) == "reuse ml, resume discriminator, score on test"
 
