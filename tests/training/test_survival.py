@@ -77,7 +77,8 @@ def test_sigterm_cuts_preparing_short_and_leaves_nothing(toy, tmp_path, monkeypa
 
 def test_a_run_in_progress_can_be_read_but_not_trained_twice(toy, tmp_path, capsys):
     out = tmp_path / "run"
-    endless = (*ML_ONLY, "ml.steps=1000000", "ml.patience=null", "checkpoint.every_seconds=0.001")
+    always = "checkpoint.every_seconds=1e-9"  # A toy step can take less than a millisecond.
+    endless = (*ML_ONLY, "ml.steps=1000000", "ml.patience=null", always)
     with started("-m", "jaxsumm", *toy.arguments(out, *endless)) as trainer:
         wait_for_line(trainer, "ml step 4")
         with pytest.raises(UserError, match="in use"):
