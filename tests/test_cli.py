@@ -140,7 +140,9 @@ def test_a_setting_with_no_effect_is_pointed_out(trained_run, command):
 
 def test_summarize_answers_before_its_input_ends_and_leaves_a_closed_pipe_quietly(trained_run):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
+    # In the shared cache, JAX would warn of a program that another worker is writing, or that a kill has cut short.
+    unset = "PYTHONUNBUFFERED", "JAX_COMPILATION_CACHE_DIR"
+    environment = {name: value for name, value in os.environ.items() if name not in unset}
     command, line = [sys.executable, "-m", "jaxsumm", "summarize", trained_run], f"{TEXT}\n".encode()
     with subprocess.Popen(command, **pipes, bufsize=0, env=environment) as process:
         process.stdin.write(line)
