@@ -31,7 +31,7 @@ STAND_INS = {
         echo $$ > "$HOME/pid"
         kill "-$SIGNAL" $PPID
         [[ $SIGNAL == TERM ]] && kill -TERM $$
-        for _ in {1..500}; do sleep 0.02; done
+        for _ in {1..2500}; do sleep 0.02; done  # Only a signal that never comes takes this long.
     """,
 }
 RECORD = 'record() { printf "%s\\0" $# "$@" >> "$HOME/calls"; }'
