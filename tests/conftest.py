@@ -100,6 +100,14 @@ def drop_compiled_programs():
         sys.modules["jax"].clear_caches()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def forget_presets():
+    """Some modules stand other presets in for the real ones, and what was read from those must not outlast them."""
+    yield
+    if published := sys.modules.get("jaxsumm.experiments.published"):
+        published._method_of_preset.cache_clear()
+
+
 @pytest.fixture(scope="module")
 def news(real_corpora, tmp_path_factory):
     folder = tmp_path_factory.mktemp("news")
