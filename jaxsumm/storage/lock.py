@@ -81,11 +81,13 @@ def _read(lease: Location) -> str | None:
 
 def _acquire(file: Location, guarded: Location, held: ExitStack) -> "_Lease":
     if in_bucket(file):
-        return held.enter_context(_Lease(file, guarded, machine=None).kept())
+        return held.enter_context(_Lease(file, guarded, flocked=None).kept())
     path = Path(file)
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor = held.enter_context(path.open("ab")).fileno()
-    lease = _Lease(_lease_of(path), guarded, _machine() if _flock(descriptor, guarded) else None)
+    # A `flock` speaks for its own file alone: a leaving holder's was removed, and its lease may not be yet.
+    flocked = f"{_machine()}:{os.fstat(descriptor).st_ino}:" if _flock(descriptor, guarded) else None
+    lease = _Lease(_lease_of(path), guarded, flocked)
     # A holder removes the file as it leaves, which may be before we look at the lease or while we watch it.
     if _is_at(descriptor, path) and held.enter_context(lease.kept()) and _is_at(descriptor, path):
         held.callback(lease.remove_if_held, path)
@@ -120,11 +122,11 @@ def _machine() -> str:
 
 
 class _Lease:
-    """Its file says `MACHINE HOLDER RENEWAL`. `machine` is given only by one who holds the `flock` there."""
+    """Its file says `FLOCKED HOLDER RENEWAL`. `flocked` names the machine and the file whose `flock` is held."""
 
-    def __init__(self, file: Location, guarded: Location, machine: str | None) -> None:
-        self._path, self._guarded, self._machine = locate(file), guarded, machine
-        self._holder = f"{machine} {uuid.uuid4().hex} "
+    def __init__(self, file: Location, guarded: Location, flocked: str | None) -> None:
+        self._path, self._guarded, self._flocked = locate(file), guarded, flocked
+        self._holder = f"{flocked} {uuid.uuid4().hex} "
 
     @contextmanager
     def kept(self) -> Iterator["_Lease"]:
@@ -152,7 +154,7 @@ class _Lease:
         while not self._created():
             found = _read(self._path)
             if found is not None:
-                if self._machine and found.startswith(self._machine):  # We have its `flock`, so it is dead.
+                if self._flocked and found.startswith(self._flocked):  # We have its `flock`, so it is dead.
                     self._renew()
                     return
                 if not self._is_abandoned(found):

@@ -70,6 +70,15 @@ def test_a_holder_that_was_taken_for_dead_learns_of_it_and_leaves_the_new_lease(
     assert (tmp_path / "lock.lease").read_text() == "another machine's"
 
 
+def test_a_leaving_holder_is_not_taken_for_dead_before_it_has_ended_its_lease(tmp_path, monkeypatch, nobody_dies):
+    monkeypatch.setattr(locking, "RENEW_SECONDS", 0.1)
+    with lock(tmp_path / "lock", "it") as require_held:
+        (tmp_path / "lock").unlink()  # Its first act as it leaves.
+        with pytest.raises(InUse), lock(tmp_path / "lock", "it"):
+            pass
+        require_held()
+
+
 def test_machines_that_wait_take_turns(tmp_path, machines, nobody_dies):
     events = []
 
