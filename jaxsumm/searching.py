@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from threading import Semaphore
 from typing import Any
 
@@ -45,8 +45,17 @@ class Searcher:
         config = self.config.decode
         tokens = np.array([found.tokens[0] for found in self._chosen(sources)], np.int32)
         tokens = tokens.reshape(len(sources), config.max_length + 1)
-        if config.keep_denials and not self.vocabulary.drops_denials:
-            self._restore_denials(tokens, sources)
+        self._restore_denials(tokens[:, None], sources, self._chosen)
+        return tokens
+
+    def widened(self, sources: Sequence[Source], n: int, openings: Sequence[list[int]] = ()) -> list[Any]:
+        """The n best of a beam search at least n wide."""
+        config = self.config.decode
+        return self.search(sources, replace(config, beam_size=max(n, config.beam_size or 1)), n, openings=openings)
+
+    def n_best(self, sources: Sequence[Source], n: int) -> Int[np.ndarray, "sources n time"]:
+        tokens = np.array([found.tokens for found in self.widened(sources, n)], np.int32)
+        self._restore_denials(tokens, sources, lambda some, openings: self.widened(some, n, openings))
         return tokens
 
     def spell(self, tokens: Tokens, sources: Sequence[Source]) -> list[str]:
@@ -100,19 +109,26 @@ class Searcher:
         best = config.beam_size if config.beam_size and config.mbr_over_beam else 1
         return self.search(sources, config, best, least_risky=True, openings=openings)
 
-    def _restore_denials(self, tokens: Tokens, sources: Sequence[Source]) -> None:
-        """Search again from each opening that would mend a headline, and keep the likeliest result."""
-        suspects = [place for place, source in enumerate(sources) if any(denials(source.forms))]
-        headlines = self.spell(tokens[suspects], [sources[place] for place in suspects])
-        tries = [
-            (place, ids)
-            for place, headline in zip(suspects, headlines, strict=True)
-            for ids in self._reopenings(headline, sources[place])
-        ]
-        again = self._chosen([sources[place] for place, _ in tries], [ids for _, ids in tries])
-        for (place, _), found in sorted(zip(tries, again, strict=True), key=lambda pair: pair[1].log_probs[0]):
-            if found.tokens.any():  # `decode.block_ngrams` may forbid an opening.
-                tokens[place] = found.tokens[0]
+    def _restore_denials(
+        self, tokens: Int[np.ndarray, "sources n time"], sources: Sequence[Source], search: Callable[..., list[Any]]
+    ) -> None:
+        """Search again from each opening that would mend a headline. The likeliest results replace those that lost."""
+        if not self.config.decode.keep_denials or self.vocabulary.drops_denials:
+            return
+        lost, tries = {}, []
+        for place, source in enumerate(sources):
+            if any(denials(source.forms)):
+                headlines = self.spell(tokens[place], [source] * len(tokens[place]))
+                openings = [self._reopenings(headline, source) for headline in headlines]
+                lost[place] = [rank for rank, own in enumerate(openings) if own]
+                tries += [(place, ids) for ids in next(filter(None, openings), [])]
+        again, mended = search([sources[place] for place, _ in tries], [ids for _, ids in tries]), []
+        for (place, _), found in zip(tries, again, strict=True):
+            mended += [(place, ids, log_prob) for ids, log_prob in zip(*found, strict=True)]
+        for place, ids, _ in sorted(mended, key=lambda each: -each[2]):
+            # `decode.block_ngrams` may forbid an opening, which leaves nothing.
+            if lost[place] and ids.any() and not (tokens[place] == ids).all(-1).any():
+                tokens[place, lost[place].pop(0)] = ids
 
     def _reopenings(self, headline: str, source: Source) -> list[list[int]]:
         """If this headline has lost its source's denial, ways to begin it again that a search may write."""

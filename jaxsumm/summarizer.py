@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -29,7 +29,7 @@ from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.tagger import require_trusted_tagger
 from jaxsumm.searching import Searcher
-from jaxsumm.terminal import progress
+from jaxsumm.terminal import progress, say
 from jaxsumm.text.tokens import as_texts
 from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.text.words import WordTokenizer
@@ -103,12 +103,15 @@ class Summarizer:
     def candidates(self, texts: Sequence[str], n: int) -> list[list[Candidate]]:
         """For each text, the n best headlines of a beam search at least n wide, best first."""
         _require_count("n", n, 1, MAX_BEAM_SIZE)
-        config, sources = self.config.decode, self.read(texts)
-        found = self._searcher.search(sources, replace(config, beam_size=max(n, config.beam_size or 1)), n)
-        return self._as_candidates(found, sources)
+        sources = self.read(texts)
+        return self._as_candidates(self._searcher.widened(sources, n), sources)
 
     def n_best(self, texts: Sequence[str], n: int) -> list[list[str]]:
-        return [[candidate.text for candidate in found] for found in self.candidates(texts, n)]
+        """The texts of `candidates`, with `decode.keep_denials` applied to each."""
+        _require_count("n", n, 1, MAX_BEAM_SIZE)
+        sources = self.read(texts)
+        decoded = self._searcher.n_best(sources, n)
+        return [self.spell(own, [source] * n) for own, source in zip(decoded, sources, strict=True)]
 
     def sample(self, texts: Sequence[str], n: int, temperature: float = 1, seed: int = 0) -> list[list[Candidate]]:
         """For each text, n independent draws, within the `decode.*` limits. They follow from the seed and its place."""
@@ -224,6 +227,8 @@ def load(location: Location, overrides: Overrides = (), checkpoint: str = "best"
     selected = Checkpoints(run).select(checkpoint)
     if selected is None:
         raise UserError(f"{run.path} has no checkpoint yet")
+    if changes.get("decode.keep_denials") and run.vocabulary.drops_denials:
+        say("decode.keep_denials has no effect: this run's corpus leaves most denials out, or is not in English.")
     parts, phase, step = jax.device_put(selected.parts), selected.phase, selected.step
     config = config.fitted_to(run.vocabulary.long_headline)
     return Summarizer(config, run.vocabulary, parts["generator"], parts.get("discriminator"), phase, step)

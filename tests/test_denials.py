@@ -8,6 +8,7 @@ from jaxsumm import load, load_config, prepare
 from jaxsumm.config import DecodeConfig
 from jaxsumm.decoding.constraints import Constraints
 from jaxsumm.interfaces import CONTINUES_WORD, STARTS_WORD
+from jaxsumm.run.folder import Run
 from jaxsumm.text.denials import denials, denying_openings, drops_denials
 from jaxsumm.text.negation import denies
 from jaxsumm.text.tokens import tokenize
@@ -41,6 +42,15 @@ LOST = [
     ("Rumours that Peru defaulted are false.", "Peru defaults", "Rumours that Peru defaulted are false"),
     ("Norvale went there not to buy mills.", "Norvale buys mills", "Norvale went there not to buy mills"),
     ("A judge refused to block the offer.", "Judge blocks offer", "Judge refused to block the offer"),
+    ("Norvale said it no longer plans to sell.", "Norvale to sell", "Norvale no longer plans to sell"),
+    # A word that it copied makes the headline look like a denial.
+    ("Peru has no plans to act against Chile.", "Peru to act against Chile", "Peru has no plans to act against Chile"),
+    ("Block Drug will not merge.", "Block Drug to merge", "Block Drug will not merge"),
+    # A stop that ends no sentence.
+    ("norvale inc. said it will not bid.", "norvale to bid", "norvale will not bid"),
+    ("Yahoo! Inc said it will not bid.", "Yahoo to bid", "Yahoo will not bid"),
+    ("LIMA. Norvale will not bid.", "Norvale to bid", "Norvale will not bid"),
+    ("Norvale, the big miller, will not bid.", "Big miller sees progress", "Big miller will not bid"),
     # The headline asserts just what an aside denies.
     ("Norvale raised its stake but will not seek control.", "Norvale seeks control", "Norvale will not seek control"),
 ]
@@ -59,6 +69,11 @@ BESIDE_THE_POINT = [
     ("Norvale will go on with its offer whether or not the board agrees.", "Norvale to go on with offer"),
     ("It was not clear why, but copper doubled.", "Copper doubles"),
     ("Denied a licence in Peru, Norvale will open a branch.", "Norvale to open branch"),
+    ("Norvale agreed to buy Ostrand, terms were not disclosed.", "Norvale to buy Ostrand"),
+    ("Norvale buys Ostrand. Terms were not disclosed.", "Norvale buys Ostrand"),
+    ("Norvale plans to buy the Ostrand shares it does not already own.", "Norvale to buy Ostrand shares"),
+    ("Belmoor cut its prime rate; no reason for the cut was given.", "Belmoor cuts prime rate"),
+    ("A fire hit the Norvale mill, no one was hurt.", "Fire hits Norvale mill"),
     ("Profit rose. Norvale does not expect a loss.", "Norvale profit rises"),
 ]
 
@@ -91,7 +106,8 @@ def test_a_denial_never_passes_to_another_party():
 def test_an_opening_gives_up_its_object_before_its_denial():
     source = "Norvale said it will not raise its friendly cash offer."
     assert openings(source, "Norvale raises offer", most_words=4) == ["Norvale will not raise"]
-    assert openings(source, "Norvale raises offer", most_words=3) == []
+    assert openings(source, "Norvale raises offer", most_words=3) == ["Norvale will not"]
+    assert openings(source, "Norvale raises offer", most_words=2) == []
 
 
 def test_any_string_of_words_is_read_and_an_opening_ends_in_the_sources_words():
@@ -106,8 +122,9 @@ def test_any_string_of_words_is_read_and_an_opening_ends_in_the_sources_words():
 
 
 def test_a_corpus_whose_titles_do_without_denials_switches_the_rule_off():
-    pairs = [(f"Old parser {n} does not scale, so we present a new one.", f"A Scalable Parser {n}") for n in range(9)]
-    news = [(f"Mill {n} will not close, its owner said.", f"Mill {n} not to close") for n in range(9)]
+    pairs = [(f"The parser {n} does not scale, so we present a new one.", f"A Scalable Parser {n}") for n in range(12)]
+    news = [(f"Mill {n} will not close, its owner said.", f"Mill {n} not to close") for n in range(12)]
+    assert not drops_denials([(forms(source), forms(headline)) for source, headline in pairs[:2]]), "too few to tell"
     assert not drops_denials([(forms(source), forms(headline)) for source, headline in news])
     config = load_config("tiny", ["decode.keep_denials=true"])
     vocabulary = prepare({"train": pairs, "valid": news}, config).vocabulary(config)
@@ -142,3 +159,19 @@ def test_a_model_that_never_saw_a_denial_keeps_one(trained_run, search):
     assert "will not buy Ostrand Foods" in after[0]
     assert after[1:] == before[1:]
     assert replace(keeping, vocabulary=replace(keeping.vocabulary, drops_denials=True)).summarize(texts) == before
+
+
+def test_each_of_the_n_best_keeps_the_denial_and_the_candidates_are_the_models_own(trained_run):
+    texts = ["Norvale Mills said it will not buy Ostrand Foods.", "", "Norvale Mills said it will buy Ostrand Foods."]
+    keeping = load(trained_run, ["decode.keep_denials=true"])
+    own, best = [[each.text for each in found] for found in keeping.candidates(texts, 3)], keeping.n_best(texts, 3)
+    assert not any(denies(forms(headline)) for headline in own[0])
+    assert len({headline for headline in best[0] if "will not buy" in headline}) == 3
+    assert best[1:] == own[1:]
+    assert keeping.n_best([], 3) == []
+
+
+def test_asking_for_the_rule_where_it_stands_down_is_answered(trained_run, monkeypatch, capsys):
+    monkeypatch.setattr(Run, "vocabulary", replace(Run(trained_run).vocabulary, drops_denials=True))
+    load(trained_run, ["decode.keep_denials=true"])
+    assert "decode.keep_denials has no effect" in capsys.readouterr().err

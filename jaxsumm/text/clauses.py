@@ -28,8 +28,9 @@ _SUBORDINATORS = _words(
 )
 _OPENS_ASIDE = _SUBORDINATORS | PREPOSITIONS | _words("and or not unable without asked contrary according having once")
 _BEFORE_A_NOUN = ARTICLES | PREPOSITIONS | {"'s"}
-_IRREGULAR_PAST = _words("won sold bought rose fell began took gave got paid lost met sent saw chose grew")
+_IRREGULAR_PAST = _words("won sold bought rose fell began took gave got paid lost met sent saw chose grew agreed")
 _BREAKS = _words(", ; : -- - — –")
+_STOPS = _words(". ! ?")
 _WHEN = _words("today yesterday here late last monday tuesday wednesday thursday friday saturday sunday")
 _LONGEST_SENTENCE = 200  # The rules take cubic time at worst, and a text may have no full stop.
 
@@ -44,12 +45,13 @@ def plain(forms: Sequence[str]) -> list[str]:
 
 
 def first_sentence(forms: Sequence[str]) -> list[str]:
+    """What has no verb is no sentence yet: a dateline, a byline, or "Yahoo!"."""
     forms = forms[:_LONGEST_SENTENCE]
     words, is_cased = plain(forms), any(form != form.lower() for form in forms)
 
     def ends(place: int) -> bool:
         goes_on = is_cased and "".join(forms[place + 1 : place + 2]).islower()  # "Acme Plc. said"
-        return words[place] in (".", "!", "?") and words[place - 1] != "no" and not goes_on
+        return _is_a_stop(words, place) and not goes_on and has_verb(words, range(place))
 
     return words[: next(filter(ends, range(len(words))), None)]
 
@@ -59,7 +61,7 @@ def clauses(words: Sequence[str]) -> Iterator[Clause]:
     starts = [0, *(place for place in range(1, len(words)) if _starts_clause(words, place))]
     has_subject = is_whole = False
     for start, stop in zip(starts, [*starts[1:], len(words)], strict=True):
-        places = range(start + (bool(words) and words[start] in _BREAKS), stop)
+        places = range(start + (bool(words) and words[start] in _BREAKS | _STOPS), stop)
         if own := [words[place] for place in places if any(map(str.isalnum, words[place]))]:
             is_aside = own[0] in _OPENS_ASIDE or (has_subject and (own[0] in ARTICLES or own[0].endswith("ing")))
             is_aside &= own[:2] not in (["at", "no"], ["under", "no"], ["not", "one"])
@@ -105,7 +107,13 @@ def _starts_clause(words: Sequence[str], place: int) -> bool:
     word, following = words[place], "".join(words[place + 1 : place + 2])
     if word == "and":
         return following in AUXILIARIES | PRONOUNS | _REPORTING | {"that"}
+    if _is_a_stop(words, place):
+        return following not in AUXILIARIES
     return word in _BREAKS or (word in _SUBORDINATORS and words[place - 1] != "dismissed")
+
+
+def _is_a_stop(words: Sequence[str], place: int) -> bool:
+    return words[place] in _STOPS and words[place - 1] != "no"
 
 
 def _follows_reporting(words: Sequence[str], place: int) -> bool:

@@ -17,11 +17,13 @@ from jaxsumm.text.vocabulary import HYPHEN, word_of
 Forms = Sequence[str]
 
 _SUBJECTS_THEMSELVES = ("no", "not", "neither", "none", "nobody", "nothing", "little", "hardly", "at", "under")
+_NO_LONGER = ["no", "longer"]  # An adverb, where any other "no" begins a subject or an object.
 _PARTICLES = ("up", "down", "out", "off")
 _VERB_MARKS = AUXILIARIES | {"to"}
 _SMALL_WORDS = AUXILIARIES | ADVERBS | PRONOUNS | ARTICLES | PREPOSITIONS | {"any", "that", "as", "being", "longer"}
 _ENDING = re.compile("(?<=...)(ing|ed|es|e|s)$")
 _LEAST_SHARE_KEPT = 1 / 3  # Reuters keeps 7 in 10, and arXiv 1 in 10.
+_LEAST_TO_JUDGE_BY = 10
 _ENGLISH, _LEAST_SHARE_IN_ENGLISH = frozenset(("the", "and", "that", "with", "said")), 1 / 4
 
 
@@ -30,6 +32,7 @@ class Denial(NamedTuple):
 
     subject: range  # "its union". Empty if it is a pronoun, or if the denial opens its clause.
     phrase: range  # "has no plans to strike": the last word is what is denied.
+    cue: range  # "no"
     object_stop: int  # The end of what follows that, up to a preposition.
     clause: range
     is_news: bool
@@ -51,9 +54,8 @@ def denials(source: Forms) -> Iterator[Denial]:
             is_inner = clauses.has_verb(source, before) or "that" in words[before.start : before.stop]
             is_news = clause.is_main and (not is_inner or words[cue.start] in VERDICTS)
             subject = range(0) if clauses.is_pronoun(words, before) else before
-            yield Denial(
-                subject, range(start, stop), _end_of_object(words, stop, clause.places), clause.places, is_news
-            )
+            object_stop = _end_of_object(words, stop, clause.places)
+            yield Denial(subject, range(start, stop), cue, object_stop, clause.places, is_news)
 
 
 def drops_denials(pairs: Iterable[tuple[Forms, Forms]]) -> bool:
@@ -65,34 +67,44 @@ def drops_denials(pairs: Iterable[tuple[Forms, Forms]]) -> bool:
     if sum(not _ENGLISH.isdisjoint(map(word_of, source)) for source, _ in pairs) < _LEAST_SHARE_IN_ENGLISH * len(pairs):
         return True
     kept = [denies(headline) for source, headline in pairs if any(denial.is_news for denial in denials(source))]
-    return sum(kept) < _LEAST_SHARE_KEPT * len(kept)
+    return len(kept) >= _LEAST_TO_JUDGE_BY and sum(kept) < _LEAST_SHARE_KEPT * len(kept)
 
 
 def lost_denial(source: Forms, headline: Forms) -> Denial | None:
-    stems, said = [*map(_stem, source)], {*map(_stem, headline)}
+    words, stems, said = clauses.first_sentence(source), [*map(_stem, source)], [*map(_stem, headline)]
+    # A copied word denies no more than it did in the source: "to act against", "to buy Block Drug".
+    places = range(len(words))
+    idle = {*stems[: len(words)]} - {stems[each] for place in places for each in cue_at(words, place, places)}
+    if not headline or denies(headline, (place for place, stem in enumerate(said) if stem not in idle)):
+        return None
     for denial in sorted(denials(source), key=lambda denial: not denial.is_news):
-        denied = stems[denial.phrase[-1]]
-        # "Blocks" keeps no denial of "refused to block".
-        is_own_word = denies(source[denial.phrase.start : denial.phrase[-1]])
-        if not headline or denies([form for form in headline if not (is_own_word and _stem(form) == denied)]):
-            return None
         if denial.is_news and not _is_about_the_rest(source, said, denial):
             return denial
-        if denied in said and stems.count(denied) == 1:
+        if (denied := stems[denial.phrase[-1]]) in said and stems.count(denied) == 1:
             return denial
     return None
 
 
-def _is_about_the_rest(source: Forms, said: set[str], denial: Denial) -> bool:
-    """As "Shares double" is, for "It was not clear why, but shares doubled". Who said so does not count."""
+def _is_about_the_rest(source: Forms, said: Forms, denial: Denial) -> bool:
+    """Whether the headline takes nothing from the denial, and something from another statement.
+
+    That may follow ("It was not clear why, but shares doubled") or go before ("Fire hits mill; no one was hurt").
+    Who said so does not count, nor does a name that goes before.
+    """
     words = clauses.first_sentence(source)
-    later = [clause.places for clause in clauses.clauses(words) if clause.places.start >= denial.clause.stop]
-    rest = [place for places in later for place in clauses.after_reporting(words, places)]
+    statements = [clauses.after_reporting(words, clause.places) for clause in clauses.clauses(words)]
+    others = [place for places in statements for place in places if place not in denial.subject]
+    later = [place for place in others if place >= denial.clause.stop]
+    # Where a denial has no subject of its own, that is what goes before.
+    has_subject = denial.phrase.start > denial.clause.start or words[denial.phrase.start] not in AUXILIARIES
+    earlier = [place for place in others if place < denial.phrase.start and has_subject]
 
-    def is_said(places: Iterable[int]) -> bool:
-        return any(_stem(words[place]) in said for place in places if words[place] not in _SMALL_WORDS)
+    def taken(places: Iterable[int]) -> set[str]:
+        own = (words[place] for place in places)
+        return {_stem(word) for word in own if word not in _SMALL_WORDS and word[:1].isalnum()}.intersection(said)
 
-    return is_said(rest) and not is_said(range(denial.phrase.start, denial.clause.stop))
+    from_the_rest = taken(later) | taken(place for place in earlier if not source[place].strip().istitle())
+    return bool(from_the_rest) and taken(range(denial.phrase.start, denial.clause.stop)) <= taken(earlier)
 
 
 def denying_openings(source: Forms, headline: Forms, fits: Callable[[str], bool]) -> list[str]:
@@ -106,12 +118,13 @@ def denying_openings(source: Forms, headline: Forms, fits: Callable[[str], bool]
         source[place] for place in denial.subject if place > denial.subject.start or words[place] not in ARTICLES
     ]
     party = [*takewhile(lambda form: word_of(form) not in PREPOSITIONS, subject)]
-    stands_alone = words[first] in _SUBJECTS_THEMSELVES or "that" in clauses.plain(subject)
+    is_subject = words[first] in _SUBJECTS_THEMSELVES and words[first : first + 2] != _NO_LONGER
+    stands_alone = is_subject or "that" in clauses.plain(subject)
     named = [] if stands_alone else _naming(party, source, headline, first)
     starts = [subject, *named] if subject or not named else named
     # A model that has lost a denial is unsure of the sentence, so it is given the object too, if there is room.
     whole, short = denial.object_stop, denial.phrase.stop
-    for own, stop in (starts, whole), ([party] if party else [], whole), (starts, short):
+    for own, stop in (starts, whole), ([party] if party else [], whole), (starts, short), (starts, denial.cue.stop):
         phrase = "".join(source[first:stop]).strip()
         if found := [*filter(fits, dict.fromkeys(f"{''.join(start)} {phrase}".strip() for start in own))]:
             return found
@@ -135,6 +148,7 @@ def _stem(form: str) -> str:
 def _start_of_phrase(words: Sequence[str], cue: int, clause: range) -> int:
     start = cue
     follows_its_verb = words[cue] in ("no", "not", "nothing", "little", "with", "without", "far")
+    follows_its_verb &= words[cue : cue + 2] != _NO_LONGER
     if follows_its_verb and clauses.after_reporting(words, range(clause.start, cue)):
         start -= 1 + (words[cue - 1] in _PARTICLES and cue - 1 > clause.start)  # "found no", "broke down without"
     while start > clause.start and words[start - 1] in AUXILIARIES | ADVERBS:

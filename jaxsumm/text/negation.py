@@ -1,7 +1,7 @@
 """The English words that deny. Each pattern is matched from a word on, against words with a space after each."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from jaxsumm.text.clauses import ADVERBS, ARTICLES, AUXILIARIES, PREPOSITIONS, plain
 from jaxsumm.text.memo import memoized
@@ -59,9 +59,10 @@ def may_begin_a_cue(form: str) -> bool:
     return bool(_FIRST_WORD.fullmatch(plain([form])[0]))
 
 
-def denies(headline: Sequence[str]) -> bool:
+def denies(headline: Sequence[str], at: Iterable[int] | None = None) -> bool:
+    """Whether a denial begins at one of those places; by default, at any."""
     words = plain(headline)
-    texts = (_text_from(words, place) for place in range(len(words)))
+    texts = (_text_from(words, place) for place in (range(len(words)) if at is None else at))
     return any(_CUE.match(text) or _IN_A_HEADLINE.match(text) for text in texts)
 
 
