@@ -159,7 +159,7 @@ def _check_kind_of_generator(config: Config) -> None:
     elif changed := [key for key in _POINTER_KEYS if (get := operator.attrgetter(key))(config) != get(Config())]:
         raise UserError(
             f"only the pointer-generator has {', '.join(changed)}, and model.pretrained chooses a T5. "
-            "Start from the preset t5/small, and leave that out"
+            "Leave that out or, if your preset sets it, start from t5/small instead"
         )
 
 
