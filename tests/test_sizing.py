@@ -68,6 +68,7 @@ def test_a_run_records_its_size_resumes_in_silence_and_hands_its_width_on(corpus
     train(config, corpus, tmp_path / "run")
     said = capfd.readouterr().err
     assert "The run skips the rl phase" in said
+    assert "rl.min_pairs=0 and a new --out" in said
     assert f"model.encoder_size={width}" in said
     assert Run(tmp_path / "run").config.phases == ("ml",)
 

@@ -46,6 +46,6 @@ def changes_by_sizing(asked: Config, sized: Config) -> Iterator[str]:
     changed = {key: now for key, (_, now) in differences(asked, sized, ignoring=RULES_OF_SIZING).items()}
     if asked.runs("rl") and not sized.runs("rl"):
         changed = {key: now for key, now in changed.items() if not key.startswith("rl.")}
-        yield "skips the rl phase, which needs a larger corpus to help; rl.min_pairs=0 would run it."
+        yield "skips the rl phase, which needs a larger corpus to help; rl.min_pairs=0 and a new --out would run it."
     if changed:
         yield f"takes, for {sized.corpus_pairs:,} pairs: {as_overrides(changed)}"
