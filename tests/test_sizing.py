@@ -9,6 +9,8 @@ from jaxsumm.experiments.ablation.suite import load_suite
 from jaxsumm.experiments.study import Texts
 from jaxsumm.run.folder import Run
 from jaxsumm.run.resuming import as_begun
+from jaxsumm.training.interrupts import StopRequest
+from jaxsumm.training.request import Request
 from tests.support.runs import SETTINGS
 
 GROWING = {
@@ -84,6 +86,13 @@ def test_a_run_records_its_size_resumes_in_silence_and_hands_its_width_on(corpus
     for _ in "begins", "resumes":
         assert train(wider, corpus, tmp_path / "next", init=tmp_path / "run").config.model.encoder_size == width
     assert "keeps its own settings" not in capfd.readouterr().err
+
+
+def test_a_key_that_a_small_corpus_leaves_idle_is_named_once(corpus, capsys):
+    typed = ["validation.metric=reward", "rl.min_pairs=9999", "rl.alpha=1", "rl.beta=2"]
+    Request.checked("small", typed, None, None, StopRequest()).prepared(str(corpus))
+    named = [line.split()[0] for line in capsys.readouterr().err.splitlines() if "has no effect" in line]
+    assert named == ["rl.beta", "rl.alpha", "validation.metric"]
 
 
 def test_a_config_resumes_a_run_from_before_its_preset_followed_the_corpus():

@@ -219,11 +219,15 @@ def idle_keys(config: Config, keys: Collection[str]) -> dict[str, str]:
     }
 
 
-def say_idle_keys(config: Config, keys: Collection[str]) -> None:
-    """Name those of the keys that a user typed which have no effect."""
+def say_idle_keys(config: Config, keys: Collection[str], said: Collection[str] = ()) -> set[str]:
+    """Name those of the keys that a user typed which have no effect, unless they were `said`. Gives them all."""
     idle = idle_keys(config, keys)
+    if config.corpus_pairs:
+        idle.pop("rl.min_pairs", None)  # It may be the very reason that there is no phase.
     hides_words = config.ml.word_dropout and config.runs("ml")
     if config.model.denoising and not hides_words and {"model.denoising", "ml.word_dropout"} & set(keys):
         idle["model.denoising"] = "an ml phase with ml.word_dropout above 0"
     for key, need in sorted(idle.items()):
-        say(f"{key} has no effect: it needs {need}.")
+        if key not in said:
+            say(f"{key} has no effect: it needs {need}.")
+    return set(idle)

@@ -38,6 +38,8 @@ class Request:
     known: Vocabulary | None  # One that the run must keep.
     start: Weights  # From `--init`, or empty.
     own_versions: dict[str, str | None]  # Of the user's code.
+    typed: set[str]  # The keys of its overrides.
+    idle: set[str]  # Those that it has warned of.
 
     @classmethod
     def checked(
@@ -55,13 +57,13 @@ class Request:
             changes = parse_overrides(overrides)
             config, command = resolve_command(config, changes, begun)
             config = with_lasting_tagger(config)
-            say_idle_keys(config, changes)
+            idle = say_idle_keys(config, changes)
             trusted = {"data.spacy_model": config.data.spacy_model, "model.encoder": config.model.encoder}
             parent = None if init is None else load(init, trusted)
             if init is not None and parent:
                 config, known = with_architecture_of(Run(init).record, config, command), parent.vocabulary
             own_versions = check_trainable(config, parent is not None, known)
-        return cls(config, command, begun, known, warm_start(parent) if parent else {}, own_versions)
+        return cls(config, command, begun, known, warm_start(parent) if parent else {}, own_versions, set(changes), idle)
 
     @cached_property
     def init_checksum(self) -> str | None:
@@ -77,6 +79,7 @@ class Request:
         config = sized_for(asked, store.sizes.get("train"))
         for change in changes_by_sizing(asked, config):
             say(f"The run {change}")
+        say_idle_keys(config, self.typed, said=self.idle)
         return config, store, run_vocabulary(config, store.examples("train", store.vocabulary(config, self.known)))
 
 
