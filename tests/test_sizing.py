@@ -130,3 +130,18 @@ def test_a_row_that_is_added_for_rl_gets_it_and_a_begun_row_stays_without(tmp_pa
 def test_a_suite_that_takes_rl_for_granted_keeps_it_on_a_small_corpus(other, has_rl):
     suite = load_suite({"base": "small", "variants": {"as-it-is": {}, "other": other}})
     assert sized_for(suite.variants["as-it-is"], 100).runs("rl") == has_rl
+
+
+@pytest.mark.parametrize(
+    ("base", "other", "changes", "named"),
+    [
+        ("small", {"rl.reward": "rouge-rp"}, [], ["ml, short"]),
+        ("small", {"rl.reward": "rouge-rp"}, ["rl.min_pairs=0"], []),
+        ("small", {"rl.epochs": 1}, [], []),
+        ("tiny", {"rl.reward": "rouge-2"}, [], []),
+    ],
+)
+def test_the_rows_that_gain_rl_from_another_are_named_in_one_line(tmp_path, capsys, base, other, changes, named):
+    plan({"base": base, "seeds": 1, "variants": {"ml": {}, "short": {"ml.epochs": 1}, "rl": other}}, tmp_path, changes)
+    lines = [line for line in capsys.readouterr().err.splitlines() if "rl.steps: 0" in line]
+    assert [line.partition(" will have an rl phase")[0] for line in lines] == named

@@ -44,6 +44,7 @@ def checked(suite: Suite, folder: Folder) -> Suite:
         _require_same_variant(folder, suite, name)
     _require_own_stages(suite)
     _say_twins(suite)
+    _say_given_rl(suite)
     return suite
 
 
@@ -147,3 +148,12 @@ def _say_twins(suite: Suite) -> None:
             twin := first_with.setdefault(repr((settings, config.model.tags and config.data.spacy_model)), name)
         ) != name:
             say(f"{name} will be identical to {twin}: no setting that has an effect tells them apart.")
+
+
+def _say_given_rl(suite: Suite) -> None:
+    """A row that has begun without the phase stays without, and one with no `ml` phase never skips it."""
+    if names := [name for name in suite.given_rl if {"ml", "rl"} <= {*suite.variants[name].phases}]:
+        say(
+            f"{', '.join(names)} will have an rl phase even on a small corpus, since another variant changes that "
+            "phase or leaves it out. For a control without RL, add a variant with rl.steps: 0."
+        )

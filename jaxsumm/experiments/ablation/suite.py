@@ -59,6 +59,7 @@ class Suite:
     # For each variant, the versions of the user's code and the digest of the word vectors, once they are checked.
     inputs: dict[str, dict[str, str | None]] = field(default_factory=dict)
     grid: list[GridPoint] = field(default_factory=list)
+    given_rl: tuple[str, ...] = ()  # Variants that keep that phase on a small corpus only for another's sake.
 
     @property
     def jobs(self) -> list[Job]:
@@ -95,7 +96,8 @@ def load_suite(source: str | Path | Settings, overrides: Overrides = ()) -> Suit
         _refuse_unknown_keys(fields)
         seeds = _seeds(changes.pop("seeds", fields.get("seeds", 3)))
         commands: dict[str, Command] = {}
-        variants, grid = _rows(fields, len(seeds), partial(_resolve, fields, changes, path.parent, commands))
+        gains_rl: dict[str, bool] = {}
+        variants, grid = _rows(fields, len(seeds), partial(_resolve, fields, changes, path.parent, commands, gains_rl))
         reference = str(fields.get("reference", next(iter(variants))))
         reference = next((row for name, values, row in grid if _label(name, values) == reference), reference)
         if reference not in variants:
@@ -106,7 +108,8 @@ def load_suite(source: str | Path | Settings, overrides: Overrides = ()) -> Suit
             raise UserError(f"first_words must be a number of words from 1 to 1,000, not {first_words!r}")
         metrics = _metrics(fields.get("metrics"))
     commands = {name: commands[name] for name in variants}
-    return Suite(path.stem, variants, seeds, reference, systems, first_words, metrics, commands, grid=grid)
+    given_rl = tuple(name for name in variants if gains_rl[name])
+    return Suite(path.stem, variants, seeds, reference, systems, first_words, metrics, commands, {}, grid, given_rl)
 
 
 def check_names(names: list[str]) -> None:
@@ -260,10 +263,16 @@ def _shown(value: Any) -> str:
 
 
 def _resolve(
-    fields: Settings, changes: Settings, folder: Path, commands: dict[str, Command], own: dict[str, Settings]
+    fields: Settings,
+    changes: Settings,
+    folder: Path,
+    commands: dict[str, Command],
+    gains_rl: dict[str, bool],
+    own: dict[str, Settings],
 ) -> dict[str, Config]:
-    """Also notes in `commands` what each variant asks for."""
+    """Also notes in `commands` what each variant asks for, and in `gains_rl` whether another keeps its RL on."""
     common, bases = _with_paths_from(folder, flatten(_mapping(fields, "settings"))), {}
+    keeps_rl = any(map(_takes_rl_for_granted, own.values()))
     own = {name: _with_paths_from(folder, settings) for name, settings in own.items()}
     for name, settings in own.items():
         with blamed_on(f"variant {name}"):
@@ -275,7 +284,9 @@ def _resolve(
             source = base if base in preset_names() else folder / base
             bases[name] = load_config(source, {"seed": 0})
             commands[name] = command_of(source, common | settings | changes)
-    if any(map(_takes_rl_for_granted, own.values())):  # No row asked for this, so one that has begun stays as it is.
+            asks = any(key.startswith("rl.") for key in common | settings | changes)
+            gains_rl[name] = keeps_rl and not asks and bases[name].rl.min_pairs > 0
+    if keeps_rl:  # No row asked for this, so one that has begun stays as it is.
         common = {"rl.min_pairs": 0} | common
     written = _layered(bases, common, own)
     variants = _layered(written, changes, {name: {} for name in own})
