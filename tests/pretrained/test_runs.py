@@ -138,7 +138,9 @@ def test_it_is_ablated_reported_and_timed(tiny_t5, pieces, corpus, tmp_path):
     "setting", ["model.coverage=true", "model.members=2", "ml.word_dropout=0.1", "model.tags=[pos]"]
 )
 def test_a_setting_of_the_pointer_is_refused_by_key(setting):
-    with pytest.raises(UserError, match=f"only the pointer-generator has {setting.partition('=')[0]},.* Leave that out"):
+    with pytest.raises(
+        UserError, match=f"only the pointer-generator has {setting.partition('=')[0]},.* Leave that out"
+    ):
         load_config("t5/base", [setting])
 
 
