@@ -52,10 +52,7 @@ def evaluate(
     checkpoint: str = "best",
     metrics: Sequence[MetricSpec] = (),
 ) -> Evaluation:
-    if not isinstance(split, str):
-        raise UserError(f"split must be train, valid or test, not a {type(split).__name__}; give pairs as data=...")
-    if split not in ("train", "valid", "test"):
-        raise UserError(f"--split must be train, valid or test, not {split!r}")
+    check_split(split)
     data = None if data is None else as_location(data)
     changes, metrics = parse_overrides(overrides), load_metrics(metrics)
     summarizer = load(run, changes, checkpoint)
@@ -132,3 +129,10 @@ def _tagged_vocabulary(summarizer: Summarizer, store: Store) -> Vocabulary:
     tagger = store.tagger_for(summarizer.config.data.spacy_model)
     say_if_tagger_changed(summarizer.vocabulary, tagger)
     return replace(summarizer.vocabulary, tagger=tagger)
+
+
+def check_split(split: object) -> None:
+    if not isinstance(split, str):
+        raise UserError(f"split must be train, valid or test, not a {type(split).__name__}; give pairs as data=...")
+    if split not in ("train", "valid", "test"):
+        raise UserError(f"--split must be train, valid or test, not {split!r}")

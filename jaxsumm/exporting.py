@@ -20,14 +20,9 @@ from jaxsumm.storage.writing import writing
 
 def export(run: Location, out: Location, checkpoint: str = "best") -> Path:
     """Write one of a run's checkpoints to the new folder `out`. `checkpoint` is best, last, PHASE or PHASE-STEP."""
-    original, place = Run(run), locate(out)
+    original = Run(run)
     config = original.config
-    if in_bucket(place):
-        raise UserError(f"--out must be a folder on this machine, which you can then copy to {out}")
-    folder = Path(place).resolve()
-    with writing(folder):
-        if has_content(folder):
-            raise UserError(f"{out} exists, and an export replaces nothing; choose a new or empty folder for --out")
+    folder = new_folder(out)
     selected = Checkpoints(original).select(checkpoint)
     if selected is None:
         raise UserError(f"{original.path} has no checkpoint yet")
@@ -68,3 +63,14 @@ def _without_paths(config: Config, tagger: str | None) -> Config:
     if tagger:
         settings["data"]["spacy_model"] = tagger.partition("-")[0]
     return from_dict(flatten(settings))
+
+
+def new_folder(out: Location) -> Path:
+    place = locate(out)
+    if in_bucket(place):
+        raise UserError(f"--out must be a folder on this machine, which you can then copy to {out}")
+    folder = Path(place).resolve()
+    with writing(folder):
+        if has_content(folder):
+            raise UserError(f"{out} exists, and an export replaces nothing; choose a new or empty folder for --out")
+    return folder

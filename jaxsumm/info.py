@@ -14,11 +14,21 @@ from jaxsumm.run.folder import Location, Run
 
 def describe(config_or_run: Config | Location, overrides: Overrides = ()) -> dict[str, Any]:
     """Resolved settings and the generator's parameter count; for a run, also its data, versions and progress."""
-    if isinstance(config_or_run, Config) or not (run := Run(config_or_run)).exists:
-        config = load_config(config_or_run, overrides)
-        return {"parameters": count_parameters(param_shapes(build_generator(config))), "config": to_dict(config)}
+    found = config_or_run_at(config_or_run, overrides)
+    if isinstance(found, Config):
+        return {"parameters": count_parameters(param_shapes(build_generator(found))), "config": to_dict(found)}
+    return _describe_run(found)
+
+
+def config_or_run_at(source: Config | Location, overrides: Overrides) -> Config | Run:
+    if isinstance(source, Config) or not (run := Run(source)).exists:
+        return load_config(source, overrides)
     if overrides:
         raise UserError(f"{run.path} is a run, whose settings are fixed; leave out the key=value arguments")
+    return run
+
+
+def _describe_run(run: Run) -> dict[str, Any]:
     return {
         "parameters": _count_for(run),
         "vocabulary": len(run.vocabulary),

@@ -32,8 +32,7 @@ def score_files(
 def read_aligned(systems: Sequence[str], references: Sequence[str], encoding: str, sources: str | None) -> Aligned:
     """Line n of each system's file goes with line n of each reference file. An empty output is kept, and scores 0."""
     paths = [*systems, *references, *([sources] if sources else [])]
-    if table := next(filter(is_table, paths), None):
-        raise UserError(f"{table} is a table; this command reads plain text, with one headline a line")
+    require_plain_text(paths)
     files = [[line.strip() for line in read_lines(path, encoding)] for path in paths]
     # Editors add and drop blank lines at the end of a file.
     count = max((number for lines in files for number, line in enumerate(lines, 1) if line), default=0)
@@ -53,3 +52,8 @@ def read_aligned(systems: Sequence[str], references: Sequence[str], encoding: st
         [targets[index] for index in kept],
         [articles[index] for index in kept],
     )
+
+
+def require_plain_text(paths: Sequence[str]) -> None:
+    if table := next(filter(is_table, paths), None):
+        raise UserError(f"{table} is a table; this command reads plain text, with one headline a line")

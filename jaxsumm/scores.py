@@ -95,6 +95,13 @@ def metric_name(spec: MetricSpec) -> str:
     return plugins.short_name(spec if isinstance(spec, str) else plugins.name_of(spec))
 
 
+def check_metric_name(name: str, key: str = "--metric") -> None:
+    """Nothing is imported, so any `module:function` passes."""
+    if name not in (*ROUGE_NAMES, "rougeLsum", "chrf") and not (isinstance(name, str) and ":" in name):
+        known = ", ".join(ROUGE_NAMES)
+        raise UserError(f"{key} must be {known}, rougeLsum, chrf or module:function, not {reprlib.repr(name)}")
+
+
 def load_metric(spec: MetricSpec, args: Mapping[str, Any] | None = None, key: str = "--metric") -> LoadedMetric:
     """What this gives can stand in `metrics`. `args` are the metric's own settings; messages name `key`."""
     if isinstance(spec, LoadedMetric):
@@ -154,11 +161,9 @@ def _best_f1(name: str, output: str, targets: Sequence[str]) -> float:
 
 
 def _built_in(name: str, key: str) -> Metric:
-    if name in (*ROUGE_NAMES, "rougeLsum"):
-        return lambda outputs, references, _: _for_each_example([name], _best_f1, outputs, references)[name]
+    check_metric_name(name, key)
     if name != "chrf":
-        known = ", ".join(ROUGE_NAMES)
-        raise UserError(f"{key} must be {known}, rougeLsum, chrf or module:function, not {reprlib.repr(name)}")
+        return lambda outputs, references, _: _for_each_example([name], _best_f1, outputs, references)[name]
     try:
         from sacrebleu.metrics import CHRF
     except ImportError:

@@ -18,7 +18,8 @@ from tests.support.runs import logged
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 # test_extending.py follows that page, once it has installed the page's package.
 FOLLOWED = [page for page in PAGES if blocks(page, "sh") + blocks(page, "python") and page.name != "extending.md"]
-PLACEHOLDERS = {"CONFIG": "small", "PRESET": "small", "COMMAND": "train", "N": "8", "NAME": "bfloat16", "SIZE": "1"}
+PLACEHOLDERS = {"CONFIG": "small", "PRESET": "small", "COMMAND": "train", "N": "8", "SIZE": "1"}
+PLACEHOLDERS |= {"NAME": "bfloat16", "WORK": "ml", "CHECKPOINT": "last"}
 
 
 @pytest.fixture(scope="module")

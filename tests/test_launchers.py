@@ -286,6 +286,43 @@ MEMBERS = f"train default --data corpus --out members {' '.join(EXPECTED['runs']
         ("ablate suite.yaml --data corpus --out ablation ml.steps=61", "holds another variant", ""),
         ("ablate suite.yaml --data corpus --out new --system theirs={split}.txt", "test.txt: no such file", ""),
         ("ablate suite.yaml --out new", "--data", "--data"),
+        ("evaluate members --split valid --metric chrf --checkpoint ml-120 --outputs new.txt", "", ""),
+        ("evaluate members --checkpoint ml-999", "", ""),
+        ("export adversarial --out new --checkpoint rl", "", ""),
+        ("score suite.yaml suite.yaml --metric rougeLsum", "", ""),
+        ("info members", "", ""),
+        ("evaluate members --split tset", "--split must be", "--split must be"),
+        ("evaluate members --metric chrff", "--metric must be", "--metric must be"),
+        ("evaluate members ml.steps=3", "fixed when the run was trained", "fixed when the run was trained"),
+        ("summarize members --checkpoint bets", "--checkpoint must be", "--checkpoint must be"),
+        ("bench --work mll", "--work must be", "--work must be"),
+        ("bench --precision fp16", "precision must be", "precision must be"),
+        ("bench --seeds 2", "give --target", "give --target"),
+        ("train tiny --data corpus --out new ml.steps=0 rl.steps=0", "nothing to train", "nothing to train"),
+        ("ablate xu2019 --data corpus --out new --metric chrff", "--metric must be", "--metric must be"),
+        (
+            "ablate xu2019 --data corpus --out new --system coverage=suite.yaml",
+            "two rows are named",
+            "two rows are named",
+        ),
+        ("info tiny ml.stpes=3", "unknown key", "unknown key"),
+        ("score suite.yaml suite.yaml --encoding utf-9", "not a text encoding", "not a text encoding"),
+        ("compare suite.yaml suite.yaml corpus/test.jsonl", "is a table", "is a table"),
+        ("report ablation --difference 0", "a difference to detect", "a difference to detect"),
+        ("ratings export ablation --out new --raters 0", "--raters must be", "--raters must be"),
+        ("evaluate members --checkpoint rl", "has no checkpoint rl", ""),
+        ("export members --out new --checkpoint ml-7", "has no checkpoint ml-7", ""),
+        ("evaluate members --metric absent:metric", "cannot import", ""),
+        ("evaluate members --outputs absent/headlines.txt", "a local folder that exists", ""),
+        ("summarize members model.encoder=absent:Encoder", "cannot import", ""),
+        ("score absent.txt suite.yaml", "absent.txt: no such file", ""),
+        ("info tinny", "nor a preset", ""),
+        ("report corpus", "neither a run nor an ablation", ""),
+        ("ratings import corpus", "has no key.json", ""),
+        ("ratings export ablation --out corpus", "is not empty", ""),
+        ("export members --out corpus", "replaces nothing", ""),
+        ("prepare tiny --data corpus --out members", "other than a prepared store", ""),
+        ("demo --out corpus", "other than the demo", ""),
     ],
 )
 def test_the_check_refuses_what_would_fail_and_no_more_and_writes_nothing(monkeypatch, command, here, elsewhere):
@@ -296,3 +333,10 @@ def test_the_check_refuses_what_would_fail_and_no_more_and_writes_nothing(monkey
         result = attempt("launch", "check", *options, "--", *command.split())
         assert (bool(result.status), complaint in result.err) == (bool(complaint), True), result.err
     assert sorted(FROZEN.iterdir()) == before
+
+
+def test_the_check_passes_a_run_that_an_earlier_job_has_yet_to_finish(tmp_path):
+    shutil.copy(FROZEN / "adversarial/run.json", tmp_path)
+    for choice in "best", "rl", "rl-5":
+        result = attempt("launch", "check", "--", "evaluate", tmp_path, "--checkpoint", choice)
+        assert not result.status, result.err

@@ -39,21 +39,13 @@ def bench(
 
     With a `target`, each case is compiled for that GPU, and nothing is timed. It may be for `seeds` side by side.
     """
-    if seeds > 1:
-        works = works or _TRAINING
-        if target is None or not set(works) <= set(_TRAINING):
-            raise UserError("--seeds counts training side by side: give --target, and no decoding --work")
+    works = checked_works(works, target, seeds, bool(device_counts or trace))
     if target is not None:
-        _require_target(target, bool(device_counts or trace))
-    if unknown := set(works) - set(WORKS):
-        raise UserError(f"--work must be one of {', '.join(WORKS)}, not {', '.join(sorted(unknown))}")
-    if source_length:
-        config = load_config(config, {"data.max_source_tokens": source_length})
-    sizes = itertools.product(batch_sizes or [config.batch_size], precisions or [config.precision])
-    variants = [load_config(config, {"batch_size": size, "precision": precision}) for size, precision in sizes]
+        require_cuda_plugin()
+    config, variants = swept_settings(config, batch_sizes, precisions, source_length)
     counts: Sequence[int | None] = device_counts or [None]
     results = []
-    for work, variant, count in itertools.product(works or WORKS, variants, counts):
+    for work, variant, count in itertools.product(works, variants, counts):
         case = {"work": work, "batch_size": variant.batch_size, "precision": variant.precision, "devices": count}
         name = "-".join(str(value) for value in case.values() if value)
         say(f"{'Compiling' if target else 'Timing'} {name}")
@@ -67,6 +59,28 @@ def bench(
         return {"target": target, "seeds": seeds, "settings": to_dict(config), "results": results}
     _add_shares_of_matrix_rate([result for result in results if "error" not in result])
     return {"host": describe_host(), "rounds": rounds, "settings": to_dict(config), "results": results}
+
+
+def checked_works(works: Sequence[str], target: str | None, seeds: int, has_timing_options: bool) -> Sequence[str]:
+    if seeds > 1:
+        works = works or _TRAINING
+        if target is None or not set(works) <= set(_TRAINING):
+            raise UserError("--seeds counts training side by side: give --target, and no decoding --work")
+    if target is not None:
+        _require_target(target, has_timing_options)
+    if unknown := set(works) - set(WORKS):
+        raise UserError(f"--work must be one of {', '.join(WORKS)}, not {', '.join(sorted(unknown))}")
+    return works or WORKS
+
+
+def swept_settings(
+    config: Config, batch_sizes: Sequence[int], precisions: Sequence[str], source_length: int | None
+) -> tuple[Config, list[Config]]:
+    """What all cases share, and that at each batch size and precision."""
+    if source_length:
+        config = load_config(config, {"data.max_source_tokens": source_length})
+    sizes = itertools.product(batch_sizes or [config.batch_size], precisions or [config.precision])
+    return config, [load_config(config, {"batch_size": size, "precision": precision}) for size, precision in sizes]
 
 
 def describe_host() -> str:
@@ -88,6 +102,9 @@ def _require_target(target: str, has_timing_options: bool) -> None:
         raise UserError(f"--target must be {' or '.join(TARGETS)}, not {target!r}")
     if has_timing_options:
         raise UserError("--target compiles for one device and runs nothing, so it takes neither --devices nor --trace")
+
+
+def require_cuda_plugin() -> None:
     if not any(map(find_spec, CUDA_PLUGINS)):
         raise UserError(
             "--target needs JAX's CUDA plugin, though no GPU. In a clone of jaxsumm, run: pip install '.[cuda]'"

@@ -119,7 +119,7 @@ def _prepare(
 ) -> Store:
     try:
         if out:
-            _check_out(out)
+            check_out(out)
         if _is_store(location):
             store = _open(location, config.data, out, trained_on)
         else:
@@ -135,7 +135,7 @@ def _prepare(
     return store
 
 
-def _check_out(out: Path) -> None:
+def check_out(out: Path) -> None:
     if re.match(r"\w\w+:/", str(out)):
         raise UserError(f"{out}: a store is built in a local folder. Copy that to the bucket afterwards.")
     if has_content(out) and not (out / MANIFEST).is_file():

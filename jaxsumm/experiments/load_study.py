@@ -16,12 +16,15 @@ _MODEL = "model"
 
 def load_study(location: Location, encoder: str | None = None) -> Study:
     """A run is scored anew, so one with an outside encoder needs that `encoder` named again."""
-    folder = Folder(location)
-    if folder.exists:
+    require_study(location)
+    if (folder := Folder(location)).exists:
         return stored_study(folder)
-    if not Run(location).exists:
-        raise UserError(f"{location} is neither a run nor an ablation: it has no run.json and no suite.json")
     return _study_of_run(Run(location), {"model.encoder": encoder} if encoder else {})
+
+
+def require_study(location: Location) -> None:
+    if not (Folder(location).exists or Run(location).exists):
+        raise UserError(f"{location} is neither a run nor an ablation: it has no run.json and no suite.json")
 
 
 def _study_of_run(run: Run, overrides: dict[str, str]) -> Study:

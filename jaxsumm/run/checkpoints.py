@@ -55,7 +55,7 @@ class Checkpoints:
     def newest_first(self) -> list[tuple[str, int]]:
         names = (_NAME.fullmatch(path.name) for path in listing(self.folder) if checkpoint_files.is_whole(path))
         found = [(name[1], int(name[2])) for name in names if name]
-        return sorted(found, key=lambda found: (PHASES.index(found[0]), found[1]), reverse=True)
+        return sorted(found, key=_order, reverse=True)
 
     def were_saved(self) -> bool:
         """Whether there is any checkpoint, even one that was set aside as damaged."""
@@ -82,6 +82,15 @@ class Checkpoints:
         `best` is the best of the last phase that trained the generator. None means that nothing is saved yet.
         """
         return self._steadily(lambda faults: self._select(choice, faults))
+
+    def require_possible(self, choice: str, phases: Iterable[str]) -> None:
+        """Refuse a choice that no further training of a run with these `phases` can meet. No weights are read."""
+        saved = self.newest_first()
+        phase, step = parse_choice(choice, saved).groups()
+        if phase and phase not in phases:
+            raise self._lacks(choice, saved)
+        if step and saved and (wanted := (phase, int(step))) not in saved and _order(wanted) < _order(saved[0]):
+            raise self._lacks(choice, saved)
 
     def save(self, progress: Progress, parts: Parts) -> None:
         parts = jax.device_get(parts)
@@ -155,9 +164,7 @@ class Checkpoints:
 
     def _select(self, choice: str, faults: list[str]) -> SelectedCheckpoint | None:
         saved = self.newest_first()
-        parsed = _CHOICE.fullmatch(choice) if isinstance(choice, str) else None
-        if not parsed:
-            raise UserError(f"--checkpoint must be best, last, PHASE or PHASE-STEP, not {choice!r}. {_listed(saved)}")
+        parsed = parse_choice(choice, saved)
         latest = self._latest(saved, () if parsed[1] else _MODEL_PARTS, faults)
         if latest is None:
             return None
@@ -166,12 +173,15 @@ class Checkpoints:
         if parsed[2] and (phase, int(parsed[2])) in saved:
             selected = SelectedCheckpoint(self.load(phase, int(parsed[2]), _MODEL_PARTS).parts, phase, int(parsed[2]))
         elif parsed[2] or phase not in progress.phases:
-            raise UserError(f"{self.folder.parent} has no checkpoint {choice}. {_listed(saved)}")
+            raise self._lacks(choice, saved)
         elif parsed[1] or (choice == "best" and (phase, progress.phases[phase].selected_step) != selected[1:]):
             selected = self._best(progress, phase, _MODEL_PARTS, faults)
         if "discriminator" in progress.phases and "discriminator" not in selected.parts:
             selected.parts.update(self._best(progress, "discriminator", ("discriminator",), faults).parts)
         return selected
+
+    def _lacks(self, choice: str, saved: list[tuple[str, int]]) -> UserError:
+        return UserError(f"{self.folder.parent} has no checkpoint {choice}. {_listed(saved)}")
 
     def _warn_of_damaged_best(self, progress: Progress) -> None:
         """A finished phase's best is read, and so checked, when it is handed on."""
@@ -201,6 +211,18 @@ class Checkpoints:
         with writing(self.folder):
             for phase, step in set(found) - keep:
                 checkpoint_files.delete(self.path(phase, step))
+
+
+def parse_choice(choice: str, saved: list[tuple[str, int]] | None = None) -> re.Match[str]:
+    """Its groups are the phase and the step."""
+    if not (parsed := _CHOICE.fullmatch(choice) if isinstance(choice, str) else None):
+        listed = "" if saved is None else f". {_listed(saved)}"
+        raise UserError(f"--checkpoint must be best, last, PHASE or PHASE-STEP, not {choice!r}{listed}")
+    return parsed
+
+
+def _order(checkpoint: tuple[str, int]) -> tuple[int, int]:
+    return PHASES.index(checkpoint[0]), checkpoint[1]
 
 
 def _listed(saved: list[tuple[str, int]]) -> str:

@@ -63,7 +63,9 @@ class Request:
             if init is not None and parent:
                 config, known = with_architecture_of(Run(init).record, config, command), parent.vocabulary
             own_versions = check_trainable(config, parent is not None, known)
-        return cls(config, command, begun, known, warm_start(parent) if parent else {}, own_versions, set(changes), idle)
+        return cls(
+            config, command, begun, known, warm_start(parent) if parent else {}, own_versions, set(changes), idle
+        )
 
     @cached_property
     def init_checksum(self) -> str | None:
@@ -85,11 +87,7 @@ class Request:
 
 def check_trainable(config: Config, has_init: bool = False, known: Vocabulary | None = None) -> dict[str, str | None]:
     """Refuse, before any work, what could only fail later. Gives the versions of the user's own code."""
-    if not config.phases:
-        raise UserError("there is nothing to train: ml.steps, discriminator.steps and rl.steps are all 0")
-    if config.runs("discriminator") and not (config.runs("ml") or has_init):
-        key = f"rl.reward={config.rl.reward}" if config.adversarial else "discriminator.steps"
-        raise UserError(f"{key} needs a trained generator to sample from: set ml.epochs or ml.steps, or give --init")
+    check_phases(config, has_init)
     if config.data.word_vectors and has_init:
         raise UserError("--init brings its own embedding: leave it out, or set data.word_vectors=null")
     versions = plugins.versions(config)
@@ -98,3 +96,11 @@ def check_trainable(config: Config, has_init: bool = False, known: Vocabulary | 
     if config.runs("rl"):
         PolicyObjective(config.rl)
     return versions
+
+
+def check_phases(config: Config, has_init: bool = False) -> None:
+    if not config.phases:
+        raise UserError("there is nothing to train: ml.steps, discriminator.steps and rl.steps are all 0")
+    if config.runs("discriminator") and not (config.runs("ml") or has_init):
+        key = f"rl.reward={config.rl.reward}" if config.adversarial else "discriminator.steps"
+        raise UserError(f"{key} needs a trained generator to sample from: set ml.epochs or ml.steps, or give --init")

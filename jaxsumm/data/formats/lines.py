@@ -46,7 +46,7 @@ def read_sheet_lines(path: str, encoding: str) -> Iterator[str]:
 
 def read_text(path: str | None, encoding: str, errors: str = "strict") -> Iterator[str]:
     """A file's text in blocks."""
-    _require_codec(encoding)
+    require_codec(encoding)
     with open_bytes(path) as stream:
         read_available = getattr(stream, "read1", stream.read)
         block = read_available(_BLOCK_BYTES)
@@ -122,7 +122,7 @@ def _cr_to_lf(blocks: Iterable[str]) -> Iterator[str]:
     yield newlines.decode("", final=True)
 
 
-def _require_codec(encoding: str) -> None:
+def require_codec(encoding: str) -> None:
     try:
         "".encode(encoding)
     except (LookupError, ValueError):

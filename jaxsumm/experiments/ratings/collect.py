@@ -33,9 +33,7 @@ Rows = list[tuple[int, dict[str, str]]]
 
 def import_ratings(location: Location, sheets: Sequence[Location] = (), encoding: str = "utf-8") -> Table:
     """Read `sheets`, or else those in the export's own folder, and write `tables/ratings.*` there."""
-    folder = local_folder(location)
-    if not (folder / KEY).is_file():
-        raise UserError(f"{folder} has no {KEY}; name the folder that `ratings export --out` wrote")
+    folder = exported_folder(location)
     with reading_json(folder / KEY) as key:
         items: Items = {
             item: {"rater": int(about["rater"]), "sample": int(about["sample"]), "systems": list(about["systems"])}
@@ -186,3 +184,10 @@ def _table(
     agreed = [Cell("–") if alpha is None else Cell(number(alpha), numbers={"": alpha}) for alpha in alphas]
     rows.append([Cell("Agreement (Krippendorff's alpha)"), *agreed, *[Cell()] * (len(header) - 1 - len(agreed))])
     return Table("ratings", "Human ratings", note, header, rows)
+
+
+def exported_folder(location: Location) -> Path:
+    folder = local_folder(location)
+    if not (folder / KEY).is_file():
+        raise UserError(f"{folder} has no {KEY}; name the folder that `ratings export --out` wrote")
+    return folder

@@ -45,16 +45,13 @@ def export_ratings(
     encoder: str | None = None,
 ) -> Path:
     """Write `sheets/`, to hand out, and `key.json`, to keep, into `out`. Returns the folder of sheets."""
-    folder = local_folder(out)
-    if not 1 <= raters <= MAX_RATERS:
-        raise UserError(f"--raters must be from 1 to {MAX_RATERS}, not {raters}")
-    if has_content(folder):
-        raise UserError(f"{folder} is not empty, and may hold ratings; choose a new folder for --out")
+    check_counts(raters, samples)
+    folder = new_folder(out)
     study = load_study(location, encoder)
     if study.obstacle:
         raise UserError(f"there are no headlines to rate: {study.obstacle}")
     rated, random = _rated_systems(study, systems), np.random.default_rng(seed)
-    if not 2 <= samples <= len(study.texts):
+    if samples > len(study.texts):
         limit = f"{len(study.texts):,}, the size of the {SPLIT_NAMES[study.split]} set"
         raise UserError(f"--samples must be from 2 to {limit}, not {samples:,}")
     for warning in study.warnings:  # Raters' time is dear, and a missing run cannot be added later.
@@ -88,6 +85,19 @@ def export_ratings(
         sources = [_one_cell(study.texts.sources[example]) for example in examples]
         write_json(draft / KEY, key | {"sources": sources}, indent=1)
     return folder / SHEETS
+
+
+def check_counts(raters: int, samples: int) -> None:
+    if not 1 <= raters <= MAX_RATERS:
+        raise UserError(f"--raters must be from 1 to {MAX_RATERS}, not {raters}")
+    if samples < 2:
+        raise UserError(f"--samples must be from 2 to the number of scored examples, not {samples:,}")
+
+
+def new_folder(out: Location) -> Path:
+    if has_content(folder := local_folder(out)):
+        raise UserError(f"{folder} is not empty, and may hold ratings; choose a new folder for --out")
+    return folder
 
 
 def _rated_systems(study: Study, names: Sequence[str]) -> list[System]:
