@@ -37,7 +37,7 @@ from jaxsumm.text.words import WordTokenizer
 _LINES_AT_ONCE, _BATCHES_AT_ONCE = 2048, 8
 _SAMPLES_AT_ONCE = 32
 _LONGEST_FOR_A_LOSS = 30
-_KEYS_OF_A_TRAINED_RUN = (
+KEYS_OF_A_TRAINED_RUN = (
     "decode.",
     "precision",
     "data.encoding",
@@ -118,7 +118,7 @@ class Summarizer:
         _require_count("n", n, 1, 1_000_000)
         _require_count("seed", seed, 0, 2**32 - 1)
         settings = {"decode.samples": min(max(n, 2), _SAMPLES_AT_ONCE), "decode.temperature": temperature}
-        config, sources = override(self.config, settings, _KEYS_OF_A_TRAINED_RUN).decode, self.read(texts)
+        config, sources = override(self.config, settings, KEYS_OF_A_TRAINED_RUN).decode, self.read(texts)
         rounds = [
             self._searcher.search(
                 sources, config, 1, _seeds(np.uint32(seed), "sample", number, np.arange(len(sources)))
@@ -220,10 +220,7 @@ class Summarizer:
 def load(location: Location, overrides: Overrides = (), checkpoint: str = "best") -> Summarizer:
     """A run's summariser. `checkpoint` is best, last, PHASE or PHASE-STEP; `overrides` can change how it decodes."""
     run, changes = Run(location), parse_overrides(overrides)
-    plugins.require_trusted("model.encoder", run.config.model.encoder, changes.get("model.encoder"))
-    config = override(run.config, changes, _KEYS_OF_A_TRAINED_RUN)
-    if "data.spacy_model" not in changes:
-        require_trusted_tagger(run)
+    config = config_for_loading(run, changes)
     selected = Checkpoints(run).select(checkpoint)
     if selected is None:
         raise UserError(f"{run.path} has no checkpoint yet")
@@ -232,6 +229,15 @@ def load(location: Location, overrides: Overrides = (), checkpoint: str = "best"
     parts, phase, step = jax.device_put(selected.parts), selected.phase, selected.step
     config = config.fitted_to(run.vocabulary.long_headline)
     return Summarizer(config, run.vocabulary, parts["generator"], parts.get("discriminator"), phase, step)
+
+
+def config_for_loading(run: Run, changes: dict[str, Any]) -> Config:
+    """A run's settings with `changes`, if all the code that they name may be loaded."""
+    plugins.require_trusted("model.encoder", run.config.model.encoder, changes.get("model.encoder"))
+    config = override(run.config, changes, KEYS_OF_A_TRAINED_RUN)
+    if "data.spacy_model" not in changes:
+        require_trusted_tagger(run)
+    return config
 
 
 def _require_count(name: str, value: object, least: int, most: int) -> None:

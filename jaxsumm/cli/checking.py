@@ -11,7 +11,7 @@ from jaxsumm.cli import plans
 from jaxsumm.cli.app import with_encoding
 from jaxsumm.cli.bench import config_and_settings
 from jaxsumm.cli.studies import parse_share, parse_systems
-from jaxsumm.cli.text import _require_safe_to_write, file_and_settings
+from jaxsumm.cli.text import file_and_settings, files_to_write
 from jaxsumm.config import Config, load_config, override
 from jaxsumm.config.loading import parse_overrides
 from jaxsumm.errors import UserError
@@ -121,9 +121,8 @@ def _evaluate(given: Given, elsewhere: bool) -> None:
 
     check_split(given["split"])
     _check_loading(given, given["settings"], elsewhere)
-    for option, path in {"--outputs": given["outputs"], "--per-example": given["per_example"]}.items():
-        if path and not elsewhere:
-            _require_safe_to_write(Path(path), option, given["run"], given["data"])
+    if not elsewhere:
+        files_to_write(given["outputs"], given["per_example"], given["run"], given["data"])
 
 
 def _export(given: Given, elsewhere: bool) -> None:
@@ -190,17 +189,13 @@ _CHECKS: dict[str, Callable[[Given, bool], None]] = {
 
 
 def _check_loading(given: Given, settings: list[str], elsewhere: bool) -> None:
-    from jaxsumm import plugins
     from jaxsumm.run.folder import Run
-    from jaxsumm.run.tagger import require_trusted_tagger
-    from jaxsumm.summarizer import _KEYS_OF_A_TRAINED_RUN
+    from jaxsumm.summarizer import KEYS_OF_A_TRAINED_RUN, config_for_loading
 
-    run, changes = None if elsewhere else Run(given["run"]), parse_overrides(settings)
-    if run:
-        plugins.require_trusted("model.encoder", run.config.model.encoder, changes.get("model.encoder"))
-    override(run.config if run else Config(), changes, _KEYS_OF_A_TRAINED_RUN)
-    if run and "data.spacy_model" not in changes:
-        require_trusted_tagger(run)
+    if elsewhere:
+        override(Config(), parse_overrides(settings), KEYS_OF_A_TRAINED_RUN)
+    else:
+        config_for_loading(Run(given["run"]), parse_overrides(settings))
     _check_checkpoint(given, elsewhere)
 
 

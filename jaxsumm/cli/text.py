@@ -93,11 +93,7 @@ def evaluate(
     from jaxsumm.run.trained_on import LeakError
     from jaxsumm.storage.writing import require_not_read
 
-    files = {option: path for option, path in {"--outputs": outputs, "--per-example": per_example}.items() if path}
-    if len({path.resolve() for path in files.values()}) < len(files):
-        raise UserError(f"--outputs and --per-example both name {outputs}; give each a file of its own")
-    for option, path in files.items():
-        _require_safe_to_write(path, option, run, data)
+    files = files_to_write(outputs, per_example, run, data)
     jaxsumm.tune_process()
     try:
         evaluation = jaxsumm.evaluate(run, split, data, with_encoding(settings, encoding), checkpoint, metric or ())
@@ -141,6 +137,18 @@ def file_and_settings(arguments: list[str]) -> tuple[str | None, list[str]]:
     if len(files) > 1:
         raise UserError(f"give one file, and settings as key=value, not both {files[0]!r} and {files[1]!r}")
     return next(iter(files), None), [word for word in arguments if word not in files]
+
+
+def files_to_write(outputs: Path | None, per_example: Path | None, run: str, data: str | None) -> dict[str, Path]:
+    """Those of `evaluate`, by option."""
+    files = {
+        option: Path(path) for option, path in {"--outputs": outputs, "--per-example": per_example}.items() if path
+    }
+    if len({path.resolve() for path in files.values()}) < len(files):
+        raise UserError(f"--outputs and --per-example both name {outputs}; give each a file of its own")
+    for option, path in files.items():
+        _require_safe_to_write(path, option, run, data)
+    return files
 
 
 def _require_safe_to_write(outputs: Path, option: str, location: str, data: str | None) -> None:

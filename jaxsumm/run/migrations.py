@@ -43,7 +43,7 @@ def released_command(stored: Config, like: Command | None) -> Command:
 
 def as_store_was_prepared(asked: Iterable[tuple[Config, Command]], stored: Mapping[str, Any]) -> list[Config]:
     """A store that 0.1.0 prepared for a preset still serves it, with the values that the preset had then."""
-    configs, all_kept = [], {}
+    configs, all_kept = [], dict[str, Any]()
     for config, command in asked:
         then = by_key(_released().get(command.preset, {})) if stored else {}
         changed = differences(config, by_key(config) | dict(stored), ignoring=command.keys)
