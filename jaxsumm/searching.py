@@ -112,23 +112,28 @@ class Searcher:
     def _restore_denials(
         self, tokens: Int[np.ndarray, "sources n time"], sources: Sequence[Source], search: Callable[..., list[Any]]
     ) -> None:
-        """Search again from each opening that would mend a headline. The likeliest results replace those that lost."""
+        """Search again from each opening that would mend a headline.
+
+        A source's headlines are then those that had kept its denial, the likeliest mended ones, and only then the rest.
+        """
         if not self.config.decode.keep_denials or self.vocabulary.drops_denials:
             return
-        lost, tries = {}, []
+        ranked, tries = {}, []
         for place, source in enumerate(sources):
             if any(denials(source.forms)):
                 headlines = self.spell(tokens[place], [source] * len(tokens[place]))
                 openings = [self._reopenings(headline, source) for headline in headlines]
-                lost[place] = [rank for rank, own in enumerate(openings) if own]
+                ranked[place] = [ids for ids, own in zip(tokens[place], openings, strict=True) if not own]
                 tries += [(place, ids) for ids in next(filter(None, openings), [])]
         again, mended = search([sources[place] for place, _ in tries], [ids for _, ids in tries]), []
         for (place, _), found in zip(tries, again, strict=True):
             mended += [(place, ids, log_prob) for ids, log_prob in zip(*found, strict=True)]
         for place, ids, _ in sorted(mended, key=lambda each: -each[2]):
-            # `decode.block_ngrams` may forbid an opening, which leaves nothing.
-            if lost[place] and ids.any() and not (tokens[place] == ids).all(-1).any():
-                tokens[place, lost[place].pop(0)] = ids
+            ranked[place].append(ids)
+        for place, rows in ranked.items():
+            # A search that `decode.block_ngrams` has left no way to go on gives nothing but padding.
+            best = [*dict.fromkeys(tuple(ids) for ids in (*rows, *tokens[place]) if ids.any())][: tokens.shape[1]]
+            tokens[place, : len(best)] = np.reshape(best, (-1, tokens.shape[2]))
 
     def _reopenings(self, headline: str, source: Source) -> list[list[int]]:
         """If this headline has lost its source's denial, ways to begin it again that a search may write."""

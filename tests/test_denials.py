@@ -7,7 +7,8 @@ import pytest
 from jaxsumm import load, load_config, prepare
 from jaxsumm.config import DecodeConfig
 from jaxsumm.decoding.constraints import Constraints
-from jaxsumm.interfaces import CONTINUES_WORD, STARTS_WORD
+from jaxsumm.decoding.rollout import Hypotheses
+from jaxsumm.interfaces import CONTINUES_WORD, STARTS_WORD, padded
 from jaxsumm.run.folder import Run
 from jaxsumm.text.denials import denials, denying_openings, drops_denials
 from jaxsumm.text.negation import denies
@@ -51,6 +52,16 @@ LOST = [
     ("Yahoo! Inc said it will not bid.", "Yahoo to bid", "Yahoo will not bid"),
     ("LIMA. Norvale will not bid.", "Norvale to bid", "Norvale will not bid"),
     ("Norvale, the big miller, will not bid.", "Big miller sees progress", "Big miller will not bid"),
+    ("By Ada Roe. Norvale will not bid.", "Norvale to bid", "Norvale will not bid"),
+    ("Norvale Plc. Chairman Roe said it will not bid.", "Norvale to bid", "Norvale will not bid"),
+    # What goes before has the same words.
+    (
+        "Despite pressure to cut rates, Belmoor will not cut rates.",
+        "Belmoor to cut rates",
+        "Belmoor will not cut rates",
+    ),
+    ("Norvale, which offered to buy mills, said it will not buy.", "Norvale to buy mills", "Norvale will not buy"),
+    ("Peru wants to cut rates, Belmoor will not cut rates.", "Belmoor to cut rates", "Belmoor will not cut rates"),
     # The headline asserts just what an aside denies.
     ("Norvale raised its stake but will not seek control.", "Norvale seeks control", "Norvale will not seek control"),
 ]
@@ -74,6 +85,7 @@ BESIDE_THE_POINT = [
     ("Norvale plans to buy the Ostrand shares it does not already own.", "Norvale to buy Ostrand shares"),
     ("Belmoor cut its prime rate; no reason for the cut was given.", "Belmoor cuts prime rate"),
     ("A fire hit the Norvale mill, no one was hurt.", "Fire hits Norvale mill"),
+    ("Peru supports the tax. It was unacceptable to Chile.", "Peru backs tax"),
     ("Profit rose. Norvale does not expect a loss.", "Norvale profit rises"),
 ]
 
@@ -96,6 +108,10 @@ def test_a_headline_that_lost_a_denial_is_reopened_with_the_sources_words(source
 @pytest.mark.parametrize(("source", "headline"), BESIDE_THE_POINT)
 def test_a_denial_that_is_beside_the_point_is_not_added(source, headline):
     assert openings(source, headline) == []
+
+
+def test_a_headlines_own_not_counts_whatever_it_looks_like_in_the_source():
+    assert openings("Norvale has no plans to redeem its notes.", "Norvale will not redeem notes") == []
 
 
 def test_a_denial_never_passes_to_another_party():
@@ -175,3 +191,17 @@ def test_asking_for_the_rule_where_it_stands_down_is_answered(trained_run, monke
     monkeypatch.setattr(Run, "vocabulary", replace(Run(trained_run).vocabulary, drops_denials=True))
     load(trained_run, ["decode.keep_denials=true"])
     assert "decode.keep_denials has no effect" in capsys.readouterr().err
+
+
+def test_a_headline_that_kept_the_denial_goes_before_one_that_lost_it(trained_run):
+    keeping = load(trained_run, ["decode.keep_denials=true"])
+    sources = keeping.read(["Norvale Mills said it will not buy Ostrand Foods."])
+    lost, kept, mended = (f"Norvale Mills {words} Ostrand Foods" for words in ("buy", "not buy", "will not buy"))
+
+    def as_ids(*headlines):
+        return padded(keeping.tokenizer.targets(headlines, sources * len(headlines)), len(headlines), 20)
+
+    for again, expected in ((kept, mended), [kept, mended]), ((kept,), [kept, lost]):
+        tokens, found = as_ids(lost, kept)[None], Hypotheses(as_ids(*again), [-1.0] * len(again))
+        keeping._searcher._restore_denials(tokens, sources, lambda some, _, found=found: [found] * len(some))
+        assert keeping.spell(tokens[0], sources * 2) == expected

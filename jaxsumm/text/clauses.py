@@ -32,6 +32,8 @@ _IRREGULAR_PAST = _words("won sold bought rose fell began took gave got paid los
 _BREAKS = _words(", ; : -- - — –")
 _STOPS = _words(". ! ?")
 _WHEN = _words("today yesterday here late last monday tuesday wednesday thursday friday saturday sunday")
+_COMPANIES = _words("inc corp co ltd plc")
+_LONGEST_NAME = 6
 _LONGEST_SENTENCE = 200  # The rules take cubic time at worst, and a text may have no full stop.
 
 
@@ -45,13 +47,16 @@ def plain(forms: Sequence[str]) -> list[str]:
 
 
 def first_sentence(forms: Sequence[str]) -> list[str]:
-    """What has no verb is no sentence yet: a dateline, a byline, or "Yahoo!"."""
     forms = forms[:_LONGEST_SENTENCE]
     words, is_cased = plain(forms), any(form != form.lower() for form in forms)
 
     def ends(place: int) -> bool:
-        goes_on = is_cased and "".join(forms[place + 1 : place + 2]).islower()  # "Acme Plc. said"
-        return _is_a_stop(words, place) and not goes_on and has_verb(words, range(place))
+        following = "".join(forms[place + 1 : place + 2])
+        goes_on = (is_cased and following.islower()) or word_of(following) in _REPORTING  # "Acme Plc. said"
+        is_named = place < _LONGEST_NAME and all(form.strip().istitle() for form in forms[:place])
+        # No sentence is a dateline, a byline or a company alone.
+        is_opening = place <= 1 or (is_named and (words[0] == "by" or words[place - 1] in _COMPANIES))
+        return _is_a_stop(words, place) and not goes_on and not is_opening
 
     return words[: next(filter(ends, range(len(words))), None)]
 

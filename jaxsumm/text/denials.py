@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from jaxsumm.text import clauses
 from jaxsumm.text.clauses import ADVERBS, ARTICLES, AUXILIARIES, PREPOSITIONS, PRONOUNS
-from jaxsumm.text.negation import VERDICTS, cue_at, denies, may_begin_a_cue
+from jaxsumm.text.negation import NEGATORS, VERDICTS, cue_at, denies, may_begin_a_cue
 from jaxsumm.text.vocabulary import HYPHEN, word_of
 
 Forms = Sequence[str]
@@ -74,7 +74,8 @@ def lost_denial(source: Forms, headline: Forms) -> Denial | None:
     words, stems, said = clauses.first_sentence(source), [*map(_stem, source)], [*map(_stem, headline)]
     # A copied word denies no more than it did in the source: "to act against", "to buy Block Drug".
     places = range(len(words))
-    idle = {*stems[: len(words)]} - {stems[each] for place in places for each in cue_at(words, place, places)}
+    cues = {stems[each] for place in places for each in cue_at(words, place, places)}
+    idle = {*stems[: len(words)]} - cues - NEGATORS
     if not headline or denies(headline, (place for place, stem in enumerate(said) if stem not in idle)):
         return None
     for denial in sorted(denials(source), key=lambda denial: not denial.is_news):
@@ -89,22 +90,26 @@ def _is_about_the_rest(source: Forms, said: Forms, denial: Denial) -> bool:
     """Whether the headline takes nothing from the denial, and something from another statement.
 
     That may follow ("It was not clear why, but shares doubled") or go before ("Fire hits mill; no one was hurt").
-    Who said so does not count, nor does a name that goes before.
+    Who said so does not count. Nor does a name or an aside that goes before, which only leads up to the denial.
     """
     words = clauses.first_sentence(source)
-    statements = [clauses.after_reporting(words, clause.places) for clause in clauses.clauses(words)]
-    others = [place for places in statements for place in places if place not in denial.subject]
-    later = [place for place in others if place >= denial.clause.stop]
     # Where a denial has no subject of its own, that is what goes before.
     has_subject = denial.phrase.start > denial.clause.start or words[denial.phrase.start] not in AUXILIARIES
-    earlier = [place for place in others if place < denial.phrase.start and has_subject]
+    earlier, later = list[int](), list[int]()
+    for clause in clauses.clauses(words):
+        stated = clauses.after_reporting(words, clause.places)
+        if clause.places.start >= denial.clause.stop:
+            later += stated
+        elif clause.is_main and has_subject:
+            earlier += [place for place in stated if place < denial.phrase.start and place not in denial.subject]
 
     def taken(places: Iterable[int]) -> set[str]:
         own = (words[place] for place in places)
         return {_stem(word) for word in own if word not in _SMALL_WORDS and word[:1].isalnum()}.intersection(said)
 
     from_the_rest = taken(later) | taken(place for place in earlier if not source[place].strip().istitle())
-    return bool(from_the_rest) and taken(range(denial.phrase.start, denial.clause.stop)) <= taken(earlier)
+    repeated = taken(earlier) - taken(denial.phrase)  # The "cut" of "cut its rate; no reason for the cut was given".
+    return bool(from_the_rest) and taken(range(denial.phrase.start, denial.clause.stop)) <= repeated
 
 
 def denying_openings(source: Forms, headline: Forms, fits: Callable[[str], bool]) -> list[str]:

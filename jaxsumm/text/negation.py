@@ -10,12 +10,14 @@ from jaxsumm.text.vocabulary import HYPHEN
 _DEALS = "plans?|planned|proposal|bid|offer|talks|attempt|application|order|deal"
 _CLAIMS = "reports?|rumou?rs?|speculation|suggestions?|allegations|charges|claims?"
 _ACCORDS = "agreement|agreeing|accord|deal|result|progress|success"
+_NEGATORS = "not|n't|never|cannot|neither|none|nobody|nothing|no|nowhere|hardly|scarcely"
+NEGATORS = frozenset(_NEGATORS.split("|"))
 # These may follow a whole clause: "reports that it is insolvent are untrue".
 VERDICTS = ("untrue", "unfounded", "groundless", "baseless", "false")
 
 # Each is a first word, and what must follow that. A lookahead is needed, but is no part of the cue.
 _CUES = {
-    "not|n't|never|cannot|neither|none|nobody|nothing|no|nowhere|hardly|scarcely": "",
+    _NEGATORS: "",
     "un(able|likely|aware|willing|affected|successful|acceptable|necessary)|impossible|in(eligible|effective)": "",
     "|".join(VERDICTS): "",
     "refus(es|ed)|den(y|ies|ied)|reject(s|ed)|omit(s|ted)|withh[eo]lds?|lacks|barred": "",
