@@ -14,6 +14,7 @@ from jaxsumm.cli.studies import parse_share, parse_systems
 from jaxsumm.cli.text import file_and_settings, files_to_write
 from jaxsumm.config import Config, load_config, override
 from jaxsumm.config.loading import parse_overrides
+from jaxsumm.config.schema import MAX_LENGTH
 from jaxsumm.errors import UserError
 
 Given = dict[str, Any]  # A command's parameters, by their names in its function.
@@ -51,7 +52,7 @@ def _prepare(given: Given, elsewhere: bool) -> None:
     from jaxsumm.data.prepare import check_out
 
     load_config(given["config"], given["settings"])
-    if not elsewhere:
+    if _sees_out(given, elsewhere):
         check_out(Path(given["out"]))
 
 
@@ -129,7 +130,7 @@ def _export(given: Given, elsewhere: bool) -> None:
     from jaxsumm.exporting import new_folder
 
     _check_checkpoint(given, elsewhere)
-    if not elsewhere:
+    if _sees_out(given, elsewhere):
         new_folder(given["out"])
 
 
@@ -157,8 +158,9 @@ def _export_ratings(given: Given, elsewhere: bool) -> None:
     from jaxsumm.experiments.ratings.export import check_counts, new_folder
 
     check_counts(given["raters"], given["samples"])
-    if not elsewhere:
+    if _sees_out(given, elsewhere):
         new_folder(given["out"])
+    if not elsewhere:
         require_study(given["folder"])
 
 
@@ -188,12 +190,19 @@ _CHECKS: dict[str, Callable[[Given, bool], None]] = {
 }
 
 
+def _sees_out(given: Given, elsewhere: bool) -> bool:
+    """A bucket is the same place from every machine. As a `Path`, its name has lost a slash."""
+    return not elsewhere or ":/" in str(given["out"])
+
+
 def _check_loading(given: Given, settings: list[str], elsewhere: bool) -> None:
     from jaxsumm.run.folder import Run
     from jaxsumm.summarizer import KEYS_OF_A_TRAINED_RUN, config_for_loading
 
-    if elsewhere:
-        override(Config(), parse_overrides(settings), KEYS_OF_A_TRAINED_RUN)
+    if elsewhere:  # The run's own limit is not known.
+        override(
+            load_config(Config(), {"decode.max_length": MAX_LENGTH}), parse_overrides(settings), KEYS_OF_A_TRAINED_RUN
+        )
     else:
         config_for_loading(Run(given["run"]), parse_overrides(settings))
     _check_checkpoint(given, elsewhere)
