@@ -26,6 +26,12 @@ from jaxsumm.version import __version__
 
 FORMAT_VERSION = 2
 _RECORD, _VOCABULARY = "run.json", "vocabulary.json"
+# By a file that only such a folder has.
+_MISTAKEN_FOR_RUNS = {
+    "suite.json": ". It is an ablation, whose runs are its folders runs/VARIANT/seed-N",
+    "model.safetensors": ". It is a model for transformers: use the run that it came from, or train from it with "
+    "model.pretrained",
+}
 
 
 @dataclass(frozen=True)
@@ -78,7 +84,8 @@ class Run:
     def record(self) -> Record:
         path = self.path / _RECORD
         if not self.exists:
-            raise UserError(f"{self.path} is not a run: it has no {_RECORD}")
+            hint = "".join(hint for name, hint in _MISTAKEN_FOR_RUNS.items() if (self.path / name).exists())
+            raise UserError(f"{self.path} is not a run: it has no {_RECORD}{hint}")
         with reaching(path):
             content = path.read_bytes()
         try:

@@ -106,3 +106,10 @@ def test_ones_own_pipeline_is_found_from_another_folder(run, tmp_path, monkeypat
     rewrite(run, "data", spacy_model=config.data.spacy_model)
     monkeypatch.chdir(run)
     assert load(run).config.data.spacy_model == str(tmp_path / "mine")
+
+
+@pytest.mark.parametrize(("file", "hint"), [("suite.json", "runs/VARIANT"), ("model.safetensors", "model.pretrained")])
+def test_a_folder_that_is_mistaken_for_a_run_is_named_for_what_it_is(tmp_path, file, hint):
+    (tmp_path / file).touch()
+    with pytest.raises(UserError, match=f"is not a run.*{hint}"):
+        load(tmp_path)
