@@ -86,6 +86,7 @@ BESIDE_THE_POINT = [
     ("Belmoor cut its prime rate; no reason for the cut was given.", "Belmoor cuts prime rate"),
     ("A fire hit the Norvale mill, no one was hurt.", "Fire hits Norvale mill"),
     ("Peru supports the tax. It was unacceptable to Chile.", "Peru backs tax"),
+    ("Norvale won approval of a drug for patients who do not respond to insulin.", "Norvale insulin drug approved"),
     ("Profit rose. Norvale does not expect a loss.", "Norvale profit rises"),
 ]
 

@@ -44,6 +44,8 @@ def denials(source: Forms) -> Iterator[Denial]:
     words = clauses.first_sentence(source)
     source = source[: len(words)]
     for clause in clauses.clauses(words):
+        if words[clause.places.start] in ("who", "which") and words[clause.places.start - 1] != ",":
+            continue  # It only says which are meant: "patients who do not respond".
         if cue := next(filter(None, (cue_at(words, place, clause.places) for place in clause.places)), None):
             start, stop = (
                 _start_of_phrase(words, cue.start, clause.places),
