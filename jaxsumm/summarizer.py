@@ -110,8 +110,9 @@ class Summarizer:
         """The texts of `candidates`, with `decode.keep_denials` applied to each."""
         _require_count("n", n, 1, MAX_BEAM_SIZE)
         sources = self.read(texts)
-        decoded = self._searcher.n_best(sources, n)
-        return [self.spell(own, [source] * n) for own, source in zip(decoded, sources, strict=True)]
+        rows = np.array([ids for own in self._searcher.n_best(sources, n) for ids in own])
+        spelt = self.spell(rows, [source for source in sources for _ in range(n)])
+        return [spelt[start : start + n] for start in range(0, len(spelt), n)]
 
     def sample(self, texts: Sequence[str], n: int, temperature: float = 1, seed: int = 0) -> list[list[Candidate]]:
         """For each text, n independent draws, within the `decode.*` limits. They follow from the seed and its place."""

@@ -43,9 +43,11 @@ def released_command(stored: Config, like: Command | None) -> Command:
 
 def as_store_was_prepared(asked: Iterable[tuple[Config, Command]], stored: Mapping[str, Any]) -> list[Config]:
     """A store that 0.1.0 prepared for a preset still serves it, with the values that the preset had then."""
+    if not stored:
+        return [config for config, _ in asked]
     configs, all_kept = [], dict[str, Any]()
     for config, command in asked:
-        then = by_key(_released().get(command.preset, {})) if stored else {}
+        then = by_key(_released().get(command.preset, {}))
         changed = differences(config, by_key(config) | dict(stored), ignoring=command.keys)
         kept = {key: value for key, (_, value) in changed.items() if key in then and value == then[key]}
         configs.append(load_config(config, kept) if kept else config)
