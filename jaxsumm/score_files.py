@@ -6,7 +6,7 @@ from typing import NamedTuple
 from jaxsumm.data.formats.lines import read_lines
 from jaxsumm.data.formats.tables import is_table
 from jaxsumm.errors import UserError
-from jaxsumm.scores import MetricSpec, repetition_ratio, score
+from jaxsumm.scores import MetricSpec, mean_scores, repetition_ratio
 
 
 class Aligned(NamedTuple):
@@ -24,7 +24,7 @@ def score_files(
     sources: str | None = None,
 ) -> dict[str, float]:
     (texts,), targets, articles = read_aligned([outputs], references, encoding, sources)
-    return score(texts, targets, recall_bytes, metrics, articles) | {
+    return mean_scores(texts, targets, recall_bytes, metrics, articles) | {
         "repetition_ratio": repetition_ratio(texts, targets)
     }
 

@@ -53,6 +53,29 @@ def score(
     metrics: Sequence[MetricSpec] = (),
     sources: Sequence[str] | None = None,
 ) -> dict[str, float]:
+    """Score any system's headlines. Each output has one reference, or a list of alternative references."""
+    require_untokenized(outputs, references)
+    return mean_scores(outputs, references, recall_bytes, metrics, sources)
+
+
+def require_untokenized(outputs: Sequence[str], references: References) -> None:
+    """Refuse references that are lists of words, since each word would be scored as an alternative reference."""
+    several = [(output, targets) for output, targets in _examples(outputs, references) if len(targets) > 1]
+    are_tokens = [_is_token(target) for _, targets in several for target in targets]
+    if 2 * sum(are_tokens) > len(are_tokens) and not all(_is_token(output) for output, _ in several):
+        raise UserError(
+            f"the references look like lists of words, such as {reprlib.repr(several[0][1])}, but a list holds "
+            'alternative references for one output. Join the words of each reference, as in " ".join(words)'
+        )
+
+
+def mean_scores(
+    outputs: Sequence[str],
+    references: References,
+    recall_bytes: int | None = None,
+    metrics: Sequence[MetricSpec] = (),
+    sources: Sequence[str] | None = None,
+) -> dict[str, float]:
     """The means of `score_each`, and `repetition_rate`."""
     each = score_each(outputs, references, recall_bytes, metrics, sources)
     return {name: float(values.mean()) for name, values in each.items()} | {"repetition_rate": repetition_rate(outputs)}
@@ -190,6 +213,11 @@ def _require_within_limits(number: int, texts: list[str]) -> None:
                 f"example {number:,} is too long to score: a text may have {MAX_WORDS:,} words and "
                 f"{MAX_SENTENCES:,} sentences"
             )
+
+
+def _is_token(text: str) -> bool:
+    """Scores count "U.S." as two words, and so a Chinese word of two characters."""
+    return len(text.split(None, 1)) < 2 and len(words(text)) <= 2
 
 
 def _repeats(tokens: list[str]) -> int:

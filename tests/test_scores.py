@@ -7,6 +7,7 @@ import sacrebleu
 from rouge_score.rouge_scorer import RougeScorer
 from rouge_score.tokenizers import DefaultTokenizer
 
+from jaxsumm import compare
 from jaxsumm.errors import UserError
 from jaxsumm.scores import MAX_WORDS, ROUGE_NAMES, load_metric, metric_name, repetition_ratio, score, score_each, words
 from tests.support.command import jaxsumm
@@ -131,6 +132,30 @@ def test_outputs_and_references_must_pair_up(function, outputs, references, comp
 def test_what_is_not_a_list_of_texts_is_refused_and_never_scored_letter_by_letter(outputs, references, message):
     with pytest.raises(UserError, match=message):
         score(outputs, references)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "references"),
+    [
+        (["Port strike ends"], [["Port", "strike", "ends"]]),
+        (["U.S. mills close", "Quits"], [("U.S.", "mills", "close", "."), ["Quits"]]),
+        (["Oil falls", "New York votes"], ["Oil falls", ["New York", "votes", "today"]]),
+        (["油价上涨"], [["油价", "上涨"]]),
+    ],
+)
+def test_references_that_are_lists_of_words_are_refused(outputs, references):
+    with pytest.raises(UserError, match="look like lists of words"):
+        score(outputs, references)
+    with pytest.raises(UserError, match="look like lists of words"):
+        compare(outputs, outputs, references)
+
+
+@pytest.mark.parametrize(
+    ("output", "references"),
+    [("Oil falls", ["Slump", "Oil falls"]), ("Slump", ["Slump", "Fall"]), ("油价上涨", ["油价上涨", "油价今天上涨"])],
+)
+def test_short_alternative_references_are_scored(output, references):
+    assert score([output], [references])["rougeL"] == 100
 
 
 def test_rouge_l_and_lsum_equal_rouge_scores_own_on_texts_of_several_sentences():

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.analyses import repetition_measures
 from jaxsumm.experiments.intervals import t_interval, t_test
-from jaxsumm.scores import MetricSpec, References, load_metrics, score_each
+from jaxsumm.scores import MetricSpec, References, load_metrics, require_untokenized, score_each
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ def compare(
 ) -> dict[str, Comparison]:
     """Student's paired test over examples, for each score that both systems get. It says nothing of another seed."""
     metrics = load_metrics(metrics)
+    for outputs in a, b:
+        require_untokenized(outputs, references)
     first, second = (
         score_each(outputs, references, recall_bytes, metrics, sources) | repetition_measures(outputs, references)
         for outputs in (a, b)

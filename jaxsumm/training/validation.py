@@ -15,7 +15,7 @@ from jaxsumm.data.batch_schedule import FILLER
 from jaxsumm.data.ladder import Shape, round_up
 from jaxsumm.data.tokenized import TokenizedExamples
 from jaxsumm.interfaces import Batch, Generator, Params, Source
-from jaxsumm.scores import load_metric, score
+from jaxsumm.scores import load_metric, mean_scores
 from jaxsumm.training import cluster, devices, memory
 from jaxsumm.training.phases import Phase, PolicyPhase, load_shards
 from jaxsumm.training.rewarding import Rollout
@@ -49,6 +49,7 @@ class Validation:
         self._totals = devices.parallel_read(phase.discriminator_update.totals)
         self._logits = jax.jit(phase.discriminator.logits)
         self._metrics = []
+        self._by_reward = settings.metric == _REWARD and phase.name == "rl"  # A metric may be named "reward" too.
         if phase.name == "discriminator":
             self.metric = "discriminator_accuracy"
         elif settings.metric == _REWARD:
@@ -73,7 +74,7 @@ class Validation:
         with cluster.together(), memory.advice(memory.FOR_DECODING):
             sources: list[Source] = list(self._examples.sources(self._own_indices))
             decoded = summarizer.decode(sources)
-            reward = self._total_reward(devices.on_one_device(weights), decoded) if self.metric == _REWARD else 0.0
+            reward = self._total_reward(devices.on_one_device(weights), decoded) if self._by_reward else 0.0
             surprise = self._total_surprise(summarizer.generator, weights["generator"])
         own_results = [summarizer.spell(decoded[:, 0], sources), reward, surprise]
         shares, rewards, surprises = zip(*cluster.gather(own_results), strict=True)
@@ -81,9 +82,9 @@ class Validation:
         references, texts = zip(
             *((examples.references(index), examples.source_text(index)) for index in indices), strict=True
         )
-        scoring = partial(score, headlines, references, metrics=self._metrics, sources=texts)
+        scoring = partial(mean_scores, headlines, references, metrics=self._metrics, sources=texts)
         scores = dict(cluster.from_leader(lambda: list(map(list, scoring().items()))))  # A dict would be sorted.
-        if self.metric == _REWARD:
+        if self._by_reward:
             scores[_REWARD] = sum(rewards) / len(indices)
         scores.setdefault("loss", sum(surprises) / int(self._examples.lengths[1][self._indices].sum()))
         shown = [{"source": texts[at], "reference": references[at][0], "output": headlines[at]} for at in self._shown]
