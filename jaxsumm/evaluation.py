@@ -71,13 +71,12 @@ def evaluate(
     known, texts = trained_on(folder, store), [examples.source_text(index) for index in range(len(examples))]
     if is_own:
         _require_same_split(folder, store, split, known)
-    if split != "train":
-        known.require_held_out(texts, f"the {split} split of {data or folder.record.data}")
+    leaks = known.checked_count(store, split, f"the {split} split of {data or folder.record.data}")
     outputs = summarizer.summarize_examples(examples, range(len(examples)))
     references = [examples.references(index) for index in range(len(examples))]
     each = score_each(outputs, references, store.recall_bytes, metrics, texts)
     scores = {name: float(values.mean()) for name, values in each.items()} | _repetition(outputs, references)
-    return Evaluation(scores, outputs, examples, summarizer, known.count(texts), each)
+    return Evaluation(scores, outputs, examples, summarizer, leaks, each)
 
 
 def own_store(run: Run, config: Config) -> Store:
@@ -111,7 +110,7 @@ def _store_of_other_data(data: str, config: Config, split: str, changes: Mapping
 def _require_same_split(run: Run, store: Store, split: str, known: TrainedOn) -> None:
     """A split follows from the sources' text. In a new one, edited copies of training pairs would pass as unseen."""
     is_split_anew = split in store.held_out and store.fingerprint != run.record.data_fingerprint
-    if is_split_anew and count_among(store.digests("train"), known.digests) < store.sizes["train"]:
+    if is_split_anew and count_among(store.digests("train"), known.training) < store.sizes["train"]:
         raise UserError(
             f"the sources of {run.record.data}, as it is read now, are not those that the run was trained with, so "
             f"its {split} split would hold other rows. Leave out --data and the data.* keys, or give new pairs"

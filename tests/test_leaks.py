@@ -3,13 +3,16 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from jaxsumm import UserError, evaluate, load_config, prepare, train
+from jaxsumm import UserError, ablate, evaluate, load_config, prepare, train
+from jaxsumm.data.prepare import prepare_test_set
 from jaxsumm.run.folder import Run
-from jaxsumm.run.trained_on import record_trained_on, trained_on
+from jaxsumm.run.trained_on import TrainedOn, record_trained_on, trained_on
 from tests.support.command import attempt, jaxsumm
-from tests.support.runs import SETTINGS
+from tests.support.runs import SETTINGS, json_lines
+from tests.support.t5 import peer, train_pieces
 
 NEW = [{"source": f"Tessaly opened plant {number} on Monday.", "target": "Tessaly opens plant"} for number in range(40)]
 
@@ -18,6 +21,11 @@ def write(path, pairs):
     path.parent.mkdir(exist_ok=True)
     path.write_text("".join(json.dumps(pair) + "\n" for pair in pairs))
     return path
+
+
+def count_seen(run, pairs):
+    data = write(run.parent / "counted.jsonl", pairs)
+    return trained_on(Run(run)).count(prepare_test_set(str(data), load_config("tiny"), "test"), "test")
 
 
 @pytest.fixture
@@ -91,15 +99,14 @@ def test_a_run_knows_what_its_ancestors_were_trained_on_when_they_are_gone(as_if
     settings = SETTINGS | {"ml.steps": 1, "data.test_size": 0, "data.valid_size": 1}
     train("tiny", second, tmp_path / "child", settings, init=parent)
     shutil.rmtree(parent)
-    known = trained_on(Run(tmp_path / "child"))
-    assert [known.count([pair["source"] for pair in pairs]) for pairs in (seen, NEW[:20], NEW[20:])] == [4, 19, 19]
+    assert [count_seen(tmp_path / "child", pairs) for pairs in (seen, NEW[:20], NEW[20:])] == [4, 20, 20]
 
 
 def test_a_split_that_a_parent_was_trained_on_is_refused(as_if_trained, tmp_path):
     data = write(tmp_path / "all.jsonl", NEW)
     parent = as_if_trained(data, name="parent")
     child = as_if_trained(data, "data.split_seed=1", init=parent)
-    unseen = {*prepare(data, Run(parent).config).digests("test"), *prepare(data, Run(parent).config).digests("valid")}
+    unseen = prepare(data, Run(parent).config).digests("test")
     count = sum(digest not in unseen for digest in prepare(data, Run(child).config).digests("test"))
     with pytest.raises(UserError, match=f"trained on {count} of the 4 sources"):
         evaluate(child)
@@ -108,8 +115,47 @@ def test_a_split_that_a_parent_was_trained_on_is_refused(as_if_trained, tmp_path
 def test_a_source_that_was_trained_on_with_its_digits_masked_is_counted(as_if_trained, tmp_path):
     for split, pairs in {"train": NEW[:2], "valid": NEW[10:12]}.items():
         write(tmp_path / "corpus" / f"{split}.jsonl", pairs)
-    known = trained_on(Run(as_if_trained(tmp_path / "corpus", "data.mask_digits=true")))
-    assert known.count([NEW[0]["source"], NEW[0]["source"].replace("Monday", "Friday")]) == 1
+    run = as_if_trained(tmp_path / "corpus", "data.mask_digits=true")
+    assert count_seen(run, [NEW[0], NEW[0] | {"source": NEW[0]["source"].replace("Monday", "Friday")}]) == 1
+
+
+def test_a_source_that_differs_only_beyond_the_limit_is_counted_and_refused(as_if_trained, tmp_path):
+    def on(day, pairs):
+        return [pair | {"source": pair["source"].replace("Monday.", day)} for pair in pairs]
+
+    for split, pairs in {"train": NEW[:9], "valid": NEW[9:10], "test": on("Friday", NEW[:3] + NEW[20:22])}.items():
+        write(tmp_path / "corpus" / f"{split}.jsonl", pairs)
+    assert evaluate(as_if_trained(tmp_path / "corpus", "data.max_source_tokens=6", name="whole")).trained_on == 0
+    run = as_if_trained(tmp_path / "corpus", "data.max_source_tokens=5")
+    for limit in 3, 5, 50:
+        with pytest.raises(UserError, match="trained on 3 of the 5 sources"):
+            evaluate(run, overrides={"data.max_source_tokens": limit})
+    assert count_seen(run, on("", NEW[:2])) == 2
+    child = as_if_trained(write(tmp_path / "new.jsonl", NEW[20:]), name="child", init=run)
+    assert count_seen(child, on("Sunday morning", NEW[:2] + NEW[12:14])) == 2
+
+
+def test_a_pretrained_models_limit_counts_pieces(tmp_path):
+    pieces, start = train_pieces(), "Tessaly Qwyxzvk Jqzxwyk opened"
+    limit = len(peer("sentencepiece").SentencePieceProcessor(model_proto=pieces).encode(start))
+    splits = {"train": [f"{start} a plant"], "valid": ["Oil fell"], "test": [f"{start} a mine", "Tessaly shut a mine"]}
+    for split, sources in splits.items():
+        write(tmp_path / "corpus" / f"{split}.jsonl", [{"source": source, "target": "News"} for source in sources])
+    store = prepare(tmp_path / "corpus", "tiny", overrides={"data.max_source_tokens": limit})
+    assert [TrainedOn.from_store(store, each).count(store, "test") for each in (None, pieces)] == [0, 1]
+
+
+def test_a_test_split_that_is_the_validation_split_is_refused_also_for_an_older_run(as_if_trained, tmp_path):
+    for split, pairs in {"train": NEW[:9], "valid": NEW[9:13], "test": NEW[9:14]}.items():
+        write(tmp_path / "corpus" / f"{split}.jsonl", pairs)
+    run, older = as_if_trained(tmp_path / "corpus"), as_if_trained(tmp_path / "corpus", name="older")
+    np.savez(older / "trained_on.npz", digests=trained_on(Run(run)).training, complete=True)
+    for each in run, older:
+        with pytest.raises(UserError, match=r"trained on 4 of the 5 sources.*Validation sources count"):
+            evaluate(each)
+    assert evaluate(run, "valid").trained_on == 0
+    with pytest.raises(UserError, match="has 4 of the 5 test sources"):
+        ablate({"base": "tiny", "variants": {"only": {}}}, tmp_path / "corpus", tmp_path / "study")
 
 
 def test_an_edited_corpus_is_not_split_anew(as_if_trained, tmp_path):
@@ -135,22 +181,22 @@ def test_another_source_column_is_scored_only_if_the_corpus_names_its_test_rows(
 
 def test_a_run_that_kept_no_digests_finds_them_in_its_store_or_corpus_or_says_unknown(as_if_trained, tmp_path):
     data = write(tmp_path / "all.jsonl", [pair | {"source": f"Old {pair['source']}"} for pair in NEW])
-    run, sources = as_if_trained(data, digests=False), [f"Old {pair['source']}" for pair in NEW]
+    run, pairs = as_if_trained(data, digests=False), json_lines(data)
     store = Path(Run(run).record.store)
     moved = data.rename(tmp_path / "moved.jsonl")
-    assert trained_on(Run(run)).count(sources) == 32
+    assert count_seen(run, pairs) == 36
     shutil.rmtree(store)
     moved.rename(data)
-    assert trained_on(Run(run)).count(sources) == 32
+    assert count_seen(run, pairs) == 36
     shutil.rmtree(store)
     data.rename(moved)
     other = write(tmp_path / "other.jsonl", NEW[:2])
     assert "trained on unknown" in " ".join(jaxsumm("evaluate", run, "--data", other).split())
-    assert trained_on(Run(as_if_trained(write(other, NEW), name="child", init=run))).count(sources) is None
+    assert not trained_on(Run(as_if_trained(write(other, NEW), name="child", init=run))).complete
 
 
 def test_a_run_with_an_unknown_parent_gives_no_count_but_still_refuses_its_own_training_pairs(as_if_trained, tmp_path):
     run = as_if_trained(write(tmp_path / "all.jsonl", NEW), init="gone", digests=False)
     assert evaluate(run).trained_on is None
-    with pytest.raises(UserError, match="trained on 32 of the 40"):
+    with pytest.raises(UserError, match="trained on 36 of the 40"):
         evaluate(run, data=write(tmp_path / "reversed.jsonl", NEW[::-1]))

@@ -7,7 +7,15 @@ from jaxsumm.errors import UserError
 from jaxsumm.experiments.ablation.folder import Folder
 from jaxsumm.experiments.ablation.stored_study import stored_study
 from jaxsumm.experiments.logs import shown_examples, thinned_log
-from jaxsumm.experiments.study import Study, System, Texts, Trial, first_words_system, usual_headline_length
+from jaxsumm.experiments.study import (
+    Study,
+    System,
+    Texts,
+    Trial,
+    evenly_spaced,
+    first_words_system,
+    usual_headline_length,
+)
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.trained_on import trained_on
 
@@ -43,14 +51,14 @@ def _study_of_run(run: Run, overrides: dict[str, str]) -> Study:
         store, unfinished = own_store(run, config), bool(progress.remaining(config))
         split = "valid" if unfinished or "test" not in store.splits else "test"
         texts = Texts.from_store(store, split, config.validation.examples if split == "valid" else None)
-        known = trained_on(run, store)
-        known.require_held_out(texts.sources, f"its {split} split")
+        indices = evenly_spaced(store.sizes[split], len(texts))
+        leaks = trained_on(run, store).checked_count(store, split, f"its {split} split", indices)
     except UserError as error:
         # These commands take no settings, so they have an option for the one that they can need.
         obstacle = str(error).rstrip(".").replace("the setting model.encoder=", "--encoder ")
         return replace(curves, obstacle=obstacle)
     trials: dict[int | None, Trial] = {config.seed: run_trial(run, summarizer, store, split, texts)}
-    system = replace(system, trials=trials, trained_on=known.count(texts.sources))
+    system = replace(system, trials=trials, trained_on=leaks)
     systems = [system, first_words_system(usual_headline_length(store), texts)]
     notes = ["This run is not finished. Its best checkpoint so far is scored on validation."] if unfinished else []
     return replace(curves, split=split, texts=texts, systems=systems, notes=notes)

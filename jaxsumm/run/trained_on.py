@@ -1,9 +1,10 @@
-"""Which sources a run, and any run that it started from, was trained on."""
+"""Find leaks: examples whose source a run, or any run that it started from, has already seen."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 from zipfile import BadZipFile
 
 import numpy as np
@@ -12,70 +13,162 @@ from jaxtyping import Int
 from jaxsumm.data.prepare import is_corpus_of, is_whole_store, prepare
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
+from jaxsumm.pretrained.origin import Origin
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.storage.writing import write_whole
 from jaxsumm.text.cleaning import are_among, clean, mask_digits, source_digests
+from jaxsumm.text.tokens import is_in_capitals, tokenize
+
+Digests = Int[np.ndarray, " sources"]
 
 _FILE = "trained_on.npz"
-_SPOT_CHECK = 2  # So few examples are a look at the output, and no figure that anyone reports.
+_SPOT_CHECK = 2  # So few examples are a look at the output, not a figure that anyone reports.
+_NONE = np.zeros(0, np.int64)
 
 
 class LeakError(UserError):
-    """Most of what was to be scored is training data."""
+    """The run has seen most of the examples that were to be scored."""
 
-    def __init__(self, name: str, trained_on: int, examples: int) -> None:
+    def __init__(self, name: str, split: str, trained_on: int, examples: int) -> None:
         super().__init__(
             f"the run, or one that it started from, was trained on {trained_on:,} of the {examples:,} sources in "
-            f"{name}, so a score would mislead. Score pairs that it has not seen, or ask for --split train"
+            f"{name}, so a score would mislead. {what_counts(split)} Score pairs that it has not seen, or ask for "
+            "--split train or --split valid"
         )
         self.trained_on, self.examples = trained_on, examples
 
 
+def what_counts(split: str) -> str:
+    """A sentence for messages about leaks in `split`."""
+    validation = "Validation sources count too, since they chose the checkpoint. " if split == "test" else ""
+    return f"{validation}Sources that differ only beyond data.max_source_tokens count as equal."
+
+
 @dataclass(frozen=True)
 class TrainedOn:
-    digests: Int[np.ndarray, " sources"]  # Sorted.
-    complete: bool  # Runs of 0.1.0 kept no digests, nor the name of the run that they started from.
+    """Sorted digests of the sources that a run has seen, both whole and as truncated for the model."""
 
-    def count(self, sources: Sequence[str]) -> int | None:
-        """How many of `sources` were trained on, or None if that is not known."""
-        return self._found(sources) if self.complete else None
+    training: Digests
+    validation: Digests
+    limits: tuple[int, ...]  # The `data.max_source_tokens` of the run and of those that it started from.
+    pieces: bytes | None  # A pretrained model's SentencePiece model, whose pieces the limits count.
+    complete: bool = True  # Runs of 0.1.0 kept no digests, nor the name of the run that they started from.
 
-    def require_held_out(self, sources: Sequence[str], name: str) -> None:
-        if (found := self._found(sources)) > max(len(sources) / 2, _SPOT_CHECK):
-            raise LeakError(name, found, len(sources))
+    @classmethod
+    def from_store(cls, store: Store, pieces: bytes | None = None) -> Self:
+        limit = store.settings["max_source_tokens"]
 
-    def _found(self, sources: Sequence[str]) -> int:
-        """A source counts also if it was trained on with `#` for its digits."""
-        masked = source_digests(mask_digits(clean(source)) for source in sources)
-        return int((are_among(source_digests(sources), self.digests) | are_among(masked, self.digests)).sum())
+        def digests(split: str) -> Digests:
+            if split not in store.splits:
+                return _NONE
+            truncated = (text for _, text in _truncated(store, split, range(store.sizes[split]), limit, pieces))
+            return _union(store.digests(split), source_digests(truncated))
+
+        return cls(digests("train"), digests("valid"), (limit,), pieces)
+
+    def merged_with(self, other: "TrainedOn") -> Self:
+        return replace(
+            self,
+            training=_union(self.training, other.training),
+            validation=_union(self.validation, other.validation),
+            limits=tuple(sorted({*self.limits, *other.limits})),
+            complete=self.complete and other.complete,
+        )
+
+    def count(self, store: Store, split: str, indices: Sequence[int] | None = None) -> int:
+        """How many of the split's sources were seen. Validation sources count only against a test split."""
+        indices = range(store.sizes[split]) if indices is None else indices
+        seen = _union(self.training, self.validation) if split == "test" else self.training
+        pairs = store.pairs(split)
+        versions = [(index, pairs.original(index)[0]) for index in indices]
+        for limit in self.limits:
+            versions += _truncated(store, split, indices, limit, self.pieces)
+        as_written = source_digests(text for _, text in versions)
+        masked = source_digests(mask_digits(clean(text)) for _, text in versions)  # Training may have had # for digits.
+        is_seen = are_among(as_written, seen) | are_among(masked, seen)
+        return len({index for (index, _), found in zip(versions, is_seen, strict=True) if found})
+
+    def checked_count(self, store: Store, split: str, name: str, indices: Sequence[int] | None = None) -> int | None:
+        """`count`, or None if it may be too low. A held-out split of which most was seen is refused."""
+        found = self.count(store, split, indices)
+        examples = store.sizes[split] if indices is None else len(indices)
+        if split != "train" and found > max(examples / 2, _SPOT_CHECK):
+            raise LeakError(name, split, found, examples)
+        return found if self.complete else None
 
 
 def trained_on(run: Run, store: Store | None = None) -> TrainedOn:
-    """A run that kept no digests gets those of its store: `store` if that is it, or else wherever it can be found."""
-    try:
-        with np.load(io.BytesIO((run.path / _FILE).read_bytes())) as saved:
-            return TrainedOn(saved["digests"], bool(saved["complete"]))
-    except (FileNotFoundError, ValueError, KeyError, TypeError, EOFError, BadZipFile):
-        if not store or store.fingerprint != run.record.data_fingerprint:
-            store = _find_store(run)
+    """What an older run did not record is taken from its store: `store` if that is it, or wherever it can be found."""
+    saved = _read(run)
+    if saved and saved.limits:
+        return saved
+    if not store or store.fingerprint != run.record.data_fingerprint:
+        store = _find_store(run)
     if not store:
-        return TrainedOn(np.zeros(0, np.int64), complete=False)
-    return TrainedOn(np.sort(store.digests("train")), complete=run.record.init is None)
+        return saved or TrainedOn(_NONE, _NONE, (), None, complete=False)
+    own = TrainedOn.from_store(store, _pieces(run))
+    return own.merged_with(saved) if saved else replace(own, complete=run.record.init is None)
 
 
 def record_trained_on(run: Run, store: Store, init: Location | None, is_new: bool) -> None:
     if not is_new and (run.path / _FILE).exists():
         return
-    known = [TrainedOn(store.digests("train"), complete=True), *([trained_on(Run(init), store)] if init else [])]
-    digests, content = np.sort(np.concatenate([each.digests for each in known])), io.BytesIO()
-    is_first = np.append(True, digests[1:] != digests[:-1])
-    np.savez(content, digests=digests[is_first], complete=all(each.complete for each in known))
+    seen = TrainedOn.from_store(store, _pieces(run))
+    if init:
+        seen = seen.merged_with(trained_on(Run(init), store))
+    content = io.BytesIO()
+    np.savez(content, digests=seen.training, validation=seen.validation, limits=seen.limits, complete=seen.complete)
     write_whole(run.path / _FILE, content.getvalue())
 
 
 def copy_trained_on(run: Run, copy: Run) -> None:
     if (run.path / _FILE).exists():
         write_whole(copy.path / _FILE, (run.path / _FILE).read_bytes())
+
+
+def _read(run: Run) -> TrainedOn | None:
+    try:
+        with np.load(io.BytesIO((run.path / _FILE).read_bytes())) as saved:
+            training, validation = saved["digests"], saved.get("validation", _NONE)
+            limits, complete = tuple(saved.get("limits", _NONE).tolist()), bool(saved["complete"])
+    except (FileNotFoundError, ValueError, KeyError, TypeError, EOFError, BadZipFile):
+        return None
+    return TrainedOn(training, validation, limits, _pieces(run), complete)
+
+
+def _truncated(
+    store: Store, split: str, indices: Sequence[int], limit: int, pieces: bytes | None
+) -> Iterator[tuple[int, str]]:
+    """The index of each source that reaches `limit`, and the part of it that a model reads."""
+    pairs, stored_limit = store.pairs(split), store.settings["max_source_tokens"]
+    lengths = pairs.sources.lengths
+    if pieces:
+        from sentencepiece import SentencePieceProcessor
+
+        splitter = SentencePieceProcessor(model_proto=pieces)
+    for index in indices:
+        if lengths[index] == stored_limit < limit:  # The store has kept too little of it.
+            tokens: Sequence[str] = tokenize(pairs.original(index)[0], store.tokenized, limit)
+        elif pieces or lengths[index] >= limit:
+            tokens = store.lexicon.spell(pairs.sources[index][:limit])
+        else:
+            continue
+        text, reaches_limit = "".join(tokens), len(tokens) == limit
+        if pieces:
+            tokens = splitter.encode(text.lower() if is_in_capitals(text) else text, out_type=str)
+            text, reaches_limit = "".join(tokens[: limit - 1]), len(tokens) >= limit  # The end token counts too.
+        if reaches_limit:
+            yield index, text
+
+
+def _union(first: Digests, second: Digests) -> Digests:
+    """Sorting is several times faster than `np.union1d` on millions of digests."""
+    digests = np.sort(np.concatenate([first, second]))
+    return np.concatenate([digests[:1], digests[1:][digests[1:] != digests[:-1]]])
+
+
+def _pieces(run: Run) -> bytes | None:
+    return Origin.from_record(run.vocabulary.pretrained).pieces if run.config.model.pretrained else None
 
 
 def _find_store(run: Run) -> Store | None:

@@ -5,8 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from jaxsumm import platforms
 from jaxsumm.config import flatten, from_dict, to_dict
 from jaxsumm.config.loading import Overrides
@@ -27,10 +25,11 @@ from jaxsumm.experiments.ablation.stored_study import stored_study
 from jaxsumm.experiments.ablation.suite import Job, Settings, Suite, blamed_on, check_names, load_suite
 from jaxsumm.experiments.ablation.worker import Scoring, Worker
 from jaxsumm.experiments.analyses import first_words
-from jaxsumm.experiments.study import SPLIT_NAMES, Study, Texts, first_words_name, usual_headline_length
+from jaxsumm.experiments.study import SPLIT_NAMES, Study, first_words_name, usual_headline_length
+from jaxsumm.generators import origin_of
 from jaxsumm.run.folder import Location, software_versions
 from jaxsumm.run.migrations import as_store_was_prepared
-from jaxsumm.run.trained_on import TrainedOn
+from jaxsumm.run.trained_on import TrainedOn, what_counts
 from jaxsumm.scores import MetricSpec
 from jaxsumm.storage.paths import exists
 from jaxsumm.storage.writing import remove
@@ -197,7 +196,7 @@ def _begin(
     """The last checks, and then the first writes."""
     require_same_data(folder, suite, stores)
     texts = common_texts(folder, stores, split)
-    trained_on = _trained_on(stores, texts, split)
+    trained_on = _trained_on(suite, stores, split)
     length = suite.first_words or usual_headline_length(stores[suite.reference])
     files = [*suite.systems.items(), *((name, str(file)) for name, file in (systems or {}).items())]
     own_rows = [*suite.variants, first_words_name(length)]
@@ -238,15 +237,19 @@ def _prepare(suite: Suite, data: str, used: dict[str, UsedStore]) -> dict[str, S
     return stores
 
 
-def _trained_on(stores: dict[str, Store], texts: Texts, split: str) -> dict[str, int | None]:
-    """How many of the examples each variant's training split has too."""
-    counts = {}
-    for store in {store.path: store for store in stores.values()}.values():
-        known = TrainedOn(np.sort(store.digests("train")), complete=True)
-        counts[store.path] = found = known.count(texts.sources)
-        if found and 2 * found > len(texts):
+def _trained_on(suite: Suite, stores: dict[str, Store], split: str) -> dict[str, int | None]:
+    """How many of the scored sources each variant sees in training."""
+    counts: dict[tuple[Path, str | None], int] = {}
+    for name, config in suite.variants.items():
+        store = stores[name]
+        if (store.path, config.model.pretrained) in counts:
+            continue
+        origin = origin_of(config)
+        found = TrainedOn.from_store(store, origin.pieces if origin else None).count(store, split)
+        if 2 * found > store.sizes[split]:
             raise UserError(
-                f"the training split has {found:,} of the {len(texts):,} {SPLIT_NAMES[split]} sources too, so the "
-                "scores would mislead; take them out of one of the two"
+                f"the data for training has {found:,} of the {store.sizes[split]:,} {SPLIT_NAMES[split]} sources too, "
+                f"so the scores would mislead. {what_counts(split)} Keep each source in only one split"
             )
-    return {name: counts[store.path] for name, store in stores.items()}
+        counts[store.path, config.model.pretrained] = found
+    return {name: counts[stores[name].path, config.model.pretrained] for name, config in suite.variants.items()}
