@@ -1,7 +1,7 @@
 """Systems and their headlines for one set of examples: what tables, reports and ratings are made from."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -11,9 +11,9 @@ from jaxsumm.data.store import Store
 from jaxsumm.experiments.analyses import Measures, first_words, measure
 from jaxsumm.experiments.intervals import Interval, crossed_interval
 from jaxsumm.experiments.power import Power
-from jaxsumm.scores import ROUGE_NAMES, metric_name
 
 BROWSED_EXAMPLES = 100
+VALIDATION_EXAMPLES = 2000  # Runs that are scored on test are ranked on at most this many.
 SPLIT_NAMES = {"valid": "validation", "test": "test"}
 
 
@@ -68,7 +68,7 @@ class System:
     examples: dict[int, list[dict[str, Any]]] = field(default_factory=dict)  # Each seed's, from its validations.
     trained_on: int | None = None  # How many of the examples it was trained on, if that is known.
     folders: dict[int, str] = field(default_factory=dict)  # Each seed's run, from the ablation's folder.
-    validation: dict[int, dict[str, float]] = field(default_factory=dict)  # Its scores on that whole split, if any.
+    validation: dict[int, float] = field(default_factory=dict)  # Each seed's `Study.deciding_measure` on validation.
 
     @classmethod
     def from_headlines(cls, name: str, headlines: list[str], texts: Texts) -> Self:
@@ -119,6 +119,8 @@ class Study:
     metrics: list[str] = field(default_factory=list)  # Those beside ROUGE.
     obstacle: str | None = None  # Why a single run cannot be scored.
     grid: list[GridPoint] = field(default_factory=list)
+    deciding_measure: str = "rougeL"  # The column by which runs are ranked.
+    validated_by: Literal["whole split", "sample", "training"] | None = None  # Where `System.validation` is from.
 
     def __getitem__(self, name: str) -> System:
         return {system.name: system for system in self.systems}[name]
@@ -154,29 +156,14 @@ class Study:
         return [*failed, *waiting, *unscored, *leaked * bool(leaks), *self.notes]
 
     @property
-    def deciding_measure(self) -> str:
-        """The metric that chose every variant's checkpoints, or ROUGE-L if there is no one such column."""
-        chosen = {
-            (each.config.validation.metric, each.config.validation.metric_args) for each in self.systems if each.config
-        }
-        name = metric_name(chosen.pop()[0]) if len(chosen) == 1 else None
-        return next((each for each in reversed([*ROUGE_NAMES, *self.metrics]) if each.split()[0] == name), "rougeL")
-
-    @property
-    def is_scored_on_validation(self) -> bool:
-        measure = self.deciding_measure
-        return all(measure in each.validation.get(seed, {}) for each in self.variants for seed in each.folders)
-
-    @property
     def runs_by_validation(self) -> list[ValidatedRun]:
-        """Best first. All are judged alike: on the whole split if all have been, or else as training measured them."""
-        measure, is_whole, runs = self.deciding_measure, self.is_scored_on_validation, []
-        for system in self.variants:
-            for seed, folder in system.folders.items():
-                facts = system.trials[seed].training
-                in_training = facts["phases"][facts["phase"]].get(f"valid_{measure.split()[0]}")
-                if (score := system.validation[seed][measure] if is_whole else in_training) is not None:
-                    runs.append(ValidatedRun(system.name, seed, score, folder))
+        """The finished runs, best first. It is empty if their validation scores cannot be compared."""
+        runs = [
+            ValidatedRun(system.name, seed, score, system.folders[seed])
+            for system in self.variants
+            for seed, score in system.validation.items()
+            if seed in system.folders
+        ]
         return sorted(runs, key=lambda run: -run.score)
 
     def difference(self, name: str, measure: str) -> Difference | None:

@@ -5,13 +5,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxsumm.config import Config
 from jaxsumm.data.store import Store
 from jaxsumm.experiments.analyses import measure
-from jaxsumm.experiments.study import BROWSED_EXAMPLES, Texts, Trace, Trial, evenly_spaced
+from jaxsumm.experiments.study import BROWSED_EXAMPLES, VALIDATION_EXAMPLES, Texts, Trace, Trial, evenly_spaced
 from jaxsumm.interfaces import Source
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
 from jaxsumm.run.metrics import metric_rows
+from jaxsumm.scores import load_metric, mean_scores
 from jaxsumm.summarizer import Summarizer
 
 _EXAMPLES_FOR_THE_LOSS = 2000
@@ -29,6 +31,20 @@ def run_trial(run: Run, summarizer: Summarizer, store: Store, split: str, texts:
     sources = [examples.source(indices[place]) for place in scored]
     loss = summarizer.loss(sources, [texts.references[place][0] for place in scored])
     return Trial(headlines, measures, _traces(summarizer, browsed), _training_facts(run, summarizer) | {"loss": loss})
+
+
+def validation_scores(summarizer: Summarizer, store: Store, config: Config) -> dict[str, float]:
+    """ROUGE and `validation.metric` on one fixed sample of the validation split, decoded as the run decodes.
+
+    Training's own validation cannot rank runs, since it may be greedy and its sample is a setting.
+    """
+    settings, texts = config.validation, Texts.from_store(store, "valid", VALIDATION_EXAMPLES)
+    examples = store.examples("valid", summarizer.vocabulary)
+    headlines = summarizer.summarize_examples(examples, evenly_spaced(len(examples), len(texts)))
+    metrics = []
+    if settings.metric != "reward":
+        metrics.append(load_metric(settings.metric, settings.metric_args, "validation.metric"))
+    return mean_scores(headlines, texts.references, metrics=metrics, sources=texts.sources)
 
 
 def _traces(summarizer: Summarizer, sources: list[Source]) -> list[Trace]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from scipy import stats
 
 import jaxsumm
@@ -217,6 +218,30 @@ def test_every_score_says_how_many_of_its_examples_were_trained_on():
         table = score_tables.scores(shown)
         assert (table.header[-1], table.rows[0][-1].text) == ("Trained on", "2")
         assert [warning for warning in shown.warnings if "of the 5 examples" in warning and "(2)" in warning]
+
+
+def test_runs_that_share_greedy_validation_are_ranked_as_each_decodes():
+    base = yaml.safe_load(Path("suite.yaml").read_text())
+    suite = base | {"variants": {"likelihood": {"rl.steps": 0}}, "grid": {"decode.beam_size": [1, 3]}}
+    study = jaxsumm.ablate(suite, "corpus", "beams", {"validation.greedy": True, "decode.length_penalty": 5}).study
+    expected = {
+        run.variant: jaxsumm.evaluate(f"beams/{run.folder}", "valid").scores["rougeL"]
+        for run in study.runs_by_validation
+    }
+    assert len(set(expected.values())) == 2
+    assert {run.variant: run.score for run in study.runs_by_validation} == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("name", ["score", "length", "reward"])
+def test_runs_are_ranked_by_the_validation_metric_even_if_its_name_is_taken(write_module, name):
+    write_module("mine", f"def {name}(outputs, references, sources):\n    return [0.25] * len(outputs)\n")
+    write_module("theirs", "def score(outputs, references, sources):\n    return [7] * len(outputs)\n")
+    Path("suite.yaml").write_text(Path("suite.yaml").read_text().partition("  self-critical")[0])
+    # The last command has no other metric, so the name `score` changes its meaning.
+    for split, metrics in ("test", ["theirs:score"]), ("valid", ["theirs:score"]), ("test", []):
+        study = ablate(f"validation.metric=mine:{name}", "ml.steps=1", out="named", split=split, metrics=metrics)
+        assert [run.score for run in study.runs_by_validation] == [0.25]
+        assert study["likelihood"].values(study.deciding_measure).mean() == 0.25
 
 
 LAB = """

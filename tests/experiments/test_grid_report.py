@@ -122,6 +122,13 @@ def test_the_metric_that_all_variants_validate_with_decides(tmp_path):
     assert "With one seed" in planning.detectable(study)
 
 
+def test_greedy_validation_does_not_rank_runs_that_decode_differently(tmp_path):
+    suite = {"base": "tiny", "seeds": 1, "settings": {"validation.greedy": True}, "grid": {"decode.beam_size": [1, 4]}}
+    study = load_study(write_invented_results(tmp_path, suite, gain, examples=4).path)
+    assert study.runs_by_validation == []
+    assert "--split valid" in planning.best_run(study)
+
+
 def test_only_a_table_that_has_bold_speaks_of_it(grid):
     scores = score_tables.scores(load_study(grid))
     assert "in bold" in scores.as_markdown()

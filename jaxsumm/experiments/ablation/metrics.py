@@ -9,7 +9,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from etils import epath
@@ -21,7 +21,7 @@ from jaxsumm.experiments.analyses import MEASURES, Measures
 from jaxsumm.experiments.json_files import reading_json, write_json
 from jaxsumm.experiments.study import Texts
 from jaxsumm.run.folder import software_versions
-from jaxsumm.scores import ROUGE_NAMES, LoadedMetric, MetricSpec, load_metric, load_metrics, score_each
+from jaxsumm.scores import ROUGE_NAMES, LoadedMetric, MetricSpec, load_metric, load_metrics, metric_name, score_each
 from jaxsumm.storage.paths import exists
 
 
@@ -32,25 +32,30 @@ class Column(NamedTuple):
 
 def metric_columns(suite: Suite, asked: Sequence[MetricSpec]) -> dict[str, Column]:
     """By name: the metrics that were asked for, then those that choose a variant's best checkpoint."""
-    metrics = [(metric, "") for metric in load_metrics([*suite.metrics, *load_metrics(asked)])]
+    metrics: list[tuple[LoadedMetric, Mapping[str, Any]]] = [
+        (metric, {}) for metric in load_metrics([*suite.metrics, *load_metrics(asked)])
+    ]
     validations = [config.validation for config in suite.variants.values()]
     for spec, args in dict.fromkeys((each.metric, each.metric_args) for each in validations):
         if spec != "reward":
-            settings = "".join(f" {key}={json.dumps(value)}" for key, value in args.items())
-            metrics.append((load_metric(spec, args, "validation.metric"), settings))
+            metrics.append((load_metric(spec, args, "validation.metric"), args))
     columns: dict[str, Column] = {}
-    for metric, settings in metrics:
-        spec, name = (
-            metric.spec if isinstance(metric.spec, str) else plugins.name_of(metric.spec),
-            metric.name + settings,
-        )
+    for metric, args in metrics:
+        spec = metric.spec if isinstance(metric.spec, str) else plugins.name_of(metric.spec)
+        name, full_name = column_names(spec, args)
         is_outside = plugins.is_outside(metric.spec, "validation.metric")
         column = Column(metric, f"{spec} {plugins.version(metric.spec) if is_outside else software_versions()['code']}")
         if (is_outside and name in (*MEASURES, "chrf")) or columns.get(name, column).version != column.version:
-            name = spec + settings  # Its short name is taken.
+            name = full_name  # Its short name is taken.
         if spec not in ROUGE_NAMES:
             columns.setdefault(name, column)
     return columns
+
+
+def column_names(spec: str, args: Mapping[str, Any]) -> tuple[str, str]:
+    """The short name of a metric's column, and the full one that it gets if that is taken."""
+    settings = "".join(f" {key}={json.dumps(value)}" for key, value in args.items())
+    return metric_name(spec) + settings, spec + settings
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from jaxsumm.experiments.ablation.folder import Folder, Versions
+from jaxsumm.experiments.ablation.ranking import with_validation_scores
 from jaxsumm.experiments.ablation.stages import changed_settings, stages_of
 from jaxsumm.experiments.ablation.suite import Job, Suite, blamed_on
 from jaxsumm.experiments.json_files import reading_json
@@ -52,7 +53,8 @@ def stored_study(folder: Folder) -> Study:
         rows = [*variants.values(), first_words_system(manifest["first_words"], texts), *outside]
         study = Study(suite.name, manifest["corpus"], split, texts, rows, suite.reference, suite.seeds, notes)
         study = replace(study, grid=[GridPoint(*point) for point in manifest.get("grid", [])])
-        return _with_metrics(study, folder, manifest.get("metrics", {}))
+        versions = manifest.get("metrics", {})
+        return with_validation_scores(_with_metrics(study, folder, versions), folder, suite.jobs, versions)
 
 
 def _read_into(system: System, folder: Folder, job: Job, split: str) -> list[Versions]:
@@ -69,7 +71,7 @@ def _read_into(system: System, folder: Folder, job: Job, split: str) -> list[Ver
     if not folder.is_scored(job, split):
         return []
     system.trials[seed], versions = folder.trial(job, split)
-    system.folders[seed], system.validation[seed] = "/".join(folder.run(job).parts[-3:]), folder.scores(job, "valid")
+    system.folders[seed] = "/".join(folder.run(job).parts[-3:])
     return versions
 
 

@@ -28,7 +28,7 @@ from jaxsumm.experiments.ablation.stages import (
 )
 from jaxsumm.experiments.ablation.suite import Job
 from jaxsumm.experiments.study import Texts
-from jaxsumm.experiments.trials import run_trial
+from jaxsumm.experiments.trials import run_trial, validation_scores
 from jaxsumm.run.checkpoints import Checkpoints, NotFinite
 from jaxsumm.run.folder import Run, software_versions
 from jaxsumm.storage.publish import draft_of
@@ -163,6 +163,8 @@ class Worker:
         }
         trial = run_trial(run, summarizer, store, scoring.split, scoring.texts)
         try:  # Metrics come first, since another share may write the report as soon as this run is saved.
+            if scoring.split != "valid":
+                trial.training["validation"] = validation_scores(summarizer, store, job.config)
             measures = scoring.values.score(scoring.columns, trial.headlines)
         finally:
             folder.save(job, scoring.split, trial, provenance)

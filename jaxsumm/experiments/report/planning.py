@@ -6,15 +6,22 @@ import numpy as np
 
 from jaxsumm.experiments.power import MOST_SEEDS, Power
 from jaxsumm.experiments.report.score_tables import digits_of, heading, marked_best, mean_and_deviation
-from jaxsumm.experiments.study import Study
+from jaxsumm.experiments.study import VALIDATION_EXAMPLES, Study
 from jaxsumm.experiments.tables import Cell, Table, number
 
 _USUAL_DIFFERENCES = (50, 100, 200)  # In a score's last digit: half a point of ROUGE, one, and two.
+_VALIDATED_BY = {
+    "whole split": "On the whole validation split, as ablate --split valid scored it.",
+    "sample": f"On up to {VALIDATION_EXAMPLES:,} validation examples, each run with its own decode.* settings.",
+    "training": "As training measured it at each run's best checkpoint, by the validation.* settings.",
+}
 
 
 def best_run(study: Study, within: str = "") -> str | None:
     """A sentence or two. `within` is the ablation's folder, for a path that can be used as it stands."""
     runs = study.runs_by_validation
+    if not study.validated_by and len(study.variants) > 1:
+        return "These runs have no validation scores that can be compared. To rank them, run ablate with --split valid."
     if len(runs) < 2:
         return None
     best, measure = runs[0], study.deciding_measure
@@ -24,7 +31,7 @@ def best_run(study: Study, within: str = "") -> str | None:
         f"{number(best.score, digits_of(study, measure))}. Its folder is {folder}"
     )
     if ties := sum(run.score == best.score for run in runs[1:]):
-        advice = "" if study.is_scored_on_validation else "; ablate --split valid may tell them apart"
+        advice = "" if study.validated_by == "whole split" else "; ablate --split valid may tell them apart"
         text += f" (it ties with {ties} more{advice})"
     return text
 
@@ -39,10 +46,9 @@ def validation(study: Study) -> Table | None:
             mean, best = mean_and_deviation([run.score for run in own], digits), own[0]
             rows.append([Cell(system.name), mean, mean_and_deviation([best.score], digits), Cell(best.folder)])
     note = (
-        "On the whole validation split, as ablate --split valid scored it."
-        if study.is_scored_on_validation
-        else "As training measured it at each run's best checkpoint, by the validation.* settings."
-    ) + " The best of many runs is partly luck: judge a variant by its mean over seeds. The highest is in bold."
+        f"{_VALIDATED_BY[str(study.validated_by)]} "
+        "The best of many runs is partly luck: judge a variant by its mean over seeds. The highest is in bold."
+    )
     header = ["System", heading(measure), "Best run", "Its folder"]
     rows = marked_best(rows, {1: 1, 2: 1})
     return Table("validation", f"{heading(measure)} on validation", note, header, rows, not_in_latex=["Its folder"])
