@@ -13,7 +13,6 @@ from jaxtyping import Int
 from jaxsumm.data.prepare import is_corpus_of, is_whole_store, prepare
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
-from jaxsumm.pretrained.origin import Origin
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.storage.writing import write_whole
 from jaxsumm.text.cleaning import are_among, clean, mask_digits, source_digests
@@ -168,7 +167,11 @@ def _union(first: Digests, second: Digests) -> Digests:
 
 
 def _pieces(run: Run) -> bytes | None:
-    return Origin.from_record(run.vocabulary.pretrained).pieces if run.config.model.pretrained else None
+    if not run.config.model.pretrained:
+        return None
+    from jaxsumm.pretrained.origin import Origin  # It imports JAX, which a study's report does not need.
+
+    return Origin.from_record(run.vocabulary.pretrained).pieces
 
 
 def _find_store(run: Run) -> Store | None:
