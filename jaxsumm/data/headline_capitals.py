@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence, Set
 from functools import lru_cache
-from itertools import chain, islice, pairwise
+from itertools import chain, pairwise
 
 from jaxsumm.data.lexicon import EncodedPairs, Lexicon
 from jaxsumm.text.capitals import (
@@ -12,14 +12,12 @@ from jaxsumm.text.capitals import (
     AFTER_HYPHEN,
     BEFORE_HYPHEN,
     INSIDE,
-    POSITIONS,
     START,
     Capitals,
     compounded,
     is_plain,
     positions,
 )
-from jaxsumm.text.strings import StringTable
 from jaxsumm.text.tokens import SENTENCE_OPENERS, has_capitals, is_in_capitals
 
 _SAMPLE = 30_000
@@ -41,14 +39,12 @@ def learn_capitals(pairs: EncodedPairs, lexicon: Lexicon, names: Set[str]) -> Ca
     """
     by_style: defaultdict[str | None, dict[int, Words]] = defaultdict(dict)
     sample = range(0, len(pairs.targets), len(pairs.targets) // _SAMPLE + 1)
-    headlines = [lexicon.spell(pairs.targets[index]) for index in sample]
-    numbers = iter(positions(StringTable().of_lines(headlines)).tolist())
-    for index, forms in zip(sample, headlines, strict=True):
-        own = list(islice(numbers, len(forms) + 1))
+    for index in sample:
+        forms = lexicon.spell(pairs.targets[index])
         if is_in_capitals(text := "".join(forms)) or not has_capitals(text):
             by_style[_ONE_CASE][index] = []
         else:
-            words = list(chain.from_iterable(map(_plain_words, forms, own)))
+            words = list(chain.from_iterable(map(_plain_words, forms, positions(forms))))
             by_style[_style(words, names)][index] = words
     style = max((_ONE_CASE, _SENTENCE_CASE, _TITLE_CASE), key=lambda style: len(by_style[style]))
     if style == _ONE_CASE:
@@ -58,8 +54,8 @@ def learn_capitals(pairs: EncodedPairs, lexicon: Lexicon, names: Set[str]) -> Ca
 
 
 @lru_cache(maxsize=1 << 14)
-def _plain_words(form: str, number: int) -> Words:
-    words = compounded(form.lstrip(" "), POSITIONS[number])
+def _plain_words(form: str, position: str | None) -> Words:
+    words = compounded(form.lstrip(" "), position)
     return [(word, position) for word, position in words if position and position != START and is_plain(word)]
 
 

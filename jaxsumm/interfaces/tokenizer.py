@@ -122,7 +122,6 @@ class Tokenizer(Protocol):
         return self.all_target_ids([headline], [source])[0]
 
     def text(self, ids: Sequence[int], source: Source) -> str:
-        """One headline. A call costs as much as a hundred more lines of `texts` do."""
         return self.texts(padded([ids]), [source])[0]
 
     def decode(self, ids: Int[ArrayLike, "batch time"], texts: Sequence[str]) -> list[str]:

@@ -1,22 +1,19 @@
 """Which words of a headline start with a capital. That follows from where each stands, and from its corpus's habits."""
 
 import re
-from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Any
 
-import numpy as np
-
-from jaxsumm.text.strings import Flags, Indices, Strings
+from jaxsumm.text.memo import memoized
 
 START, INSIDE, AFTER_COLON, AFTER_DASH = "start", "inside", "after_colon", "after_dash"
 BEFORE_HYPHEN, AFTER_HYPHEN = "before_hyphen", "after_hyphen"  # "In" and "Context" of "for In-Context Learning"
-POSITIONS = (None, START, INSIDE, AFTER_COLON, AFTER_DASH, BEFORE_HYPHEN, AFTER_HYPHEN)
 
 _DASHES = ("-", "--", "---", "–", "—")
-_LEADS_TO = {"": START, "?": START, "!": START, ":": AFTER_COLON} | dict.fromkeys(_DASHES, AFTER_DASH)
+_LEADS_TO = {"?": START, "!": START, ":": AFTER_COLON} | dict.fromkeys(_DASHES, AFTER_DASH)
 _GLUED_LEADS_TO = _LEADS_TO | {"-": AFTER_HYPHEN, "–": None}
 _WORDS = re.compile(r"[\w-]+\.?")
 _VERBATIM = re.compile(
@@ -42,7 +39,15 @@ class Capitals:
     def from_record(cls, record: Mapping[str, Any]) -> "Capitals":
         return cls(tuple(record["raised"]), {name: tuple(words) for name, words in dict(record["small"]).items()})
 
-    def applied(self, form: str, position: str) -> str:
+    def __getstate__(self) -> dict[str, object]:
+        return {"raised": self.raised, "small": self.small}  # Without the cache.
+
+    @cached_property
+    def applied(self) -> Callable[[str, str | None], str]:
+        """A form, with the capitals that it has at a position."""
+        return lru_cache(maxsize=1 << 17)(self._applied)
+
+    def _applied(self, form: str, position: str | None) -> str:
         """A spelling with capitals of its own, such as "eBay" or "LLMs", stays."""
         spelling = form.lstrip(" ")
         words = compounded(spelling.capitalize() if position == START and spelling.islower() else spelling, position)
@@ -59,30 +64,33 @@ class Capitals:
 _NO_HABITS = Capitals()
 
 
-def with_capitals(forms: Strings, capitals: Capitals | None) -> Strings:
-    """Lines of forms, with the capitals of their corpus."""
-    numbers, forms = positions(forms, spare_verbatim=capitals is not None), Strings(forms.table, forms.numbers.copy())
+def with_capitals(forms: Sequence[str], capitals: Capitals | None) -> list[str]:
+    """A line's forms, with the capitals of its corpus."""
     habits = capitals or _NO_HABITS
-    for position in (START,) if habits == _NO_HABITS else filter(None, POSITIONS):
-        at = np.flatnonzero(numbers == POSITIONS.index(position))
-        forms[at] = forms[at].map(habits.applied, position)
-    return forms
+    if not (habits.raised or habits.small) and len(forms) > 1 and forms[0][1:].isalnum() and forms[1][0] == " ":
+        return [habits.applied(forms[0], START), *forms[1:]]  # The same, and much faster.
+    return list(map(habits.applied, forms, positions(forms, spare_verbatim=capitals is not None)))
 
 
-def positions(forms: Strings, spare_verbatim: bool = True) -> Indices:
-    """Where each form stands in its line, as an index into `POSITIONS`. LaTeX and links stand nowhere."""
-    start, inside, before_hyphen = map(POSITIONS.index, (START, INSIDE, BEFORE_HYPHEN))
-    leads_to, index = forms[np.arange(-1, len(forms) - 1)].count(_leads_to), np.arange(len(forms))
-
-    def latest(counts: Flags) -> Indices:
-        return leads_to[np.maximum.accumulate(index * counts)]
-
-    # A line starts with its first word, whatever marks come before that.
-    numbers = np.where(latest((leads_to == start) | (leads_to == inside)) == start, start, latest(leads_to > 0))
-    numbers[:-1][(numbers[:-1] == inside) & forms[1:].equal("-")] = before_hyphen
-    if spare_verbatim:
-        numbers[_verbatim(forms)] = POSITIONS.index(None)
-    return numbers
+def positions(forms: Sequence[str], spare_verbatim: bool = True) -> list[str | None]:
+    """Where each form stands in its line. LaTeX and links stand nowhere, so that they stay as they are."""
+    found: list[str | None] = []
+    position = START
+    for form in forms:
+        if form == "-" and found[-1:] == [INSIDE]:
+            found[-1] = BEFORE_HYPHEN
+        found.append(position)
+        following = _position_after(form)
+        # A line starts with its first word, whatever marks come before that.
+        if following == INSIDE or (following and position != START):
+            position = following
+    line = "".join(forms)
+    if spare_verbatim and _VERBATIM_SIGN.search(line):
+        for match in _VERBATIM.finditer(line):
+            for index, end in enumerate(accumulate(map(len, forms))):
+                if match.start() <= end - len(forms[index].lstrip(" ")) < match.end():
+                    found[index] = None
+    return found
 
 
 def compounded(spelling: str, position: str | None) -> list[tuple[str, str | None]]:
@@ -102,19 +110,10 @@ def is_plain(word: str) -> bool:
     return is_word and word in (word.lower(), word.capitalize())
 
 
-def _leads_to(form: str) -> int:
+@memoized
+def _position_after(form: str) -> str | None:
     """The position of the next word, if this form decides it."""
     spelling = form.lstrip(" ")
     if any(map(str.isalnum, spelling)):
-        return POSITIONS.index(INSIDE)
-    return POSITIONS.index((_LEADS_TO if spelling != form else _GLUED_LEADS_TO).get(spelling))
-
-
-def _verbatim(forms: Strings) -> list[int]:
-    bounds, found = forms.line_bounds(), list[int]()
-    for line in np.flatnonzero(np.logical_or.reduceat(forms.test(_VERBATIM_SIGN.search), bounds[:-1])).tolist():
-        first, own = bounds[line], list(forms[bounds[line] : bounds[line + 1]])
-        for match in _VERBATIM.finditer("".join(own)):
-            starts = [end - len(form.lstrip(" ")) for form, end in zip(own, accumulate(map(len, own)), strict=True)]
-            found += range(first + bisect_left(starts, match.start()), first + bisect_left(starts, match.end()))
-    return found
+        return INSIDE
+    return (_LEADS_TO if spelling != form else _GLUED_LEADS_TO).get(spelling)

@@ -1,6 +1,6 @@
 """T5's `Tokenizer`: a token is a SentencePiece.
 
-T5 reads a source as it stands, and learns to write a headline as `render` prints it. So a corpus's capitals cost no
+T5 reads a source as it stands, and learns to write a headline as `detokenize` prints it. So a corpus's capitals cost no
 pieces, and a name has the same ones on both sides.
 """
 
@@ -14,7 +14,7 @@ from jaxtyping import Int
 
 from jaxsumm.config import DataConfig
 from jaxsumm.interfaces import CONTINUES_WORD, PAD, STARTS_WORD, Source, SpecialIds, Tokenizer
-from jaxsumm.text.render import render_word_lists
+from jaxsumm.text.detokenize import detokenize
 from jaxsumm.text.stand_ins import Alphabet, StandIns
 from jaxsumm.text.tokens import as_texts, is_in_capitals, tokenize, tokenize_source
 from jaxsumm.text.vocabulary import EOS, UNK, Vocabulary, word_of
@@ -70,11 +70,13 @@ class PieceTokenizer(Tokenizer):
     def all_target_ids(self, headlines: Sequence[str], sources: Sequence[Source]) -> list[list[int]]:
         sources = [replace(source, forms=_without_capitals(source.forms)) for source in sources]
         forms = list(map(_without_capitals, map(_all_forms, headlines, sources)))
-        pairs = zip(render_word_lists(forms, sources, self._vocabulary), sources, strict=True)
-        return [[*self._encode(_all_forms(printed, source), source.forms), END] for printed, source in pairs]
+        printed = [detokenize(own, source, self._vocabulary) for own, source in zip(forms, sources, strict=True)]
+        pairs = zip(printed, sources, strict=True)
+        return [[*self._encode(_all_forms(text, source), source.forms), END] for text, source in pairs]
 
     def texts(self, ids: Int[np.ndarray, "batch time"], sources: Sequence[Source]) -> list[str]:
-        return render_word_lists(list(map(self._forms, ids.tolist(), sources)), sources, self._vocabulary)
+        rows = zip(ids.tolist(), sources, strict=True)
+        return [detokenize(self._forms(row, source), source, self._vocabulary) for row, source in rows]
 
     def words(self, ids: Sequence[int], source: Source) -> list[str]:
         return list(map(word_of, self._forms(ids, source)))

@@ -1,220 +1,274 @@
-"""Any runs of tokens to well-formed lines: their clitics, their quotes and brackets, and their spaces."""
+"""Any run of tokens to a well-formed line: its clitics, its quotes and brackets, and its spaces."""
 
+import re
 import unicodedata
-from functools import cache
-from itertools import chain, groupby, starmap
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from itertools import pairwise
 
 from jaxsumm.interfaces import CONTINUES_WORD, JOINS_WORDS, STARTS_WORD
 from jaxsumm.text.cleaning import straighten
-from jaxsumm.text.clitics import CLITICS, NEGATED_STEMS, NEVER_POSSESS, WHOLE_VERBS, after_host
-from jaxsumm.text.marks import (
-    CLOSES,
-    MARKS,
-    NO_ROLE,
-    OPENER_OF,
-    OPENS,
-    QUOTES,
-    STANDS_ALONE,
-    Mark,
-    paired,
-    parts,
-    quote_roles,
-)
-from jaxsumm.text.spelling import NOWHERE, Reading
-from jaxsumm.text.strings import Flags, Indices, Strings
+from jaxsumm.text.memo import memoized
 from jaxsumm.text.tokens import NEGATION
 from jaxsumm.text.vocabulary import HYPHEN
 
-_STOPS = frozenset(",;:.!?")
+_SUBJECTS = "i you he she it we they who what that there"
+# Each clitic: the word that it stands for, and the words that take it.
+_SHORT_FOR = {
+    NEGATION: ("not", "do does did is are was were has have had could would should might must need ca wo sha"),
+    "'re": ("are", "you we they who what"),
+    "'ve": ("have", "i you we they who could would should might must"),
+    "'ll": ("will", _SUBJECTS),
+    "'d": ("would", _SUBJECTS),
+    "'m": ("am", "i"),
+}
+_CLITICS = frozenset({*_SHORT_FOR, "'s"})
+_WHOLE_VERBS = {"ca": "can", "wo": "will", "sha": "shall", "ai": "is"}
+_NEGATED_STEMS = {"can": "ca", "will": "wo", "shall": "sha"}
+_NEVER_POSSESS = frozenset(
+    "a an and as at by for from has in is its of on or says the to was with".split()  # noqa: SIM905
+)
+
+_OPENER_OF = {")": "(", "]": "[", "}": "{", "»": "«", '"': '"', "'": "'"}
+_MARKS = frozenset({*_OPENER_OF, *_OPENER_OF.values()})
+_QUOTES = frozenset("\"'")
+# spaCy leaves some marks inside a token, as in `said:"no`. An apostrophe between letters is no mark.
+_MARK = re.compile(r"""([()\[\]{}«»"]|(?<![\w.])'|'(?!\w))""")
+_DECADE = re.compile(r"\d\ds?")
+
+_FULL_STOPS = frozenset(".!?")
+_STOPS = _FULL_STOPS | frozenset(",;:")
 _NEVER_AT_AN_END = frozenset([*",;:-–—/", "--"])
-_MAY_STRAY, _FULL_STOPS = _STOPS | _NEVER_AT_AN_END, _STOPS - _NEVER_AT_AN_END
-_GLUED_TO_LEFT = frozenset({*CLITICS, *_STOPS, *"%>…/", "..."})
+_GLUED_TO_LEFT = frozenset({*_CLITICS, *_STOPS, *"%>…/", "..."})
 _GLUED_TO_RIGHT = frozenset("<¿¡/")
-_STEMS, _VERBS, _NO_WORDS = frozenset(WHOLE_VERBS), frozenset(NEGATED_STEMS), frozenset(NEGATED_STEMS.values())
 
 
-class Tokens(NamedTuple):
-    """Lines end to end, with a blank after each."""
+class _Role(Enum):
+    """What a quote or a bracket does."""
 
-    text: Strings
-    line: Indices
-    place: Indices  # Where the source has it.
-    is_hyphen: Flags
-    part: Indices  # Which part it is of a token that had marks inside.
-    is_last_part: Flags
-    role: Indices  # Of a quote or a bracket.
-
-    def at(self, index: Any) -> "Tokens":
-        return Tokens._make(column[index] for column in self)
-
-    def around(self, index: Indices) -> tuple["Tokens", "Tokens", "Tokens"]:
-        return self.at(index - 1), self.at(index), self.at(index + 1)
-
-    @property
-    def word(self) -> Strings:
-        return self.text.map(str.lower)
+    OPENS = auto()
+    CLOSES = auto()
+    STANDS_ALONE = auto()  # An apostrophe or an inch mark.
 
 
-def punctuate(tokens: Tokens, sources: Reading) -> Tokens:
-    """The tokens to print."""
-    is_unsettled = np.ones(len(sources.starts), bool)
-    while is_unsettled.any():  # What one rule changes may leave work for another.
-        is_changed = np.zeros_like(is_unsettled)
-        for concerns, rule in _RULES:
-            at = np.flatnonzero(tokens.text.test(concerns))
-            if len(at := at[is_unsettled[tokens.line[at]]]):
-                mended = rule(tokens, at, sources)
-                differs = ~mended.equal(tokens.text[at])
-                is_changed[tokens.line[at[differs]]] = True
-                tokens = _replaced(tokens, at[differs], mended[differs])
-        is_unsettled = is_changed
-    return tokens
+@dataclass(slots=True)
+class _Token:
+    text: str
+    index: int | None = None  # In the source.
+    is_hyphen: bool = False
+    part: int = 0  # A token with marks inside is split into parts.
+    is_last_part: bool = True
+    role: _Role | None = None
 
 
-def spaces(tokens: Tokens, sources: Reading) -> Flags:
-    """Whether a space stands between each token and the one before."""
-    return np.append(False, _are_spaced(tokens.at(slice(-1)), tokens.at(slice(1, None)), sources))
+_EDGE = _Token("")  # The neighbour of a line's first and last token.
+
+
+def punctuate(
+    texts: Sequence[str], indices: Sequence[int | None], hyphens: Sequence[bool], source_forms: Sequence[str]
+) -> list[str]:
+    """The forms to print. `indices` says where the source has each token, and `hyphens` which tokens join words."""
+    if all(map(_is_plain_word, texts)):  # Most headlines have nothing to fix.
+        return [
+            text if left is not None and right == left + 1 and source_forms[right][0] != " " else " " + text
+            for text, (left, right) in zip(texts, pairwise([None, *indices]), strict=True)
+        ]
+    source, tokens = _Source(source_forms), _split_at_marks(texts, indices, hyphens)
+    while True:  # What one rule drops may leave work for another.
+        fixed = _without_strays(_with_paired_marks(_with_fixed_clitics(tokens, source), source), source)
+        if fixed == tokens:
+            break
+        tokens = fixed
+    return [" " * _are_spaced(left, right, source) + right.text for left, right in pairwise([_EDGE, *tokens])]
 
 
 def boundary(word: str) -> int:
-    """What a search can tell of a word's spacing, without its neighbours."""
-    word, closers = straighten(word), {*OPENER_OF, *_GLUED_TO_LEFT}
+    """What a search can know of a word's spacing, without its neighbours."""
+    word, closers = straighten(word), {*_OPENER_OF, *_GLUED_TO_LEFT}
     is_glued = word == HYPHEN or word in closers or word[:1] == "'" or closers.issuperset(word)
-    glues_next = word == HYPHEN or word in _GLUED_TO_RIGHT or word in MARKS - closers or _ends_in_currency(word)
+    glues_next = word == HYPHEN or word in _GLUED_TO_RIGHT or word in _MARKS - closers or _ends_in_currency(word)
     return (CONTINUES_WORD if is_glued else STARTS_WORD) | JOINS_WORDS * glues_next
 
 
-def in_parts(text: Strings, line: Indices, place: Indices, is_hyphen: Flags) -> Tokens:
-    """With each quote and bracket a token of its own."""
-    counts = text.count(_count_parts)
-    whole = np.arange(len(text)).repeat(counts)
-    part = np.arange(len(whole)) - (counts.cumsum() - counts)[whole]
-    is_last, roles = part == counts[whole] - 1, np.full(len(whole), NO_ROLE, np.int8)
-    tokens = Tokens(text[whole], line[whole], place[whole], is_hyphen[whole], part, is_last, roles)
-    tokens.text[(part > 0) | ~is_last] = text.table.of([*chain.from_iterable(map(parts, text[counts > 1]))])
-    return tokens
+class _Source:
+    """The spaces and the quotes of a source."""
+
+    def __init__(self, forms: Sequence[str]) -> None:
+        self._forms = forms
+
+    def has_space_before(self, token: _Token) -> bool:
+        return token.index is not None and not token.part and self._forms[token.index].startswith(" ")
+
+    def word_after(self, token: _Token) -> str:
+        if token.index is None or not token.is_last_part or token.index + 1 == len(self._forms):
+            return ""
+        return _parts(self._forms[token.index + 1].lstrip(" ").lower())[0]
+
+    def role_of(self, before: _Token, quote: _Token, after: _Token) -> _Role | None:
+        """What a quote does in the source, if it is still beside the word that it is glued to there."""
+        if not (_are_neighbours(before, quote) or _are_neighbours(quote, after)):
+            return None
+        role = self._roles[quote.index, quote.part]
+        leads = role is _Role.OPENS or (role is _Role.STANDS_ALONE and self.has_space_before(quote))
+        return role if (_are_neighbours(quote, after) if leads else _are_neighbours(before, quote)) else None
+
+    @cached_property
+    def _roles(self) -> dict[tuple[int | None, int], _Role]:
+        forms = self._forms
+        tokens = _split_at_marks([form.lstrip(" ") for form in forms], range(len(forms)), [False] * len(forms))
+        roles, is_open = {}, dict.fromkeys(_QUOTES, False)
+        for position, token in enumerate(tokens):
+            if token.text in _QUOTES:
+                role = roles[token.index, token.part] = self._role_at(tokens, position, is_open[token.text])
+                if role is not _Role.STANDS_ALONE:
+                    is_open[token.text] = role is _Role.OPENS
+        return roles
+
+    def _role_at(self, tokens: Sequence[_Token], position: int, is_open: bool) -> _Role:
+        before, quote, rest = tokens[position - 1].text, tokens[position], tokens[position + 1 :]
+        is_single = quote.text == "'"
+        follows_word = not self.has_space_before(quote) and (before[-1:].isalnum() or before[-1:] in ".,!?%)…")
+        if follows_word:
+            stands_alone = before[-1:].isdigit() or (is_single and before[:1].isalpha())  # 12" or banks'
+            return _Role.STANDS_ALONE if stands_alone and not is_open else _Role.CLOSES
+        if not rest or self.has_space_before(rest[0]):
+            return _Role.CLOSES if is_open else _Role.OPENS
+        is_decade = is_single and _DECADE.fullmatch(rest[0].text.lower()) and all(each.text != "'" for each in rest)
+        return _Role.STANDS_ALONE if is_decade else _Role.OPENS
 
 
-def _replaced(tokens: Tokens, at: Indices, text: Strings) -> Tokens:
-    """With words of our own in place of some tokens. A blank drops its token."""
-    tokens.text[at], tokens.place[at], tokens.part[at], tokens.is_last_part[at] = text, NOWHERE, 0, True
-    dropped = at[text.is_blank]
-    return tokens.at(np.delete(np.arange(len(tokens.line)), dropped)) if len(dropped) else tokens
+def _with_fixed_clitics(tokens: Sequence[_Token], source: _Source) -> list[_Token]:
+    """A clitic that cannot be glued is written out. So is the "wo" of "won't", and "will n't" becomes "won't"."""
+    fixed = []
+    for before, token, after in _with_neighbours(tokens):
+        text, word = token.text, token.text.lower()
+        if word in _NEGATED_STEMS and after.text.lower() == NEGATION:
+            text = _NEGATED_STEMS[word]
+        elif word in _WHOLE_VERBS and after.text.lower() != NEGATION:
+            if source.word_after(token) == NEGATION or (token.index is None and text in _NEGATED_STEMS.values()):
+                text = _WHOLE_VERBS[word]
+        elif word in _CLITICS and not _are_neighbours(before, token):
+            text = _clitic_after(before.text.lower(), text)
+        if text:
+            fixed.append(token if text == token.text else _Token(text))
+    return fixed
 
 
-def _follows(left: Tokens, right: Tokens) -> Flags:
-    """Whether they are neighbours in the source."""
-    is_next_token = (right.place == left.place + 1) & left.is_last_part & (right.part == 0)
-    return is_next_token | (_are_one_token(left, right) & (left.place != NOWHERE))
+def _clitic_after(host: str, clitic: str) -> str:
+    """The clitic if `host` takes it. Otherwise its whole word, so that a negation is never lost; but "'s" goes."""
+    if clitic.lower() not in _SHORT_FOR:
+        can_possess = host not in _NEVER_POSSESS and "'" not in host[:2] and host.rstrip(".")[-1:].isalnum()
+        return clitic if can_possess else ""
+    word, hosts = _SHORT_FOR[clitic.lower()]
+    return clitic if _NEGATED_STEMS.get(host, host) in hosts.split() else word
 
 
-def _are_one_token(left: Tokens, right: Tokens) -> Flags:
-    return (right.place == left.place) & (right.part == left.part + 1)
+def _with_paired_marks(tokens: Sequence[_Token], source: _Source) -> list[_Token]:
+    """Give each mark its role. One with no partner is dropped: to close a quote would be to guess where it ends."""
+    opened: list[int] = []
+    for position, (before, token, after) in enumerate(_with_neighbours(tokens)):
+        if token.text not in _MARKS:
+            continue
+        partners = [other for other in opened if tokens[other].text == _OPENER_OF.get(token.text)]
+        if token.text not in _QUOTES:
+            role = _Role.CLOSES if token.text in _OPENER_OF else _Role.OPENS
+        else:
+            role = source.role_of(before, token, after) or _guessed_role(before, tokens[position:], bool(partners))
+        token.role = role if role is _Role.STANDS_ALONE else None
+        if role is _Role.OPENS:
+            opened = [other for other in opened if other not in partners] + [position]
+        elif role is _Role.CLOSES and partners:
+            opener = partners[-1]
+            opened = opened[: opened.index(opener)]
+            if any(inner.text not in _MARKS for inner in tokens[opener:position]):
+                tokens[opener].role, token.role = _Role.OPENS, _Role.CLOSES
+    return [token for token in tokens if token.role or token.text not in _MARKS]
 
 
-def _are_spaced(left: Tokens, right: Tokens, sources: Reading) -> Flags:
-    """Neighbours in the source are spaced as they are there, and the rest by the rules of English."""
-    is_price = left.text.test(_ends_in_currency) & right.text.test(_starts_with_digit)
-    is_glued = left.is_hyphen | right.is_hyphen | left.text.among(_GLUED_TO_RIGHT) | right.word.among(_GLUED_TO_LEFT)
-    is_glued |= is_price | (_are_one_token(left, right) & (left.place == NOWHERE))
-    as_in_source = _follows(left, right)
-
-    at = np.flatnonzero(left.role | right.role)
-    first, second = left.at(at), right.at(at)
-    is_glued[at] |= (second.role == STANDS_ALONE) & first.word.test(str.endswith, "s")
-    is_closed = (first.role == CLOSES) & first.text.among(QUOTES) & second.text.test(_starts_with_alnum)
-    is_opened = (second.role == OPENS) & second.text.among(QUOTES) & first.text.test(_ends_in_alnum)
-    as_in_source[at] &= ~(is_closed | is_opened)  # The quote has another role than in the source.
-
-    has_space_there = sources.forms[right.place].test(str.startswith, " ") & (right.part == 0)
-    return np.where(as_in_source, has_space_there, ~is_glued) & (left.role != OPENS) & (right.role != CLOSES)
+def _guessed_role(before: _Token, rest: Sequence[_Token], is_open: bool) -> _Role:
+    """The role of the quote that starts `rest`, where the source does not show it."""
+    if is_open:
+        return _Role.CLOSES
+    owner = before.text.lower()
+    is_plural = owner.endswith("s") and owner != "'s" and owner not in _NEVER_POSSESS
+    is_odd_one = sum(token.text == "'" for token in rest) % 2 == 1
+    is_possessive = rest[0].text == "'" and is_plural and is_odd_one and len(rest) > 1 and rest[1].text not in _STOPS
+    return _Role.STANDS_ALONE if is_possessive else _Role.OPENS
 
 
-def _mended_clitics(tokens: Tokens, at: Indices, sources: Reading) -> Strings:
-    """A clitic that cannot be glued is spelled out. So is the "wo" of "won't", and "will n't" becomes "won't"."""
-    before, token, after = tokens.around(at)
-    word, is_negated = token.word, after.word.equal(NEGATION)
-    was_negated = token.is_last_part & sources.forms[token.place + 1].test(_starts_with_negation)
-    is_stem = word.among(_STEMS) & (was_negated | ((token.place == NOWHERE) & token.text.among(_NO_WORDS)))
-    text = token.text.unless(np.where(is_negated, word.among(_VERBS), is_stem), word.map(_other_form))
-    is_loose = word.among(CLITICS) & ~_follows(before, token)
-    text[is_loose] = text.table.of(list(map(after_host, before.text[is_loose], token.text[is_loose])))
-    return text
-
-
-def _paired_marks(tokens: Tokens, at: Indices, sources: Reading) -> Strings:
-    """Give each mark its role, and drop those that have no partner."""
-    before, token, after = tokens.around(at)
-    has_left, has_right = _follows(before, token), _follows(token, after)
-    roles_in, source_roles = cache(lambda line: quote_roles(sources.source(line))), [NO_ROLE] * len(at)
-    for index in np.flatnonzero(token.text.among(QUOTES) & (has_left | has_right)).tolist():
-        line = token.line[index]
-        role, leads = roles_in(line)[token.place[index] - sources.starts[line], token.part[index]]
-        source_roles[index] = role if (has_right if leads else has_left)[index] else NO_ROLE
-    may_possess = before.word.test(_is_plural) & ~after.text.is_blank & ~after.text.among(_STOPS)
-    marks = starmap(Mark, zip(at.tolist(), token.text, source_roles, may_possess.tolist(), strict=True))
-    lines = ([next(marks) for _ in own] for _, own in groupby(token.line.tolist()))
-    tokens.role[at] = roles = np.fromiter(chain.from_iterable(map(paired, lines)), np.int8)
-    return token.text.only(roles != NO_ROLE)
-
-
-def _without_strays(tokens: Tokens, at: Indices, sources: Reading) -> Strings:
+def _without_strays(tokens: Sequence[_Token], source: _Source) -> list[_Token]:
     """Drop the punctuation that follows nothing, or leads to nothing."""
-    before, token, after = tokens.around(at)
-    is_first, is_last = before.text.is_blank | (before.role == OPENS), after.text.is_blank | (after.role == CLOSES)
-    cannot_end, leads_on = token.text.among(_NEVER_AT_AN_END), _follows(token, after)
-    is_in_a_quote = token.text.equal(",") & after.text.among(QUOTES)  # "No," he says
-    is_in_a_quote[is_in_a_quote] = ~tokens.text[at[is_in_a_quote] + 2].is_blank
-    cases = [
-        (is_first, ~leads_on | _are_spaced(token, after, sources) | token.is_hyphen),
-        (cannot_end & after.text.among(_STOPS), ~leads_on),
-        (before.text.among(_FULL_STOPS) & token.text.among(_FULL_STOPS), ~_follows(before, token)),
-        (is_last, cannot_end & ~is_in_a_quote),
+
+    def is_stray(before: _Token, token: _Token, after: _Token) -> bool:
+        cannot_end = token.text in _NEVER_AT_AN_END
+        if not cannot_end and token.text not in _STOPS:
+            return False
+        if before is _EDGE or before.role is _Role.OPENS:  # It may be the point of ".5%".
+            return not _are_neighbours(token, after) or _are_spaced(token, after, source) or token.is_hyphen
+        if cannot_end and after.text in _STOPS:
+            return not _are_neighbours(token, after)
+        if before.text in _FULL_STOPS and token.text in _FULL_STOPS:
+            return not _are_neighbours(before, token)
+        ends_a_quote = token.text == "," and after.text in _QUOTES and after is not tokens[-1]  # "No," he says
+        return cannot_end and (after is _EDGE or after.role is _Role.CLOSES) and not ends_a_quote
+
+    return [token for before, token, after in _with_neighbours(tokens) if not is_stray(before, token, after)]
+
+
+def _are_spaced(left: _Token, right: _Token, source: _Source) -> bool:
+    """Neighbours in the source are spaced as they are there, and the rest by the rules of English."""
+    if left is _EDGE:
+        return True
+    if left.role is _Role.OPENS or right.role is _Role.CLOSES:
+        return False
+    # Such a quote may have had another role in the source.
+    word_follows_quote = left.role is _Role.CLOSES and left.text in _QUOTES and right.text[0].isalnum()
+    quote_follows_word = right.role is _Role.OPENS and right.text in _QUOTES and left.text[-1].isalnum()
+    if _are_neighbours(left, right) and not (word_follows_quote or quote_follows_word):
+        return source.has_space_before(right)
+    return not (
+        left.is_hyphen
+        or right.is_hyphen
+        or left.text in _GLUED_TO_RIGHT
+        or right.text.lower() in _GLUED_TO_LEFT
+        or (right.text[0].isdigit() and _ends_in_currency(left.text))
+        or (right.role is _Role.STANDS_ALONE and left.text.lower().endswith("s"))
+        or (left.index is None and right.index is None and right.part == left.part + 1)
+    )
+
+
+def _are_neighbours(left: _Token, right: _Token) -> bool:
+    """Whether `right` follows `left` in the source."""
+    if left.index is None:
+        return False
+    if left.is_last_part:
+        return right.index == left.index + 1 and right.part == 0
+    return right.index == left.index and right.part == left.part + 1
+
+
+def _with_neighbours(tokens: Sequence[_Token]) -> Iterator[tuple[_Token, _Token, _Token]]:
+    return zip([_EDGE, *tokens], tokens, [*tokens[1:], _EDGE], strict=False)
+
+
+def _split_at_marks(texts: Sequence[str], indices: Sequence[int | None], hyphens: Sequence[bool]) -> list[_Token]:
+    """Each quote and each bracket becomes a token of its own."""
+    return [
+        _Token(part, index, is_hyphen, number, number == len(parts) - 1)
+        for parts, index, is_hyphen in zip(map(_parts, texts), indices, hyphens, strict=True)
+        for number, part in enumerate(parts)
     ]
-    conditions, is_stray = zip(*cases, strict=True)
-    return token.text.only(~np.select(conditions, is_stray, default=False))
 
 
-def _is_clitic_or_verb(text: str) -> bool:
-    return (word := text.lower()) in CLITICS or word in _STEMS or word in _VERBS
+@memoized
+def _parts(text: str) -> list[str]:
+    return [text] if text.lower() in _CLITICS else [*filter(None, _MARK.split(text))] or [text]
 
 
-_RULES = (
-    (_is_clitic_or_verb, _mended_clitics),
-    (MARKS.__contains__, _paired_marks),
-    (_MAY_STRAY.__contains__, _without_strays),
-)
-
-
-def _count_parts(text: str) -> int:
-    return len(parts(text)) or 1
-
-
-def _other_form(word: str) -> str:
-    return WHOLE_VERBS.get(word) or NEGATED_STEMS.get(word, word)
-
-
-def _is_plural(word: str) -> bool:
-    return word.endswith("s") and word != "'s" and word not in NEVER_POSSESS
-
-
-def _starts_with_negation(form: str) -> bool:
-    return parts(form.lstrip(" ").lower())[:1] == [NEGATION]
-
-
-def _starts_with_digit(text: str) -> bool:
-    return text[:1].isdigit()
-
-
-def _starts_with_alnum(text: str) -> bool:
-    return text[:1].isalnum()
-
-
-def _ends_in_alnum(text: str) -> bool:
-    return text[-1:].isalnum()
+@memoized
+def _is_plain_word(text: str) -> bool:
+    return text.isalnum() and text.lower() not in _WHOLE_VERBS
 
 
 def _ends_in_currency(text: str) -> bool:

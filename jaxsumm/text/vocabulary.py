@@ -12,7 +12,6 @@ from jaxsumm.interfaces import PAD, SPECIAL_COUNT, SpecialIds
 from jaxsumm.text.capitals import INSIDE, Capitals
 from jaxsumm.text.cleaning import straighten
 from jaxsumm.text.memo import memoized
-from jaxsumm.text.strings import StringTable
 
 # The special tokens are indices with no spelling, so no text can be read as one.
 UNK, BOS, EOS = range(PAD + 1, SPECIAL_COUNT)
@@ -81,24 +80,21 @@ class Vocabulary:
         word = self.word(word_id)
         return self.spellings.get(word, word)
 
-    def usual_spelling(self, word: str) -> str:
-        """A blank for an unknown word."""
-        known = self.id_of(word)
-        return "" if known == UNK else straighten(self.spelling(known))
-
-    def read_as(self, form: str) -> str:
-        """A word that is equal for all the forms that the model reads as one."""
-        known = self.id_of(word := word_of(form))
-        return word if known == UNK else straighten(self.word(known))
-
     @cached_property
     def id_of_form(self) -> Callable[[str], int]:
         return memoized(lambda form: self.id_of(word_of(form)))
 
     @cached_property
-    def strings(self) -> StringTable:
-        """What printing has worked out so far. A word's number there is its id."""
-        return StringTable(("",) * SPECIAL_COUNT + self.words)
+    def usual_spelling(self) -> Callable[[str], str]:
+        """How the corpus usually spells a word. An unknown word gives a blank."""
+        return memoized(lambda word: "" if (known := self.id_of(word)) == UNK else straighten(self.spelling(known)))
+
+    @cached_property
+    def read_as(self) -> Callable[[str], str]:
+        """A form's word, which is equal for all the forms that the model reads as one."""
+        return memoized(
+            lambda form: word_of(form) if (known := self.id_of_form(form)) == UNK else straighten(self.word(known))
+        )
 
     def __getstate__(self) -> dict[str, object]:
         return {each.name: getattr(self, each.name) for each in fields(self)}  # Without the caches.
@@ -111,7 +107,7 @@ class Vocabulary:
     def cased(self) -> bool:
         return any(spelling != spelling.lower() for word, spelling in self.spellings.items() if word != "unk")
 
-    @property
+    @cached_property
     def in_title_case(self) -> bool:
         return self.capitals is not None and INSIDE in self.capitals.raised
 

@@ -10,10 +10,13 @@ from jaxtyping import Int
 
 from jaxsumm.config import Config
 from jaxsumm.config.schema import MAX_LENGTH
+from jaxsumm.errors import UserError
 from jaxsumm.interfaces import CONTINUES_WORD, SPECIAL_COUNT, STARTS_WORD, Source, Tokenizer
 from jaxsumm.terminal import say
+from jaxsumm.text.cleaning import straighten
+from jaxsumm.text.detokenize import detokenize
+from jaxsumm.text.memo import memoized
 from jaxsumm.text.punctuation import boundary
-from jaxsumm.text.render import render_rows, words_of
 from jaxsumm.text.tags import Tagger
 from jaxsumm.text.tokens import as_texts, extended_ids, tokenize, tokenize_source
 from jaxsumm.text.vocabulary import EOS, SPECIAL_IDS, Vocabulary, word_of
@@ -48,10 +51,24 @@ class WordTokenizer(Tokenizer):
         ]
 
     def texts(self, ids: Int[np.ndarray, "batch time"], sources: Sequence[Source]) -> list[str]:
-        return render_rows(ids, sources, self.vocabulary)
+        lines = []
+        for row, source in zip(ids.tolist(), sources, strict=True):
+            forms = [*filter(None, map(_as_form, self.words(row, source)))]
+            lines.append(detokenize(forms, source, self.vocabulary))
+        return lines
 
     def words(self, ids: Sequence[int], source: Source) -> list[str]:
-        return words_of(ids, source, self.vocabulary)
+        """Special tokens give no word."""
+        ids, known, size = list(ids), self.vocabulary.words, len(self.vocabulary)
+        if EOS in ids:
+            del ids[ids.index(EOS) :]
+        if max(ids, default=0) >= size + len(source.forms):
+            raise UserError("an id lies beyond the vocabulary and the words of its text. Do the rows match the texts?")
+        return [
+            known[token - SPECIAL_COUNT] if token < size else word_of(source.forms[token - size])
+            for token in ids
+            if token >= SPECIAL_COUNT
+        ]
 
     def tokens(self, ids: Sequence[int], source: Source) -> tuple[list[str], list[str]]:
         return list(source.forms), self.words(ids, source)
@@ -77,6 +94,12 @@ class WordTokenizer(Tokenizer):
         tagger = Tagger(self.config.data.spacy_model, self.config.model.tags)
         say_if_tagger_changed(self.vocabulary, tagger.name)
         return tagger
+
+
+@memoized
+def _as_form(word: str) -> str:
+    """Vocabularies of 0.1.0 were not cleaned."""
+    return straighten(word) and " " + straighten(word)
 
 
 def say_if_tagger_changed(vocabulary: Vocabulary, tagger: str) -> None:

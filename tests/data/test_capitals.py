@@ -9,7 +9,7 @@ import pytest
 from jaxsumm.config import Config, DataConfig
 from jaxsumm.data.prepare import prepare
 from jaxsumm.errors import UserError
-from jaxsumm.text.render import render_word_lists
+from jaxsumm.text.detokenize import detokenize
 from jaxsumm.text.tokens import tokenize, tokenize_source
 from jaxsumm.text.vocabulary import Vocabulary
 
@@ -39,7 +39,7 @@ def learnt(write_corpus):
 
 def printed(vocabulary, headline, text=SOURCE):
     source = tokenize_source(text, CONFIG.data, vocabulary)
-    return render_word_lists([map(str.lower, tokenize(headline, source.tokenized, 99))], [source], vocabulary)[0]
+    return detokenize([form.lower() for form in tokenize(headline, source.tokenized, 99)], source, vocabulary)
 
 
 def test_title_case_is_printed_as_the_corpus_writes_it(learnt):

@@ -1,7 +1,5 @@
 import random
 import re
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,12 +7,10 @@ import pytest
 from jaxsumm.config import Config, DataConfig
 from jaxsumm.data.prepare import prepare
 from jaxsumm.errors import UserError
-from jaxsumm.interfaces import JOINS_WORDS, PAD, STARTS_WORD, padded
-from jaxsumm.text import render as rendering
-from jaxsumm.text import spelling, strings
+from jaxsumm.interfaces import JOINS_WORDS, PAD, STARTS_WORD
 from jaxsumm.text.cleaning import clean
-from jaxsumm.text.render import render, render_rows, render_word_lists, words_of
-from jaxsumm.text.tokens import extended_ids, tokenize, tokenize_source
+from jaxsumm.text.detokenize import detokenize
+from jaxsumm.text.tokens import tokenize, tokenize_source
 from jaxsumm.text.vocabulary import BOS, EOS, HYPHEN, UNK, Vocabulary
 from jaxsumm.text.words import WordTokenizer
 
@@ -22,6 +18,10 @@ KNOWN = """the of in at to says buys sees rates bank banks general new deal talk
     shares rise U.S. IBM Oslo eBay 5 , . : ? % $ ( ) / - " '"""
 VOCABULARY = Vocabulary.from_words([*KNOWN.split(), HYPHEN], tokenized=False)
 VOCABULARY.spellings[HYPHEN] = "-"
+
+
+def render(ids, source, vocabulary):
+    return WordTokenizer(Config(), vocabulary).text(ids, source)
 
 
 def rendered(source_text, headline, vocabulary=VOCABULARY):
@@ -90,7 +90,7 @@ def test_special_tokens_print_nothing_and_the_end_token_ends():
     bank, zenith = VOCABULARY.id_of("bank"), len(VOCABULARY) + 1
     ids = np.array([BOS, bank, UNK, PAD, zenith, zenith + 1, EOS, bank])
     assert render(ids, source, VOCABULARY) == "Bank Zenith now"
-    assert words_of(ids, source, VOCABULARY) == ["bank", "zenith", "now"]
+    assert WordTokenizer(Config(), VOCABULARY).words(ids, source) == ["bank", "zenith", "now"]
     assert render([UNK, EOS], source, VOCABULARY) == ""
 
 
@@ -100,7 +100,7 @@ def test_real_references_come_back_with_their_rouge_and_nearly_always_their_spac
     store = prepare(str(real_corpora / corpus), config)
     examples = store.examples("valid", store.vocabulary(config))
     targets = examples.batch(np.arange(len(examples)), 100, 31).target
-    lines = render_rows(targets, list(map(examples.source, range(len(examples)))), examples.vocabulary)
+    lines = WordTokenizer(config, examples.vocabulary).texts(targets, list(map(examples.source, range(len(examples)))))
     pairs = [
         (lines[index].lower(), clean(examples.references(index)[0]).lower())
         for index, ids in enumerate(targets)
@@ -117,7 +117,7 @@ QUOTED = (
 
 
 def render_words(words, source):
-    return render_word_lists([words], [source], VOCABULARY)[0]
+    return detokenize([" " + word for word in words], source, VOCABULARY)
 
 
 def printed(source_text, words):
@@ -194,7 +194,7 @@ def test_any_tokens_print_with_paired_marks_and_clitics_on_their_own_words():
 def test_words_that_are_new_to_source_and_vocabulary_keep_their_spelling():
     source = tokenize_source("Shares of McAdoo fell on Monday.", DataConfig(), VOCABULARY)
     forms = tokenize('mcadoo’s three-day slump hits "NASDAQ - again', False, 99)
-    assert render_words(forms, source) == "McAdoo's three-day slump hits NASDAQ - again"
+    assert detokenize(forms, source, VOCABULARY) == "McAdoo's three-day slump hits NASDAQ - again"
     assert render_words(["ibm", "eyes", "mcadoo"], source) == "IBM eyes McAdoo"
 
 
@@ -203,39 +203,6 @@ def test_curly_forms_of_an_older_vocabulary_print_well():
     source = tokenize_source("Tor’s “plan” didn’t work.", DataConfig(), vocabulary)
     tor = len(vocabulary)
     assert render([tor, 4, 5, 8, 6, 7, 5], source, vocabulary) == 'Tor\'s "plan" not'
-
-
-@pytest.fixture(scope="module")
-def scraps():
-    """Sources of every kind, rows of ids that copy bits of them, and each row as it prints alone."""
-    rng = random.Random(0)
-    texts = [QUOTED, QUOTED.upper(), "acme 's bank -lrb- rose .", "Rates Rise in Oslo Talks", "Bank, bank: Oslo.", ""]
-    sources, rows = [tokenize_source(text, DataConfig(), VOCABULARY) for text in rng.choices(texts, k=300)], []
-    for source in sources:
-        own = extended_ids(source.forms, source, VOCABULARY)
-        starts = rng.choices(range(len(own) + 1), k=rng.randrange(4))
-        rows.append([each for start in starts for each in (*own[start : start + 3], rng.randrange(len(VOCABULARY)))])
-    return padded(rows), sources, [render(*pair, VOCABULARY) for pair in zip(rows, sources, strict=True)]
-
-
-def test_a_line_prints_the_same_whatever_lines_stand_beside_it(scraps, monkeypatch):
-    ids, sources, alone = scraps
-    assert len(set(alone)) > 150
-    assert render_rows(ids, sources, VOCABULARY) == alone
-    monkeypatch.setattr(rendering, "_LINES_AT_ONCE", 7)
-    monkeypatch.setattr(spelling, "_PAIRS_AT_ONCE", 50)
-    assert render_rows(ids[::-1], sources[::-1], VOCABULARY) == alone[::-1]
-    assert render_rows(ids[:0], [], VOCABULARY) == []
-
-
-def test_threads_print_alike_while_the_table_of_strings_is_forgotten_again_and_again(scraps, monkeypatch):
-    (ids, sources, alone), vocabulary = scraps, replace(VOCABULARY)
-    monkeypatch.setattr(strings, "_MOST_NEW_STRINGS", 20)
-    with ThreadPoolExecutor(4) as pool:
-        parts = pool.map(lambda at: render_rows(ids[at : at + 5], sources[at : at + 5], vocabulary), range(0, 300, 5))
-        assert [line for part in parts for line in part] == alone
-    with vocabulary.strings.borrowed() as table:
-        assert table.of(["unseen"]).numbers[0] <= len(vocabulary) + 20
 
 
 def test_an_id_beyond_its_own_source_is_refused_and_never_read_from_the_next():

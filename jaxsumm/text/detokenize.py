@@ -1,0 +1,153 @@
+"""A model's tokens to the headline that is printed: first each word's case, then punctuation, then capitals."""
+
+import re
+from collections.abc import Sequence
+from itertools import count
+
+from jaxsumm.interfaces import Source
+from jaxsumm.text.capitals import with_capitals
+from jaxsumm.text.cleaning import PENN_ESCAPES, straighten
+from jaxsumm.text.memo import memoized
+from jaxsumm.text.punctuation import punctuate
+from jaxsumm.text.tokens import SENTENCE_OPENERS, has_capitals, is_in_capitals
+from jaxsumm.text.vocabulary import HYPHEN, Vocabulary
+
+# How tokenised corpora write brackets and quotes.
+_ESCAPES = PENN_ESCAPES | {"``": '"', "''": '"', "`": "'", HYPHEN: "-"}
+# Words that start a sentence without starting the name that follows them.
+_FUNCTION_WORDS = frozenset(
+    """a about after although an and as at before but by despite during for from if in many most of on our several
+    since some that the these this to two under unlike when while with""".split()  # noqa: SIM905
+)
+_LONGEST_ACRONYM = 3
+_COMMON_WORD_ENDING = re.compile(r".{3}(ed|ing|ly|ous|ive|able|ical|tions?|ments?|it(y|ies)|ness)$")
+
+
+def detokenize(forms: Sequence[str], source: Source, vocabulary: Vocabulary) -> str:
+    """One line, cased and spaced as its source is. A source that came tokenised gets a tokenised line."""
+    context = _Context(source, vocabulary)
+    words = list(map(vocabulary.read_as, forms))
+    indices = context.align(words)
+    texts = list(map(context.spelling, forms, words, indices))
+    if source.tokenized:
+        printed = [" " + text for text in texts]
+    else:
+        if None in indices:
+            texts = [_unescaped(text) if index is None else text for text, index in zip(texts, indices, strict=True)]
+        printed = punctuate(texts, indices, [word == HYPHEN for word in words], context.forms)
+    if context.is_cased:
+        printed = with_capitals(printed, vocabulary.capitals)
+    return "".join(printed).lstrip(" ")
+
+
+class _Context:
+    """What a source and the vocabulary show about the case of a headline's words."""
+
+    def __init__(self, source: Source, vocabulary: Vocabulary) -> None:
+        self.vocabulary, self.forms, self._is_tokenized = vocabulary, source.forms, source.tokenized
+        text = "".join(source.forms)
+        if straighten(text) != text:  # Stores of 0.1.0 were not cleaned.
+            self.forms = [straighten(form) or " " for form in source.forms]
+        self.words = list(map(vocabulary.read_as, self.forms))
+
+        self.is_cased = has_capitals(text)
+        # In capitals or in Title Case, a capital does not mark a name.
+        self.shows_names = any(map(_is_long_and_lower, self.forms)) or sum(map(_is_long, self.forms)) <= 2
+        self.is_in_capitals = not self.shows_names and vocabulary.capitals is not None and is_in_capitals(text)
+        if vocabulary.in_title_case and not self.is_cased:  # It gets a title too, but shows no names.
+            self.is_cased, self.shows_names = True, False
+
+    def align(self, words: Sequence[str]) -> list[int | None]:
+        """For each word of a headline, its index in the source, if the source has it."""
+        last_index = dict(zip(self.words, count(), strict=False))
+        indices = list(map(last_index.get, words))
+        for position, index in enumerate(indices):
+            if index is not None and self.words.index(words[position]) != index:
+                indices[position] = self._best_index(words, position)
+        return indices
+
+    def spelling(self, form: str, word: str, index: int | None) -> str:
+        """A word as the source has it at `index`, unless its capitals there say nothing about the word itself."""
+        if index is None:
+            usual = self.vocabulary.usual_spelling(word) or form.lstrip(" ")
+            return usual if self.is_cased or not has_capitals(usual) else usual.lower()
+        text = self.forms[index].lstrip(" ")
+        if not self.shows_names:
+            return self._usual(word, text) or (self._guessed(text) if self.is_in_capitals else text)
+        if text[:1].isupper() and text == text.capitalize() and self._starts_sentence(index):
+            return self._inside_a_sentence(index)
+        return text
+
+    def _best_index(self, words: Sequence[str], position: int) -> int:
+        """Among the source's copies of a word, the one that shares the most neighbours with it."""
+        usual, copies = self.vocabulary.usual_spelling(words[position]), self._indices_of(words[position])
+        if self._is_tokenized and all(self._text(index) == words[position] for index in copies):
+            return copies[0]  # They would all be printed alike.
+
+        def merit(index: int) -> tuple[int, bool, bool]:
+            shared = self._shared_neighbours(words, position, index)
+            return shared, not self._starts_sentence(index), self._text(index) == usual
+
+        return max(copies, key=merit)
+
+    def _shared_neighbours(self, words: Sequence[str], position: int, index: int) -> int:
+        shared = 0
+        for step in -1, 1:
+            ours, theirs = position + step, index + step
+            while 0 <= ours < len(words) and 0 <= theirs < len(self.words) and words[ours] == self.words[theirs]:
+                ours, theirs, shared = ours + step, theirs + step, shared + 1
+        return shared
+
+    def _inside_a_sentence(self, index: int) -> str:
+        """The first word of a sentence loses its capital if the source, or else the corpus, writes it without."""
+        word, text = self.words[index], self._text(index)
+        if text.lower() in _FUNCTION_WORDS:
+            return text.lower()
+        if self._text(index + 1)[:1].isupper():  # The "General" of "General Motors".
+            return text
+        elsewhere = (self._text(other) for other in self._indices_of(word) if not self._starts_sentence(other))
+        evidence = next(elsewhere, None) or self._usual(word, text)
+        return evidence if evidence == text.lower() else text
+
+    def _guessed(self, text: str) -> str:
+        """An unknown word that came in capitals is an acronym if short, and a name unless its ending says otherwise."""
+        word = text.lower()
+        if word in _FUNCTION_WORDS:
+            return word
+        if len(word) <= _LONGEST_ACRONYM or not (word.isalpha() and text.isupper()):
+            return text
+        if word.endswith("s") and (singular := self.vocabulary.usual_spelling(word[:-1])):
+            return singular + "s"
+        return word if _COMMON_WORD_ENDING.search(word) else word.capitalize()
+
+    def _usual(self, word: str, text: str) -> str:
+        """Blank if the corpus's spelling has other letters than `text`, as when the vocabulary masks digits."""
+        usual = self.vocabulary.usual_spelling(word)
+        return usual if usual.casefold() == text.casefold() else ""
+
+    def _indices_of(self, word: str) -> list[int]:
+        indices = [-1]
+        for _ in range(self.words.count(word)):
+            indices.append(self.words.index(word, indices[-1] + 1))
+        return indices[1:]
+
+    def _text(self, index: int) -> str:
+        return self.forms[index].lstrip(" ") if index < len(self.forms) else ""
+
+    def _starts_sentence(self, index: int) -> bool:
+        return index == 0 or self.forms[index - 1].lstrip(" ") in SENTENCE_OPENERS
+
+
+def _unescaped(text: str) -> str:
+    return _ESCAPES.get(text.lower(), text)
+
+
+@memoized
+def _is_long(form: str) -> bool:
+    text = form.lstrip(" ")
+    return len(text) > 3 and text.isalpha()
+
+
+@memoized
+def _is_long_and_lower(form: str) -> bool:
+    return _is_long(form) and not form.lstrip(" ")[0].isupper()
