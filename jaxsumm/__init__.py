@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from jaxsumm.data.store import Store
     from jaxsumm.evaluation import evaluate
     from jaxsumm.experiments.ablation.runner import ablate
-    from jaxsumm.experiments.comparison import compare
+    from jaxsumm.experiments.analyses import compare
     from jaxsumm.experiments.report.page import report
     from jaxsumm.exporting import export
     from jaxsumm.info import describe
@@ -47,7 +47,7 @@ _HOMES = {
     "Candidate": "summarizer",
     "Summarizer": "summarizer",
     "ablate": "experiments.ablation.runner",
-    "compare": "experiments.comparison",
+    "compare": "experiments.analyses",
     "describe": "info",
     "dry_run": "training.dry_run",
     "evaluate": "evaluation",

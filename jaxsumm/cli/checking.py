@@ -145,7 +145,7 @@ def _score(given: Given, elsewhere: bool) -> None:
 
 def _report(given: Given, elsewhere: bool) -> None:
     from jaxsumm.experiments.load_study import require_study
-    from jaxsumm.experiments.power import require_difference
+    from jaxsumm.experiments.statistics import require_difference
 
     for difference in given["difference"] or ():
         require_difference(difference)
@@ -155,7 +155,7 @@ def _report(given: Given, elsewhere: bool) -> None:
 
 def _export_ratings(given: Given, elsewhere: bool) -> None:
     from jaxsumm.experiments.load_study import require_study
-    from jaxsumm.experiments.ratings.export import check_counts, new_folder
+    from jaxsumm.experiments.ratings import check_counts, new_folder
 
     check_counts(given["raters"], given["samples"])
     if _sees_out(given, elsewhere):
@@ -165,7 +165,7 @@ def _export_ratings(given: Given, elsewhere: bool) -> None:
 
 
 def _import_ratings(given: Given, elsewhere: bool) -> None:
-    from jaxsumm.experiments.ratings.collect import exported_folder
+    from jaxsumm.experiments.ratings import exported_folder
 
     if not elsewhere:
         exported_folder(given["folder"])

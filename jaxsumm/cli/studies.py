@@ -48,7 +48,7 @@ def ablate(
     part, systems, settings = parse_share(share), parse_systems(system or []), with_encoding(settings, encoding)
     jaxsumm.tune_process()
     from jaxsumm.experiments.ablation.runner import plan, timed_plan
-    from jaxsumm.experiments.report import planning, score_tables
+    from jaxsumm.experiments.report import score_tables
     from jaxsumm.training import cluster, launch
 
     options: dict[str, Any] = {"split": split, "share": part, "metrics": metric or ()}
@@ -65,7 +65,8 @@ def ablate(
     if cluster.is_leader():
         for table in filter(None, (score_tables.scores(study), score_tables.differences(study))):
             print(table.as_text(), end="\n\n", flush=True)
-        for remark in filter(None, (planning.detectable(study), planning.best_run(study, out), *study.warnings)):
+        remarks = score_tables.detectable(study), score_tables.best_run(study, out), *study.warnings
+        for remark in filter(None, remarks):
             say(remark)
         if not study.waiting:  # A share may end before the others.
             say(f"The report is {jaxsumm.report(out)}")
@@ -103,7 +104,7 @@ def export(
 ) -> None:
     """Write a sheet for each rater, with the systems hidden and shuffled."""
     jaxsumm.tune_process()
-    from jaxsumm.experiments.ratings.export import export_ratings
+    from jaxsumm.experiments.ratings import export_ratings
 
     print(printable(str(export_ratings(folder, out, raters, samples, system or (), seed, encoder))))
     say("Give each rater one sheet from there, and guide.md. Keep key.json from them.")
@@ -119,7 +120,7 @@ def import_(
     encoding: Encoding = None,
 ) -> None:
     """Read the filled sheets, and give each system's ratings with intervals and the raters' agreement."""
-    from jaxsumm.experiments.ratings.collect import import_ratings
+    from jaxsumm.experiments.ratings import import_ratings
 
     print(import_ratings(folder, sheets or (), encoding or "utf-8").as_text())
 

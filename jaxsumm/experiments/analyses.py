@@ -1,13 +1,24 @@
-"""What the papers measure in a system's headlines, and what gives a gamed reward away."""
+"""Analyses of headlines: the papers' measures, signs of reward hacking, and a paired test of two systems."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float
 
-from jaxsumm.experiments.intervals import Interval, t_interval
-from jaxsumm.scores import ROUGE_NAMES, References, repetition_ratios, score_each, words
+from jaxsumm.errors import UserError
+from jaxsumm.experiments.statistics import Interval, t_interval, t_test
+from jaxsumm.scores import (
+    ROUGE_NAMES,
+    MetricSpec,
+    References,
+    load_metrics,
+    repetition_ratios,
+    require_untokenized,
+    score_each,
+    words,
+)
 
 # For each measure, a value for each example. Their mean is the measure of the whole set.
 Measures = dict[str, Float[np.ndarray, " examples"]]
@@ -100,3 +111,43 @@ def _pooled_share(
 def _ends_on_function_word(headline: str) -> bool:
     last = next((word for word in map(words, reversed(headline.split())) if word), [])
     return len(last) == 1 and last[0] in FUNCTION_WORDS  # "S.A." and "sit-in" end on no function word.
+
+
+@dataclass(frozen=True)
+class Comparison:
+    a: float
+    b: float
+    difference: float  # a - b
+    low: float
+    high: float
+    p: float
+    holds: bool  # The 95% interval leaves out 0.
+
+
+def compare(
+    a: Sequence[str],
+    b: Sequence[str],
+    references: References,
+    recall_bytes: int | None = None,
+    metrics: Sequence[MetricSpec] = (),
+    sources: Sequence[str] | None = None,
+) -> dict[str, Comparison]:
+    """Student's paired test over examples, for each score that both systems get. It says nothing of another seed."""
+    metrics = load_metrics(metrics)
+    for outputs in a, b:
+        require_untokenized(outputs, references)
+    first, second = (
+        score_each(outputs, references, recall_bytes, metrics, sources) | repetition_measures(outputs, references)
+        for outputs in (a, b)
+    )
+    if len(a) < 2:
+        raise UserError("a paired test needs two or more examples, and there is one")
+    return {name: _paired(first[name], second[name]) for name in first if name in second}
+
+
+def _paired(a: Float[np.ndarray, " examples"], b: Float[np.ndarray, " examples"]) -> Comparison:
+    differences = np.where(np.isclose(a, b, rtol=1e-12, atol=0), 0, a - b)  # Rounding is no difference.
+    found = t_interval(differences)
+    return Comparison(
+        float(a.mean()), float(b.mean()), found.mean, found.low, found.high, t_test(differences), found.excludes_zero
+    )

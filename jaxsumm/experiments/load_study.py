@@ -6,7 +6,7 @@ from pathlib import Path
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.ablation.folder import Folder
 from jaxsumm.experiments.ablation.stored_study import stored_study
-from jaxsumm.experiments.logs import shown_examples, thinned_log
+from jaxsumm.experiments.runs import run_trial, shown_examples, thinned_log
 from jaxsumm.experiments.study import (
     Study,
     System,
@@ -38,7 +38,6 @@ def require_study(location: Location) -> None:
 def _study_of_run(run: Run, overrides: dict[str, str]) -> Study:
     """Test stays unseen until the run is finished."""
     from jaxsumm.evaluation import own_store
-    from jaxsumm.experiments.trials import run_trial
     from jaxsumm.run.checkpoints import Checkpoints
     from jaxsumm.summarizer import load
 

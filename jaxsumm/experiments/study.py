@@ -9,8 +9,7 @@ from jaxtyping import Float
 from jaxsumm.config import Config
 from jaxsumm.data.store import Store
 from jaxsumm.experiments.analyses import Measures, first_words, measure
-from jaxsumm.experiments.intervals import Interval, crossed_interval
-from jaxsumm.experiments.power import Power
+from jaxsumm.experiments.statistics import Interval, Power, crossed_interval
 
 BROWSED_EXAMPLES = 100
 VALIDATION_EXAMPLES = 2000  # Runs that are scored on test are ranked on at most this many.

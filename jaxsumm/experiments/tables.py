@@ -1,4 +1,4 @@
-"""A table, and its forms as plain text, CSV, Markdown and LaTeX. In each of them, text stays text."""
+"""A table, and its forms as plain text, CSV, Markdown and LaTeX. Each form escapes the cells' text."""
 
 import codecs
 import io
@@ -9,13 +9,34 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from jaxsumm.data.formats.sheets import write_rows
-from jaxsumm.experiments import latex
 from jaxsumm.terminal import printable
 
 _MARKDOWN_SPECIALS = re.compile(r"[\\`*_\[\]<>|&$~@]|:(?=\S)|(?<=www)\.")
 # In characters: where a narrow LaTeX table folds its names and headings, and what it takes for prose.
 _NAME_WIDTH, _HEADING_WIDTH, _PROSE = 20, 8, 50
 BEST_IN_BOLD = " The best scores are in bold."  # For a note. Plain text has no bold, and leaves it out.
+_LATEX_ESCAPES = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {character: "{" + character + "}" for character in "[]*"}  # After \\ they would be read as its arguments.
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", '"': r"\texttt{\char34}", "`": r"\textasciigrave{}"}
+    | {"±": r"$\pm$", "−": "$-$", "†": r"$\dagger$"}
+)
+# Only TeX knows the line and the font, so it tries the forms in turn. \jsEither has a wide form and a narrow one.
+_LATEX_BEFORE = r"""\begingroup
+\def\jsEither#1#2{#1}%
+\def\jsLines#1#2{\begin{tabular}[t]{@{}#1@{}}#2\end{tabular}}%
+\def\jsOr{\jsEither{ }{\\}}%
+\def\jsTable{%
+"""
+_LATEX_AFTER = r"""}%
+\sbox2{\jsTable}%
+\ifdim\wd2>\linewidth \tabcolsep=3pt \sbox2{\footnotesize\jsTable}\fi
+\ifdim\wd2>\linewidth \def\jsEither#1#2{#2}\sbox2{\footnotesize\jsTable}\fi
+\ifdim\wd2>\linewidth \sbox2{\resizebox{\linewidth}{!}{\usebox2}}\fi
+\ifdim\dimexpr\ht2+\dp2>0.8\textheight \sbox2{\resizebox*{!}{0.8\textheight}{\usebox2}}\fi
+\noindent\usebox2\endgroup%
+"""
 
 
 @dataclass(frozen=True)
@@ -97,11 +118,12 @@ class Table:
         header = [_latex_heading(self.header[column], side) for column, side in sides.items()]
         body = [[_latex_cell(row[column], side, column > 0) for column, side in sides.items()] for row in self.rows]
         lines = [" & ".join(cells) + " \\\\\n" for cells in (header, *body)]
-        gap = latex.either("", r"\addlinespace[3pt]") + "\n"
-        return f"% {_one_line(self.title)}. {_one_line(self.caption)}\n" + latex.fitted(
+        gap = _latex_either("", r"\addlinespace[3pt]") + "\n"
+        tabular = (
             f"\\begin{{tabular}}{{@{{}}{''.join(sides.values())}@{{}}}}\n\\toprule\n{lines[0]}\\midrule\n"
             f"{gap.join(lines[1:])}\\bottomrule\n\\end{{tabular}}"
         )
+        return f"% {_one_line(self.title)}. {_one_line(self.caption)}\n{_LATEX_BEFORE}{tabular}{_LATEX_AFTER}"
 
     def as_files(self) -> dict[str, bytes]:
         forms = {"csv": self.as_csv(), "md": self.as_markdown().encode(), "tex": self.as_latex().encode()}
@@ -136,15 +158,40 @@ def _markdown(text: str) -> str:
 
 
 def _latex_heading(text: str, side: str) -> str:
-    lines = latex.stacked(latex.folded(text, _HEADING_WIDTH), side)
-    return lines.replace("ROUGE-", latex.either("ROUGE", "R") + "-")
+    lines = _latex_stacked(_latex_wrapped(text, _HEADING_WIDTH), side)
+    return lines.replace("ROUGE-", _latex_either("ROUGE", "R") + "-")
 
 
 def _latex_cell(cell: Cell, side: str, may_be_prose: bool) -> str:
     if may_be_prose and len(cell.text) >= _PROSE:
-        return rf"\parbox[t]{{0.5\linewidth}}{{\raggedright\strut {latex.prose(cell.text, unbroken=12)}\strut}}"
-    pieces = [rf"\textbf{{{line}}}" if cell.is_bold else line for line in latex.folded(cell.text, _NAME_WIDTH)]
+        return rf"\parbox[t]{{0.5\linewidth}}{{\raggedright\strut {latex_prose(cell.text, unbroken=12)}\strut}}"
+    pieces = [rf"\textbf{{{line}}}" if cell.is_bold else line for line in _latex_wrapped(cell.text, _NAME_WIDTH)]
     if cell.detail:
-        detail = latex.either(latex.escaped(cell.detail), latex.escaped(cell.short_detail or cell.detail))
+        detail = _latex_either(_latex_escaped(cell.detail), _latex_escaped(cell.short_detail or cell.detail))
         pieces.append(rf"{{\scriptsize {detail}}}")
-    return latex.stacked(pieces, side)
+    return _latex_stacked(pieces, side)
+
+
+def _latex_escaped(text: str) -> str:
+    return re.sub("-(?=-)", "-{}", printable(" ".join(text.split())).translate(_LATEX_ESCAPES))
+
+
+def latex_prose(text: str, unbroken: int = 24) -> str:
+    """A long word, such as a path, may break every `unbroken` characters if it must."""
+    words = (textwrap.wrap(word, unbroken) for word in text.split())
+    return " ".join(r"\penalty50{}".join(map(_latex_escaped, pieces)) for pieces in words)
+
+
+def _latex_either(wide: str, narrow: str) -> str:
+    return wide if wide == narrow else rf"\jsEither{{{wide}}}{{{narrow}}}"
+
+
+def _latex_stacked(pieces: list[str], side: str) -> str:
+    """Side by side where there is room, and otherwise one above the other."""
+    joined = r"\jsOr ".join(pieces)
+    return rf"\jsLines{{{side}}}{{{joined}}}" if len(pieces) > 1 else joined
+
+
+def _latex_wrapped(text: str, width: int) -> list[str]:
+    """Lines of about `width` characters, broken only at spaces."""
+    return list(map(_latex_escaped, textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)))

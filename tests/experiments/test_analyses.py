@@ -5,8 +5,8 @@ from jaxsumm.config import load_config
 from jaxsumm.config.loading import preset_names
 from jaxsumm.experiments.ablation.suite import load_suite
 from jaxsumm.experiments.analyses import TAG_CLASSES, by_length, error_to_gold, length_groups, measure, tag_shares
-from jaxsumm.experiments.intervals import t_interval
 from jaxsumm.experiments.published import published_for
+from jaxsumm.experiments.statistics import t_interval
 from jaxsumm.scores import repetition_ratio, score
 
 LE_GOLD = (49, 12.5, 12.9, 1.6, 1.3, 1.5, 2.5, 10.6, 4)

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from jaxsumm import load_config
-from jaxsumm.experiments.claims import CLAIMS, Finding, findings
-from jaxsumm.experiments.intervals import Interval
+from jaxsumm.experiments.published import CLAIMS, Finding, findings
 from jaxsumm.experiments.report.score_tables import claims
+from jaxsumm.experiments.statistics import Interval
 from jaxsumm.experiments.study import Difference, Study, System, Texts, Trial
 
 BY_TEXT = {claim.text: claim for claim in CLAIMS}

@@ -88,5 +88,5 @@ def test_the_command_does_not_import_jax(files, pytestconfig):
     environment = os.environ | {"PYTHONPATH": str(pytestconfig.rootpath)}
     lines = subprocess.run(command, capture_output=True, text=True, check=True, env=environment).stderr.splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines}
-    assert "jaxsumm.experiments.intervals" in imported
+    assert "jaxsumm.experiments.statistics" in imported
     assert "jax" not in imported

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import jaxsumm
-from jaxsumm.experiments.logs import shown_examples, thinned_log
 from jaxsumm.experiments.report import curves
+from jaxsumm.experiments.runs import shown_examples, thinned_log
 from jaxsumm.experiments.study import Study, System, Texts
 from jaxsumm.run.folder import Run
 from tests.support.runs import write_json_lines

@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from jaxsumm.experiments.load_study import load_study
-from jaxsumm.experiments.report import page, planning, score_tables
-from jaxsumm.experiments.report.heat_map import heat_map
+from jaxsumm.experiments.report import diagnostics, page, score_tables
+from jaxsumm.experiments.report.figures import heat_map
 from jaxsumm.experiments.tables import Cell, Table
 from tests.conftest import skip_unless_ci
 from tests.support.browser import browser_tab
@@ -98,7 +98,9 @@ def test_the_best_run_is_chosen_on_validation_and_the_whole_split_counts_once_al
     folder = write_invented_results(tmp_path, suite, gain)
     assert best()[:3] == (BEST, 1, pytest.approx(56))
     assert (folder.path / "results/test" / f"{best().folder.removeprefix('runs/')}.json").exists()
-    assert planning.best_run(load_study(tmp_path), "out/").endswith(f"ROUGE-L 56.00. Its folder is out/{best().folder}")
+    assert score_tables.best_run(load_study(tmp_path), "out/").endswith(
+        f"ROUGE-L 56.00. Its folder is out/{best().folder}"
+    )
 
     write_invented_results(tmp_path, suite, lambda config: 0 if config.runs("rl") else 0.5, "valid")
     write_invented_results(tmp_path, suite, gain)
@@ -119,14 +121,14 @@ def test_the_metric_that_all_variants_validate_with_decides(tmp_path):
         assert study.runs_by_validation[0].score == pytest.approx(
             max(study[name].values(measure).mean() for name in "ab")
         )
-    assert "With one seed" in planning.detectable(study)
+    assert "With one seed" in score_tables.detectable(study)
 
 
 def test_greedy_validation_does_not_rank_runs_that_decode_differently(tmp_path):
     suite = {"base": "tiny", "seeds": 1, "settings": {"validation.greedy": True}, "grid": {"decode.beam_size": [1, 4]}}
     study = load_study(write_invented_results(tmp_path, suite, gain, examples=4).path)
     assert study.runs_by_validation == []
-    assert "--split valid" in planning.best_run(study)
+    assert "--split valid" in score_tables.best_run(study)
 
 
 def test_only_a_table_that_has_bold_speaks_of_it(grid):
@@ -209,7 +211,7 @@ def test_no_table_is_cut_off_at_a_laptops_width(grid, tmp_path):
     for trial in (trial for system in study.systems for trial in system.trials.values()):
         trial.measures.update({name: trial.measures["rougeL"] * 10 ** (at - 5) for at, name in enumerate(metrics)})
     study = replace(study, metrics=metrics, systems=[*study.systems, replace(study.systems[1], name="W" * 200)])
-    parts = [score_tables.scores(study), score_tables.differences(study), score_tables.settings(study)]
+    parts = [score_tables.scores(study), score_tables.differences(study), diagnostics.settings(study)]
     (tmp_path / "wide.html").write_text(page._render(study, {"Results": parts, "Examples": []}), "utf-8")
     cut = "[...document.querySelectorAll('.wide, html')].filter(each => each.scrollWidth > each.clientWidth).length"
     with browser_tab() as tab:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxsumm.experiments.intervals import crossed_interval, t_interval
+from jaxsumm.experiments.statistics import crossed_interval, t_interval
 from jaxsumm.experiments.study import Study, System, Texts, Trial
 
 EXAMPLES, TRUE_DIFFERENCE = 100, 1.5

@@ -3,8 +3,7 @@ import pytest
 from scipy import stats
 
 from jaxsumm import UserError
-from jaxsumm.experiments.intervals import crossed_interval
-from jaxsumm.experiments.power import Power
+from jaxsumm.experiments.statistics import Power, crossed_interval
 
 EXAMPLES = 100
 # The standard deviations of a seed's effect, an example's, and the noise.

@@ -9,8 +9,7 @@ import pytest
 from scipy import stats
 
 from jaxsumm.errors import UserError
-from jaxsumm.experiments.ratings.collect import agreement, import_ratings
-from jaxsumm.experiments.ratings.export import export_ratings
+from jaxsumm.experiments.ratings import agreement, export_ratings, import_ratings
 from tests.support.command import attempt, jaxsumm
 from tests.support.files import workbook
 from tests.support.studies import write_ablation

@@ -27,8 +27,8 @@ from jaxsumm.experiments.ablation.stages import (
     stages_of,
 )
 from jaxsumm.experiments.ablation.suite import Job
+from jaxsumm.experiments.runs import run_trial, validation_scores
 from jaxsumm.experiments.study import Texts
-from jaxsumm.experiments.trials import run_trial, validation_scores
 from jaxsumm.run.checkpoints import Checkpoints, NotFinite
 from jaxsumm.run.folder import Run, software_versions
 from jaxsumm.storage.publish import draft_of

@@ -8,8 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from jaxsumm.config import Config
-from jaxsumm.experiments.report.drawing import Drawing, canvas, saved, wrapped
-from jaxsumm.experiments.report.figures import ROUND_STEPS, add_legend, colours
+from jaxsumm.experiments.report.figures import ROUND_STEPS, Drawing, add_legend, canvas, colours, saved, wrapped
 from jaxsumm.experiments.report.score_tables import heading
 from jaxsumm.experiments.study import Study
 from jaxsumm.scores import ROUGE_NAMES, metric_name

@@ -1,8 +1,9 @@
-"""Gather a study's tables, figures and examples, and write them out."""
+"""Gather a study's tables, figures and examples, and write them as an HTML page and a LaTeX document."""
 
 import base64
 import hashlib
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,16 +16,12 @@ from jaxsumm.config import DataConfig, to_dict
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.load_study import load_study
 from jaxsumm.experiments.output_folder import renew_files
-from jaxsumm.experiments.power import require_difference
-from jaxsumm.experiments.report import curves, figures, planning, score_tables
-from jaxsumm.experiments.report.columns import column_groups
-from jaxsumm.experiments.report.drawing import Drawing
+from jaxsumm.experiments.report import curves, diagnostics, figures, score_tables
 from jaxsumm.experiments.report.examples import browsed_examples, outputs_over_time, side_by_side
-from jaxsumm.experiments.report.heat_map import heat_map
-from jaxsumm.experiments.report.paper import paper
-from jaxsumm.experiments.report.parts_of_speech import parts_of_speech
+from jaxsumm.experiments.report.figures import Drawing
+from jaxsumm.experiments.statistics import require_difference
 from jaxsumm.experiments.study import SPLIT_NAMES, Study, System
-from jaxsumm.experiments.tables import Table
+from jaxsumm.experiments.tables import Table, latex_prose
 from jaxsumm.run.folder import Location
 from jaxsumm.storage.paths import in_bucket, listing, locate
 from jaxsumm.text.tags import Tagger
@@ -38,6 +35,23 @@ _NO_TAGGER = (
 )
 
 Part = Table | Drawing | str  # A string is a remark.
+# In pixels, for page.css in the widest of its fonts.
+_PAGE_WIDTH, _NAME_WIDTH, _PADDING = 960, 180, 14
+_BOLD, _SMALL, _HEADING = 15.4, 12, 14.5  # An em of each kind of text.
+_LONGEST_WORD = 20  # A longer one is broken.
+_MOST_COLUMNS, _MOST_ROWS = 6, 16  # A larger table gets the page's width.
+_MOST_INCHES = 4.5  # And so does a wider figure.
+_LATEX_PREAMBLE = r"""% Compile it in this folder: pdflatex report.tex
+\documentclass[twocolumn]{article}
+\usepackage[margin=2cm]{geometry}
+\usepackage{booktabs,graphicx}
+\renewcommand\topfraction{1}\renewcommand\dbltopfraction{1}\renewcommand\textfraction{0}
+\setcounter{topnumber}{9}\setcounter{dbltopnumber}{9}\setcounter{totalnumber}{9}
+\setlength\belowcaptionskip{4pt}\setlength\parindent{0pt}\setlength\parskip{6pt}
+\makeatletter\@fptop=0pt \@dblfptop=0pt \@fpsep=20pt \@dblfpsep=20pt \makeatother
+\setlength\columnsep{20pt}\sloppy\raggedbottom
+\begin{document}
+"""
 
 
 def report(
@@ -58,7 +72,7 @@ def report(
     files = {_PAGE: _render(study, sections).encode(errors="replace")}
     drawn = [part for part in sections["Training"] if isinstance(part, Drawing)]
     in_paper = [f"{', '.join(_facts(study))}.", *study.warnings, *sections.get("Results", []), *drawn]
-    files["report.tex"] = paper(study.title, in_paper).encode()
+    files["report.tex"] = _latex_document(study.title, in_paper).encode()
     for part in parts:
         if isinstance(part, Table):
             files |= part.as_files()
@@ -76,31 +90,31 @@ def _sections(study: Study, tagger: Tagger | None, differences: Sequence[float])
         curves.rl_policy(study),
         curves.reward_parts(study),
     ]
-    variants: list[Part | None] = [score_tables.settings(study)] if len(study.variants) > 1 else []
+    variants: list[Part | None] = [diagnostics.settings(study)] if len(study.variants) > 1 else []
     if not study.scored:
         return {"Training": training, "Settings": variants}
     references = System.from_headlines("references", [each[0] for each in study.texts.references], study.texts)
     return {
         "Results": [
-            planning.best_run(study),
-            planning.detectable(study),
+            score_tables.best_run(study),
+            score_tables.detectable(study),
             score_tables.scores(study),
-            heat_map(study),
+            figures.heat_map(study),
             score_tables.differences(study),
             figures.differences(study),
-            planning.validation(study),
-            planning.power(study, differences),
+            score_tables.validation(study),
+            score_tables.power(study, differences),
             score_tables.published(study),
             score_tables.claims(study),
         ],
         "Examples": [],
-        "Training": [*training, score_tables.training(study), score_tables.discriminator(study)],
+        "Training": [*training, diagnostics.training(study), diagnostics.discriminator(study)],
         "Analyses": [
-            score_tables.symptoms(study, references),
-            score_tables.differences(study, score_tables.SYMPTOMS, "headline-differences"),
+            diagnostics.symptoms(study, references),
+            score_tables.differences(study, diagnostics.SYMPTOMS, "headline-differences"),
             figures.against_length(study, "rouge2", "Le's Figure 5"),
             figures.against_length(study, "repetition_ratio", "Le's Figure 4"),
-            parts_of_speech(study, references, tagger) if tagger else _NO_TAGGER,
+            diagnostics.parts_of_speech(study, references, tagger) if tagger else _NO_TAGGER,
         ],
         "Settings": variants,
     }
@@ -128,7 +142,7 @@ def _render(study: Study, sections: dict[str, list[Part]]) -> str:
         study=study,
         facts=_facts(study),
         sections=sections,
-        column_groups=column_groups,
+        column_groups=_column_groups,
         configs={
             each.name: yaml.safe_dump(to_dict(each.config), sort_keys=False) for each in study.systems if each.config
         },
@@ -151,3 +165,52 @@ def _facts(study: Study) -> list[str]:
 
 def _base64(content: bytes) -> str:
     return base64.b64encode(content).decode()
+
+
+def _column_groups(table: Table) -> list[dict[int, int]]:
+    """The columns after the first, in groups of about equal number that fit beside it, each with its least width."""
+    widths = {column: _least_width(table, column) for column in range(1, len(table.header))}
+    columns = list(widths)
+    for size in sorted({math.ceil(len(columns) / count) for count in range(1, len(columns) + 1)}, reverse=True):
+        groups = [columns[start : start + size] for start in range(0, len(columns), size)]
+        if all(sum(map(widths.__getitem__, group)) <= _PAGE_WIDTH - _NAME_WIDTH for group in groups):
+            break
+    return [{column: widths[column] for column in group} for group in groups]
+
+
+def _least_width(table: Table, column: int) -> int:
+    """Numbers stay whole, and text wraps."""
+    cells = [row[column] for row in table.rows]
+    is_numeric = any(cell.numbers for cell in cells)
+    text = max(_ems(cell.text) if is_numeric else _longest_word(cell.text) for cell in cells)
+    detail = max(_ems(f"  {cell.detail}") if cell.detail else 0 for cell in cells)
+    return _PADDING + math.ceil(max(_BOLD * text + _SMALL * detail, _HEADING * _longest_word(table.header[column])))
+
+
+def _longest_word(text: str) -> float:
+    return max((_ems(word[:_LONGEST_WORD]) for word in text.split()), default=0)
+
+
+def _ems(text: str) -> float:
+    return sum(0.35 if each in " .,[]()" else 0.84 if each in "+−±" else 0.64 for each in text)
+
+
+def _latex_document(title: str, parts: Iterable[Table | Drawing | str]) -> str:
+    """Each table and figure is a float that can be copied into a paper as it stands."""
+    in_order = sorted(parts, key=lambda part: not isinstance(part, str))  # Text would be lost among the floats.
+    blocks = [rf"{{\Large\raggedright {latex_prose(title)}\par}}", *map(_latex_block, in_order)]
+    return _LATEX_PREAMBLE + "\n\n".join(blocks) + "\n\\end{document}\n"
+
+
+def _latex_block(part: Table | Drawing | str) -> str:
+    if isinstance(part, str):
+        return rf"{{\raggedright {latex_prose(part)}\par}}"
+    caption = rf"\caption{{{latex_prose(f'{part.title}. {part.caption if isinstance(part, Table) else part.note}')}}}"
+    if isinstance(part, Table):
+        is_wide = len(part.header) - len(part.not_in_latex) > _MOST_COLUMNS or len(part.rows) > _MOST_ROWS
+        kind, lines = "table", [caption, rf"\input{{tables/{part.name}.tex}}"]
+    else:
+        is_wide, size = part.inches > _MOST_INCHES, r"width=\linewidth,height=0.8\textheight,keepaspectratio"
+        kind, lines = "figure", [rf"\includegraphics[{size}]{{figures/{part.name}.pdf}}", caption]
+    kind, places = (f"{kind}*", "tp") if is_wide else (kind, "htp")
+    return "\n".join([rf"\begin{{{kind}}}[{places}]", r"\centering", *lines, rf"\end{{{kind}}}"])

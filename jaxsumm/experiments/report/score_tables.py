@@ -1,15 +1,14 @@
-"""The tables of scores, and of differences from the reference."""
+"""The tables of results: scores, differences, the papers' claims, the best run, and what a study can detect."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from jaxsumm.config import flatten, to_dict
-from jaxsumm.experiments.claims import EARLY_ROUGE_2, LOWER_IS_BETTER, findings
-from jaxsumm.experiments.published import XU, published_for
-from jaxsumm.experiments.study import SPLIT_NAMES, Difference, Study, System
+from jaxsumm.experiments.published import EARLY_ROUGE_2, LOWER_IS_BETTER, XU, findings, published_for
+from jaxsumm.experiments.statistics import MOST_SEEDS, Power
+from jaxsumm.experiments.study import SPLIT_NAMES, VALIDATION_EXAMPLES, Difference, Study, System
 from jaxsumm.experiments.tables import BEST_IN_BOLD, Cell, Table, digits_for, number
 
 _HEADINGS = {
@@ -27,9 +26,14 @@ _HEADINGS = {
     "function_word_endings": "Function-word endings %",
 }
 MAIN = ("rouge1", "rouge2", "rougeL", "repetition_rate")
-SYMPTOMS = ("length", "copied", "function_word_endings", "repetition_ratio", "rouge_rp")
 _DIGITS = {"repetition_ratio": 3}
-_NOTHING = Cell("–")
+NO_VALUE = Cell("–")
+_USUAL_DIFFERENCES = (50, 100, 200)  # In a score's last digit: half a point of ROUGE, one, and two.
+_VALIDATED_BY = {
+    "whole split": "On the whole validation split, as ablate --split valid scored it.",
+    "sample": f"On up to {VALIDATION_EXAMPLES:,} validation examples, each run with its own decode.* settings.",
+    "training": "As training measured it at each run's best checkpoint, by the validation.* settings.",
+}
 
 
 def heading(measure: str) -> str:
@@ -43,7 +47,12 @@ def main_measures(study: Study) -> list[str]:
 def scores(study: Study) -> Table:
     measures = main_measures(study)
     rows = [
-        [Cell(each.name), _seeds(study, each), *(_measured(study, each, name) for name in measures), _trained_on(each)]
+        [
+            Cell(each.name),
+            _seeds(study, each),
+            *(measure_cell(study, each, name) for name in measures),
+            _trained_on(each),
+        ]
         for each in study.systems
     ]
     signs = {column: -1 if name in LOWER_IS_BETTER else 1 for column, name in enumerate(measures, 2)}
@@ -55,24 +64,11 @@ def scores(study: Study) -> Table:
         f"ROUGE is F1 with stemming, on {len(study.texts):,} {SPLIT_NAMES[study.split]} examples. "
         f"The repetition rate is the share of repeated words. "
         f"{'No run was trained on the source of any example.' if is_unseen else seen}{BEST_IN_BOLD}"
-        f"{_spread_note(study)}{_twins_note(study)}"
+        f"{spread_note(study)}{_twins_note(study)}"
     )
     header = ["System", "Seeds", *map(heading, measures), "Trained on"]
     spare = ["Seeds"] * is_whole + ["Trained on"] * is_unseen
     return Table("scores", "Scores", note, header, marked_best(rows, signs), spare)
-
-
-def symptoms(study: Study, references: System) -> Table:
-    rows = [
-        [Cell(each.name), *(_measured(study, each, name) for name in SYMPTOMS)] for each in [*study.scored, references]
-    ]
-    rows[-1][-1] = _NOTHING  # A reference's ROUGE against itself says nothing.
-    note = (
-        "A gamed reward shows as a distance from the references. Length is in words, and a copied word is one that "
-        'the source has. A function-word ending is one such as "of the". The repetition ratio is Le\'s (1 is as '
-        f"repetitive as the references); ROUGE-RP is Xu's ROUGE-L with a penalty for repeats.{_spread_note(study)}"
-    )
-    return Table("headlines", "What the headlines are like", note, ["System", *map(heading, SYMPTOMS)], rows)
 
 
 def differences(study: Study, measures: Sequence[str] = (), name: str = "differences") -> Table | None:
@@ -119,7 +115,7 @@ def claims(study: Study) -> Table | None:
             Cell(each.claim.text),
             Cell(f"{each.system} − {each.against}"),
             Cell(heading(each.claim.measure)),
-            Cell(number(each.published, signed=True), numbers={"": each.published}) if each.published else _NOTHING,
+            Cell(number(each.published, signed=True), numbers={"": each.published}) if each.published else NO_VALUE,
             _difference(each.ours, digits_of(study, each.claim.measure)),
             Cell(each.verdict),
         ]
@@ -135,68 +131,9 @@ def claims(study: Study) -> Table | None:
     return Table("claims", "The papers' claims", note, header, rows) if rows else None
 
 
-def training(study: Study) -> Table | None:
-    rows = [
-        [
-            Cell(system.name),
-            Cell(_phases(system)),
-            _fact(system, lambda facts: facts["parameters"], 0),
-            _fact(system, lambda facts: facts["phases"][facts["phase"]]["steps"], 0),
-            _fact(system, lambda facts: facts["phases"][facts["phase"]]["best_step"], 0),
-            _fact(system, lambda facts: facts["phases"][facts["phase"]]["seconds_an_epoch"], 1),
-            _fact(system, lambda facts: facts.get("loss"), 3),
-        ]
-        for system in study.variants
-        if system.trials
-    ]
-    note = (
-        "Steps and seconds are the last phase's, without compiling, validating and saving. "
-        "The best step, whose checkpoint is scored, was chosen on validation. The held-out loss is -log P a "
-        "reference token; compare it only between variants with one vocabulary."
-    )
-    header = ["System", "Phases", "Parameters", "Steps", "Best step", "Seconds an epoch", "Held-out loss"]
-    return Table("training", "Size and cost", note, header, rows) if rows else None
-
-
-def discriminator(study: Study) -> Table | None:
-    def percent(system: System, phase: str, key: str, digits: int = 1) -> Cell:
-        values = [trial.training["phases"].get(phase, {}).get(key) for trial in system.trials.values()]
-        return _NOTHING if None in values else mean_and_deviation([100 * value for value in values], digits)
-
-    keys = "valid_discriminator_real_accuracy", "valid_discriminator_sample_accuracy"
-    rows = [
-        [
-            Cell(system.name),
-            *(percent(system, phase, key) for phase in ("discriminator", "rl") for key in keys),
-            percent(system, "rl", "departure", 4),
-        ]
-        for system in study.scored
-        if system.config and system.config.runs("discriminator")
-    ]
-    note = (
-        "On validation, after pretraining and at the best step of RL. Xu and Fung report 69.45 and 69.75 after "
-        "pretraining, on New York Times articles. The departure is ROUGE-RP − reward, in points, while "
-        "training: near 0, the discriminator has no say."
-    )
-    header = ["System", "Real %", "Sampled %", "Real after RL %", "Sampled after RL %", "Departure"]
-    return Table("discriminator", "The discriminator's accuracy", note, header, rows) if rows else None
-
-
-def settings(study: Study) -> Table:
-    flat = {system.name: flatten(to_dict(system.config)) for system in study.variants if system.config}
-    base = flat[str(study.reference)]
-    rows = [
-        [Cell(name), Cell(", ".join(f"{key}={value}" for key, value in own.items() if value != base[key]) or "–")]
-        for name, own in flat.items()
-    ]
-    return Table(
-        "variants", "Variants", f"Settings that differ from those of {study.reference}.", ["System", "Settings"], rows
-    )
-
-
 def mean_and_deviation(values: Sequence[float], digits: int) -> Cell:
     if not len(values):
-        return _NOTHING
+        return NO_VALUE
     mean = float(np.mean(values))
     if len(values) == 1:
         return Cell(number(mean, digits), numbers={"": mean})
@@ -214,7 +151,7 @@ def marked_best(rows: list[list[Cell]], signs: Mapping[int, int]) -> list[list[C
     return [[replace(cell, best=cell.text == best.get(column)) for column, cell in enumerate(row)] for row in rows]
 
 
-def _measured(study: Study, system: System, name: str) -> Cell:
+def measure_cell(study: Study, system: System, name: str) -> Cell:
     means = system.values(name).mean(1).tolist() if system.has(name) else []
     return mean_and_deviation(means, digits_of(study, name))
 
@@ -227,23 +164,14 @@ def digits_of(study: Study, measure: str) -> int:
 
 def _trained_on(system: System) -> Cell:
     if not (system.config and system.trials):
-        return _NOTHING
+        return NO_VALUE
     count = system.trained_on
     return Cell("unknown") if count is None else Cell(f"{count:,}", numbers={"": count})
 
 
-def _fact(system: System, read: Callable[[dict], float | None], digits: int) -> Cell:
-    values = [value for trial in system.trials.values() if (value := read(trial.training)) is not None]
-    return mean_and_deviation(values if len(set(values)) > 1 else values[:1], digits)
-
-
-def _phases(system: System) -> str:
-    return ", ".join(next(iter(system.trials.values())).training["phases"])
-
-
 def _seeds(study: Study, system: System) -> Cell:
     if not system.config:
-        return _NOTHING
+        return NO_VALUE
     done, failed = len(system.trials), len(system.failures)
     text = f"{done}" if done == len(study.seeds) else f"{done} of {len(study.seeds)}"
     return Cell(text + f", {failed} failed" * bool(failed), numbers={"": done, "failed": failed})
@@ -251,7 +179,7 @@ def _seeds(study: Study, system: System) -> Cell:
 
 def _difference(difference: Difference | None, digits: int) -> Cell:
     if difference is None:
-        return _NOTHING
+        return NO_VALUE
     interval = difference.interval
     text, numbers = number(interval.mean, digits, signed=True), {"": interval.mean}
     if math.isinf(interval.margin):
@@ -262,7 +190,7 @@ def _difference(difference: Difference | None, digits: int) -> Cell:
     return Cell(text, f"[{bounds}]{mark}", difference.holds, numbers, f"± {number(interval.margin, digits)}{mark}")
 
 
-def _spread_note(study: Study) -> str:
+def spread_note(study: Study) -> str:
     counts = {len(system.trials) for system in study.variants}
     seeds = f"{len(study.seeds)} seeds" if counts == {len(study.seeds)} else "seeds"
     return f" Mean ± standard deviation over {seeds}." * any(count > 1 for count in counts)
@@ -280,3 +208,88 @@ def _twins_note(study: Study) -> str:
         for names in writers.values()
         if len(names) > 1
     )
+
+
+def best_run(study: Study, within: str = "") -> str | None:
+    """A sentence or two. `within` is the ablation's folder, for a path that can be used as it stands."""
+    runs = study.runs_by_validation
+    if not study.validated_by and len(study.variants) > 1:
+        return "These runs have no validation scores that can be compared. To rank them, run ablate with --split valid."
+    if len(runs) < 2:
+        return None
+    best, measure = runs[0], study.deciding_measure
+    folder = f"{within.rstrip('/')}/{best.folder}" if within else best.folder
+    text = (
+        f"The best run on validation is {best.variant}, seed {best.seed}, with {heading(measure)} "
+        f"{number(best.score, digits_of(study, measure))}. Its folder is {folder}"
+    )
+    if ties := sum(run.score == best.score for run in runs[1:]):
+        advice = "" if study.validated_by == "whole split" else "; ablate --split valid may tell them apart"
+        text += f" (it ties with {ties} more{advice})"
+    return text
+
+
+def validation(study: Study) -> Table | None:
+    runs, measure = study.runs_by_validation, study.deciding_measure
+    if len(runs) < 2:
+        return None
+    digits, rows = digits_of(study, measure), []
+    for system in study.variants:
+        if own := [run for run in runs if run.variant == system.name]:
+            mean, best = mean_and_deviation([run.score for run in own], digits), own[0]
+            rows.append([Cell(system.name), mean, mean_and_deviation([best.score], digits), Cell(best.folder)])
+    note = (
+        f"{_VALIDATED_BY[str(study.validated_by)]} "
+        "The best of many runs is partly luck: judge a variant by its mean over seeds. The highest is in bold."
+    )
+    header = ["System", heading(measure), "Best run", "Its folder"]
+    rows = marked_best(rows, {1: 1, 2: 1})
+    return Table("validation", f"{heading(measure)} on validation", note, header, rows, not_in_latex=["Its folder"])
+
+
+def detectable(study: Study) -> str | None:
+    """What the study as a whole can show, in a sentence."""
+    rows, measure = _powers(study), study.deciding_measure
+    if not rows:
+        has_one_seed = len(study.variants) > 1 and len(study.seeds) == 1
+        return "With one seed, no difference can be shown to hold. Use three or more." if has_one_seed else None
+    pooled, digits = Power.pooled(list(rows.values())), digits_of(study, measure)
+    sizes = sorted(row.smallest_difference() for row in rows.values())
+    by_row = f" By row, that is from {number(sizes[0], digits)} to {number(sizes[-1], digits)}." * (len(rows) > 1)
+    return (
+        f"With {pooled.seeds} seeds and {pooled.examples:,} examples, this study can detect a difference of about "
+        f"{number(pooled.smallest_difference(), digits)} in {heading(measure)}.{by_row}"
+    )
+
+
+def power(study: Study, differences: Sequence[float] = ()) -> Table | None:
+    if not (powers := _powers(study)):
+        return None
+    measure = study.deciding_measure
+    digits = digits_of(study, measure)
+    sizes = sorted(set(map(abs, differences))) or [size / 10**digits for size in _USUAL_DIFFERENCES]
+    pooled = [("All rows, pooled", Power.pooled(list(powers.values())))] if len(powers) > 1 else []
+    rows = [
+        [
+            Cell(name),
+            *(mean_and_deviation([each.smallest_difference(seeds)], digits) for seeds in (None, MOST_SEEDS)),
+            *(_seed_count(each.seeds_needed(size)) for size in sizes),
+        ]
+        for name, each in [*pooled, *powers.items()]
+    ]
+    note = (
+        f"The smallest true difference from {study.reference} in {heading(measure)} that would hold in four of five "
+        "studies like this one, and the seeds that a given difference needs. Where no number of seeds will do, "
+        "only more examples help. The spread between seeds is itself estimated from few, so these are rough."
+    )
+    header = ["System", "Smallest difference", f"With {MOST_SEEDS:,} seeds", *(f"Seeds for {size:g}" for size in sizes)]
+    return Table("power", "What this study can detect", note, header, rows)
+
+
+def _powers(study: Study) -> dict[str, Power]:
+    found = {system.name: study.power(system.name, study.deciding_measure) for system in study.variants}
+    return {name: each for name, each in found.items() if each}
+
+
+def _seed_count(count: int | None) -> Cell:
+    return Cell(f"{count:,}", numbers={"": count}) if count else Cell(f"over {MOST_SEEDS:,}", numbers={"": np.inf})

@@ -1,26 +1,30 @@
-"""From a run to its `Trial`: headlines, how they were written, and what training cost."""
+"""What a study takes from a run: its headlines, its attention, what its training cost, and its logs."""
 
-from typing import Any
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
-from jaxsumm.config import Config
+from jaxsumm.config import PHASES, Config
 from jaxsumm.data.store import Store
 from jaxsumm.experiments.analyses import measure
 from jaxsumm.experiments.study import BROWSED_EXAMPLES, VALIDATION_EXAMPLES, Texts, Trace, Trial, evenly_spaced
 from jaxsumm.interfaces import Source
-from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
-from jaxsumm.run.metrics import metric_rows
+from jaxsumm.run.metrics import Row, example_rows, metric_rows
 from jaxsumm.scores import load_metric, mean_scores
-from jaxsumm.summarizer import Summarizer
+
+if TYPE_CHECKING:
+    from jaxsumm.summarizer import Summarizer
 
 _EXAMPLES_FOR_THE_LOSS = 2000
 _LEAST_ATTENTION = 0.01
+_MOST_ROWS = 1000  # Of each phase's training rows, and of its validations.
+_MOST_VALIDATIONS_SHOWN = 6  # Of each phase.
 
 
-def run_trial(run: Run, summarizer: Summarizer, store: Store, split: str, texts: Texts) -> Trial:
+def run_trial(run: Run, summarizer: "Summarizer", store: Store, split: str, texts: Texts) -> Trial:
     """Summarise `texts`, which are all of `split` or an even sample of it, with the run's `summarizer`."""
     examples = store.examples(split, summarizer.vocabulary)
     indices = evenly_spaced(len(examples), len(texts))
@@ -33,7 +37,7 @@ def run_trial(run: Run, summarizer: Summarizer, store: Store, split: str, texts:
     return Trial(headlines, measures, _traces(summarizer, browsed), _training_facts(run, summarizer) | {"loss": loss})
 
 
-def validation_scores(summarizer: Summarizer, store: Store, config: Config) -> dict[str, float]:
+def validation_scores(summarizer: "Summarizer", store: Store, config: Config) -> dict[str, float]:
     """ROUGE and `validation.metric` on one fixed sample of the validation split, decoded as the run decodes.
 
     Training's own validation cannot rank runs, since it may be greedy and its sample is a setting.
@@ -47,7 +51,7 @@ def validation_scores(summarizer: Summarizer, store: Store, config: Config) -> d
     return mean_scores(headlines, texts.references, metrics=metrics, sources=texts.sources)
 
 
-def _traces(summarizer: Summarizer, sources: list[Source]) -> list[Trace]:
+def _traces(summarizer: "Summarizer", sources: list[Source]) -> list[Trace]:
     traces = []
     for explanation in summarizer.explain(sources):
         attention = [
@@ -60,7 +64,11 @@ def _traces(summarizer: Summarizer, sources: list[Source]) -> list[Trace]:
     return traces
 
 
-def _training_facts(run: Run, summarizer: Summarizer) -> dict[str, Any]:
+def _training_facts(run: Run, summarizer: "Summarizer") -> dict[str, Any]:
+    import jax  # A report of stored results does not wait for this import.
+
+    from jaxsumm.run.checkpoints import Checkpoints
+
     phases: dict[str, dict[str, Any]] = {}
     for name, phase in Checkpoints(run).progress().phases.items():
         phases[name] = {
@@ -78,3 +86,61 @@ def _training_facts(run: Run, summarizer: Summarizer) -> dict[str, Any]:
         phases["rl"]["departure"] = float(np.mean(departures))
     parameters = sum(leaf.size for leaf in jax.tree.leaves(summarizer.params))
     return {"parameters": parameters, "phase": summarizer.phase, "phases": phases}
+
+
+def thinned_log(run: Run) -> list[Row]:
+    """The log's rows; or, of a long one, means of neighbouring rows, each at the step of its last."""
+    kinds: dict[tuple[str, bool], _Thinned] = defaultdict(_Thinned)
+    for row in metric_rows(run):
+        kinds[row["phase"], "loss" in row].add(row)
+    return [
+        row
+        for phase in PHASES
+        for row in sorted(kinds[phase, True].rows + kinds[phase, False].rows, key=lambda row: row["step"])
+    ]
+
+
+def shown_examples(run: Run) -> list[Row]:
+    """Those of each phase's first and last validation, and of a few in between."""
+    steps: dict[str, set[int]] = defaultdict(set)
+    for row in example_rows(run):
+        steps[row["phase"]].add(row["step"])
+    shown = {
+        (phase, sorted(own)[place])
+        for phase, own in steps.items()
+        for place in evenly_spaced(len(own), _MOST_VALIDATIONS_SHOWN)
+    }
+    return [row for row in example_rows(run) if (row["phase"], row["step"]) in shown]
+
+
+class _Thinned:
+    """When it is full, each two rows become one, and so do twice as many of those that follow."""
+
+    def __init__(self) -> None:
+        self._merged: list[Row] = []
+        self._waiting: list[Row] = []
+        self._stride = 1
+
+    def add(self, row: Row) -> None:
+        if len(self._merged) == _MOST_ROWS:
+            self._merged = [_mean(self._merged[start : start + 2]) for start in range(0, _MOST_ROWS, 2)]
+            self._stride *= 2
+        self._waiting.append(row)
+        if len(self._waiting) == self._stride:
+            self._merged, self._waiting = self.rows, []
+
+    @property
+    def rows(self) -> list[Row]:
+        return [*self._merged, _mean(self._waiting)] if self._waiting else self._merged
+
+
+def _average(values: Sequence[float]) -> float:
+    return sum(values) / len(values)
+
+
+def _mean(rows: Sequence[Row]) -> Row:
+    if len(rows) == 1:
+        return rows[0]
+    names = sorted(set[str]().union(*rows) - {"phase", "step"})
+    means = {name: _average([row[name] for row in rows if name in row]) for name in names}
+    return {"phase": rows[-1]["phase"], "step": rows[-1]["step"], **means}
