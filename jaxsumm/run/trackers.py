@@ -1,5 +1,6 @@
 """Whatever gets each row of the log as it is written: a user's callback, TensorBoard, and Weights & Biases."""
 
+import atexit
 import hashlib
 import inspect
 import json
@@ -8,7 +9,7 @@ import tempfile
 import textwrap
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
@@ -72,32 +73,80 @@ class TensorBoard:
 
 
 class WeightsAndBiases:
-    """Each phase counts its steps from 1, and W&B's own step only rises, so each phase has an axis of its own."""
+    """Each phase counts its steps from 1, and W&B's own step only rises, so each phase has an axis of its own.
+
+    W&B sends rows through a service process. Slurm's SIGTERM ends that too, while training still has a step to log.
+    So the rows are kept, and a new service gets those that W&B lacks.
+    """
 
     def __init__(self, run: TrackedRun) -> None:
+        self._tracked = run
+        self._rows: list[Row] = []
+        self._open()
+        self._first_step = self._run.step
+
+    def __call__(self, row: Row) -> None:
+        self._rows.append(row)
+        try:
+            self._log(row)
+        except _lost_service_errors():
+            self._reopen()
+
+    def close(self) -> None:
+        try:
+            self._run.finish()
+        except _lost_service_errors():
+            self._reopen()
+            self._run.finish()
+
+    def _open(self) -> None:
         import wandb
 
+        starts_service = "WANDB_SERVICE" not in os.environ
         self._phases: set[str] = set()
         self._run = wandb.init(
             project=os.environ.get("WANDB_PROJECT") or "jaxsumm",
-            name=run.name,
-            group=run.group,
-            id=run.id,
-            config=run.settings,
+            name=self._tracked.name,
+            group=self._tracked.group,
+            id=self._tracked.id,
+            config=self._tracked.settings,
             resume="allow",
             reinit="create_new",  # Several seeds may train in one process, as may a run of the caller's.
             settings=wandb.Settings(console="off"),
         )
+        self._session = wandb.setup()
+        if starts_service:  # This runs before W&B's own exit hook, which prints a traceback if the service is gone.
+            atexit.register(_end_wandb_session)
 
-    def __call__(self, row: Row) -> None:
-        phase = row.pop("phase")
+    def _reopen(self) -> None:
+        import wandb
+
+        if wandb.setup() is self._session:  # Otherwise another seed's tracker has already replaced the service.
+            _end_wandb_session()
+        self._open()
+        # A resumed run's step counts the rows that reached the server. An offline run starts again from 0.
+        for row in self._rows[max(self._run.step - self._first_step, 0) :]:
+            self._log(row)
+
+    def _log(self, row: Row) -> None:
+        phase = row["phase"]
         if phase not in self._phases:
             self._run.define_metric(f"{phase}/*", step_metric=f"{phase}/step")
             self._phases.add(phase)
-        self._run.log({f"{phase}/{name}": value for name, value in row.items()})
+        self._run.log({f"{phase}/{name}": value for name, value in row.items() if name != "phase"})
 
-    def close(self) -> None:
-        self._run.finish()
+
+def _lost_service_errors() -> tuple[type[Exception], ...]:
+    from wandb.sdk.mailbox import HandleAbandonedError, MailboxClosedError
+
+    return ConnectionError, HandleAbandonedError, MailboxClosedError
+
+
+def _end_wandb_session() -> None:
+    import wandb
+
+    with suppress(SystemExit, *_lost_service_errors()):  # W&B exits with the status of a service that failed.
+        wandb.teardown()
 
 
 _BUILT_IN = {"tensorboard": TensorBoard, "wandb": WeightsAndBiases}  # By the name of its key, module and extra.

@@ -2,6 +2,7 @@
 
 import json
 import math
+import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -26,6 +27,28 @@ def meddle(row):
     rows.append(dict(row))
     row.clear()
     raise ConnectionError("the dashboard is away")
+"""
+# As Slurm does, it signals the processes that the job started: before a row, before closing, and before exiting.
+PREEMPTED = """
+import psutil
+from jaxsumm.run.trackers import TrackedRun, WeightsAndBiases
+
+def end_service():
+    services = psutil.Process().children()
+    assert services
+    for service in services:
+        service.terminate()
+    psutil.wait_procs(services)
+
+trackers = [WeightsAndBiases(TrackedRun(seed, None, seed, ".", {})) for seed in ("first", "second")]
+for step in 1, 2, 3:
+    for tracker in trackers:
+        tracker({"phase": "ml", "step": step})
+    if step != 2:
+        end_service()
+for tracker in trackers:
+    tracker.close()
+end_service()
 """
 
 
@@ -139,15 +162,19 @@ def test_tensorboard_reaches_a_bucket_in_time_and_at_the_end(tmp_path, monkeypat
     assert uploaded_losses() == [2.5]
 
 
-def test_weights_and_biases_records_the_rows_the_group_and_the_settings_offline(tmp_path, monkeypatch, capsys):
+@pytest.fixture
+def offline_wandb(tmp_path, monkeypatch):
     variables = {"MODE": "offline", "ERROR_REPORTING": "false", "X_DISABLE_STATS": "true", "X_DISABLE_META": "true"}
     for name, value in (variables | dict.fromkeys(("DIR", "CACHE_DIR", "CONFIG_DIR", "DATA_DIR"), tmp_path)).items():
         monkeypatch.setenv(f"WANDB_{name}", str(value))
     wandb = pytest.importorskip("wandb")
-    try:
-        write_rows(tmp_path / "mine", {"log.wandb": True, "log.group": "study"})
-    finally:
-        wandb.teardown()
+    yield wandb
+    wandb.teardown()
+
+
+def test_weights_and_biases_records_the_rows_the_group_and_the_settings_offline(offline_wandb, tmp_path, capsys):
+    write_rows(tmp_path / "mine", {"log.wandb": True, "log.group": "study"})
+    offline_wandb.teardown()
     assert "Training goes on" not in capsys.readouterr().err
     records = list(wandb_records(next(tmp_path.glob("wandb/offline-run-*/*.wandb"))))
     run = next(record.run for record in records if record.HasField("run"))
@@ -160,6 +187,15 @@ def test_weights_and_biases_records_the_rows_the_group_and_the_settings_offline(
     ]
     axes = {record.metric.glob_name: record.metric.step_metric for record in records if record.metric.glob_name}
     assert axes == {"ml/*": "ml/step", "rl/*": "rl/step"}
+
+
+def test_weights_and_biases_loses_no_row_and_stays_quiet_when_sigterm_ends_its_service(offline_wandb, tmp_path):
+    result = subprocess.run([sys.executable, "-c", PREEMPTED], capture_output=True, text=True, timeout=300)
+    assert (result.returncode, "Traceback" in result.stderr) == (0, False), result.stderr
+    for seed in "first", "second":
+        newest = max(tmp_path.glob(f"wandb/offline-run-*/run-{seed}.wandb"))
+        history = [values_of(record.history.item) for record in wandb_records(newest) if record.HasField("history")]
+        assert [row["ml/step"] for row in history] == [1, 2, 3]
 
 
 def wandb_records(path):
