@@ -1,5 +1,6 @@
 """A run's logs: its numbers in `metrics.jsonl`, and a few validation outputs in `examples.jsonl`."""
 
+import io
 import json
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -97,7 +98,7 @@ def _rows(path: epath.Path) -> Iterator[Row]:
     """Every whole row; a run in progress may be in the middle of its last."""
     if not path.exists():
         return
-    with path.open("rb") as lines:
+    with io.BytesIO(path.read_bytes()) if in_bucket(path) else path.open("rb") as lines:  # A save may replace it.
         for number, line in enumerate(lines, start=1):
             if not line.endswith(b"\n"):
                 return

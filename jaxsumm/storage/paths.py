@@ -3,9 +3,14 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from importlib.util import find_spec
+from typing import Self
 
 from etils import epath
-from etils.epath.backend import fsspec_backend
+from etils.epath.backend import Backend, fsspec_backend
+from etils.epath.gpath import PosixGPath
+from etils.epath.stat_utils import StatResult
 
 from jaxsumm.errors import UserError
 
@@ -16,6 +21,37 @@ def in_bucket(location: Location) -> bool:
     return "://" in str(location)
 
 
+class _BucketPath(PosixGPath):
+    """A path in a bucket, where etils' own would depend on what is installed or give a wrong answer."""
+
+    @property
+    def _backend(self) -> Backend:
+        """etils prefers TensorFlow wherever it is installed, and caches that choice at the first use of any path."""
+        return fsspec_backend
+
+    def read_bytes(self) -> bytes:
+        """One request gets one version of the file. An open file fails if it is replaced meanwhile, as leases are."""
+        return fsspec_backend.fs(self).cat_file(str(self))
+
+    def read_text(self, encoding: str | None = None) -> str:
+        return self.read_bytes().decode(encoding or "utf-8")
+
+    def rename(self, target: Location) -> Self:
+        """Copy file by file. s3fs's own move fails on a folder, which it tries to copy as an object too."""
+        moved, driver = type(self)(target), fsspec_backend.fs(self)
+        for file in list(files_in(self)):
+            driver.cp_file(str(file), str(moved / file.relative_to(self)))
+        driver.rm(str(self), recursive=True)
+        return moved
+
+    def stat(self) -> StatResult:
+        """etils gives 0 for the time at which a file on S3 was modified."""
+        status = super().stat()
+        if status.mtime or status.is_directory:
+            return status
+        return replace(status, mtime=int(fsspec_backend.fs(self).modified(str(self)).timestamp()))
+
+
 def locate(location: Location) -> epath.Path:
     """Use this in place of `epath.Path`: it sets a bucket's driver up."""
     try:
@@ -24,11 +60,12 @@ def locate(location: Location) -> epath.Path:
         raise UserError(f"a path must be a string or a Path, not {type(location).__name__}") from None
     except KeyError:
         raise UserError(f"{location} is neither a folder nor in a bucket that we know, such as gs://") from None
-    if in_bucket(path):
-        os.environ.setdefault("EPATH_USE_TF", "0")  # Or installing TensorFlow would change the driver.
-        with reaching(path):
-            fsspec_backend.fs(path).dircache.use_listings_cache = False  # It hides what other processes write.
-    return path
+    if not in_bucket(path):
+        return path
+    with reaching(path):
+        fsspec_backend.fs(path).dircache.use_listings_cache = False  # It hides what other processes write.
+    wants_tensorflow = os.environ.get("EPATH_USE_TF", "").lower() in ("1", "true") and find_spec("tensorflow")
+    return path if wants_tensorflow else _BucketPath(path)
 
 
 @contextmanager

@@ -1,31 +1,51 @@
-"""A run in a mock bucket."""
+"""A run in a bucket: the mock, and a real S3 server."""
 
+import json
 import os
 import threading
+import time
 
 import pytest
 from etils import epath
+from etils.epath import gpath
 
-from jaxsumm import UserError, describe, evaluate, load, prepare
+from jaxsumm import UserError, describe, evaluate, load, load_config, prepare
+from jaxsumm.data import prepare as preparing
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
 from jaxsumm.run.metrics import read_metrics
 from jaxsumm.storage import lock
-from jaxsumm.storage.paths import listing
+from jaxsumm.storage.paths import listing, locate
 from jaxsumm.storage.writing import copy_folder, require_not_read, write_whole
 from tests.run.saving import save, step_of
 from tests.run.toy import ML_ONLY, assert_identical, checkpoint_names, shared_toy
 from tests.storage.test_cached_stores import contents
-from tests.support.bucket import Bucket
+from tests.support.bucket import Bucket, s3_bucket, s3_server
 
 OUT = "s3://mock/runs/mine"
 
 
-@pytest.fixture(autouse=True)
-def bucket(monkeypatch):
-    return Bucket().mount(monkeypatch)
+# The mock records every change and can be made to fail. Only the server shows what s3fs really does.
+only_mock = pytest.mark.parametrize("bucket", ["mock"], indirect=True)
+only_server = pytest.mark.parametrize("bucket", ["server"], indirect=True)
 
 
+@pytest.fixture(scope="module")
+def s3():
+    with s3_server() as client:
+        yield client
+
+
+@pytest.fixture(autouse=True, params=["mock", "server"])
+def bucket(request, monkeypatch):
+    if request.param == "mock":
+        yield Bucket().mount(monkeypatch)
+    else:
+        with s3_bucket(request.getfixturevalue("s3"), monkeypatch) as client:
+            yield client
+
+
+@only_server
 def test_a_run_in_a_bucket_resumes_to_the_same_end_and_can_be_read(tmp_path_factory, tmp_path, monkeypatch):
     toy = shared_toy(tmp_path_factory)
     monkeypatch.chdir(tmp_path)
@@ -38,6 +58,7 @@ def test_a_run_in_a_bucket_resumes_to_the_same_end_and_can_be_read(tmp_path_fact
     assert not list(tmp_path.iterdir())
 
 
+@only_mock
 def test_a_kill_after_any_upload_or_deletion_leaves_a_whole_checkpoint(bucket, capsys):
     checkpoints = Checkpoints(Run(OUT))
     for step in (1, 2, 3):
@@ -76,11 +97,13 @@ def test_a_living_trainer_keeps_its_lease_and_a_dead_one_loses_it(monkeypatch, c
     assert "to see whether its holder is alive" in capsys.readouterr().err
 
 
+@only_mock
 def test_an_unknown_scheme_is_not_taken_for_a_folder():
     with pytest.raises(UserError, match="nor in a bucket"):
         load("gcs://mock/runs/mine")
 
 
+@only_mock
 def test_a_folders_placeholder_is_not_its_child(bucket, monkeypatch, corpus):
     listdir = bucket.listdir
     monkeypatch.setattr(bucket, "listdir", lambda path, detail: [f"{path}/", *listdir(path, detail=detail)])
@@ -94,14 +117,64 @@ def test_a_folders_placeholder_is_not_its_child(bucket, monkeypatch, corpus):
     assert [prepare(f"s3://mock/{name}", "tiny").sizes for name in ("corpus", "store")] == [local.sizes] * 2
 
 
-def test_the_driver_is_fsspecs_and_keeps_no_listing(bucket, monkeypatch):
+@only_server
+def test_what_another_client_writes_is_listed(bucket):
+    write_whole(f"{OUT}/first", "")
+    assert [path.name for path in listing(OUT)] == ["first"]
+    bucket.call_s3("put_object", Bucket="mock", Key="runs/mine/second", Body=b"")
+    assert [path.name for path in listing(OUT)] == ["first", "second"]
+
+
+@only_server
+def test_a_file_that_is_replaced_while_it_is_read_is_read_whole(bucket, monkeypatch):
+    call = bucket._call_s3
+
+    async def replace_before_each_download(method, *arguments, **options):
+        if method == "get_object":
+            where = {"Bucket": options["Bucket"], "Key": options["Key"]}
+            content = await (await call("get_object", **where))["Body"].read()
+            await call("put_object", Body=content + b" ", **where)
+        return await call(method, *arguments, **options)
+
+    write_whole(f"{OUT}/metrics.jsonl", '{"phase": "ml", "step": 1}\n')
+    write_whole(f"{OUT}/notes", "Año")
+    monkeypatch.setattr(lock, "RENEW_SECONDS", 0.5)
+    with Run(OUT).locked() as require_held:
+        monkeypatch.setattr(bucket, "_call_s3", replace_before_each_download)
+        require_held()
+        assert read_metrics(Run(OUT)) == [{"phase": "ml", "step": 1}]
+        assert locate(f"{OUT}/notes").read_text() == "Año "
+
+
+@only_server
+def test_an_older_store_serves_its_run_only_until_the_corpus_in_the_bucket_changes(corpus, tmp_path):
+    config, location = load_config("tiny"), "s3://mock/corpus"
+    copy_folder(corpus, location)
+    store = prepare(location, "tiny", tmp_path / "store").path
+    manifest = json.loads((store / "store.json").read_text()) | {"reading_version": 1, "fingerprint": "older"}
+    (store / "store.json").write_text(json.dumps(manifest))
+    used = preparing.UsedStore(location, str(store), "older")
+    assert preparing.prepare(location, config, used=used).path == store
+    os.utime(store / "store.json", (time.time() - 3600,) * 2)  # Now the corpus was written after the store.
+    assert preparing.prepare(location, config, used=used).path != store
+
+
+@only_mock
+def test_tensorflow_is_the_driver_only_on_request(tmp_path, monkeypatch, request):
+    (tmp_path / "tensorflow.py").write_text("raise ImportError('TensorFlow was imported')")
+    monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delenv("EPATH_USE_TF", raising=False)
-    Run(OUT)
-    bucket.dircache["mock/runs"] = []
-    assert "mock/runs" not in bucket.dircache
-    assert os.environ["EPATH_USE_TF"] == "0"
+    gpath._is_tf_installed.cache_clear()
+    request.addfinalizer(gpath._is_tf_installed.cache_clear)
+    assert locate(tmp_path).exists()  # etils chooses its driver at the first path, even a local one.
+    write_whole("s3://mock/corpus/train.txt", "Rain")
+    assert [path.stat().length for path in listing("s3://mock/corpus")] == [4]
+    monkeypatch.setenv("EPATH_USE_TF", "1")
+    with pytest.raises((UserError, ImportError), match=r"(?i)tensorflow"):
+        listing("s3://mock/corpus")
 
 
+@only_mock
 def test_a_drivers_own_error_is_named_and_does_not_end_the_lease(bucket, monkeypatch):
     upload, failed, renewed = bucket.upload, set(), threading.Event()
 
@@ -120,6 +193,7 @@ def test_a_drivers_own_error_is_named_and_does_not_end_the_lease(bucket, monkeyp
         require_held()
 
 
+@only_mock
 def test_a_name_that_the_driver_would_take_for_a_pattern_is_refused():
     with pytest.raises(UserError, match="wildcards"):
         Run("s3://mock/lr[01]")

@@ -1,10 +1,15 @@
-"""A mock bucket, which refuses what a real one cannot do. `bucket FOLDER ARGUMENTS...` is `jaxsumm` with one."""
+"""Two buckets for tests: a mock, which refuses what a real one cannot do, and one on moto's S3 server.
+
+`bucket FOLDER ARGUMENTS...` is `jaxsumm` with the mock.
+"""
 
 import io
+import logging
 import os
 import sys
 import uuid
 from collections.abc import MutableMapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -101,6 +106,48 @@ class _Objects(MutableMapping):
 
     def _file(self, name):
         return self._folder / name.replace("/", "^")
+
+
+@contextmanager
+def s3_server():
+    """Start moto on the loopback, and yield an s3fs client of it. No client can find other credentials or hosts."""
+    moto, s3fs = pytest.importorskip("moto.server"), pytest.importorskip("s3fs")
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)  # It would log every request.
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+            patch.delenv(name)
+        variables = {
+            "AWS_ACCESS_KEY_ID": "dummy",
+            "AWS_SECRET_ACCESS_KEY": "dummy",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            "NO_PROXY": "127.0.0.1",
+            "no_proxy": "127.0.0.1",
+        }
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        server = moto.ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+        server.start()
+        try:
+            endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+            patch.setenv("AWS_ENDPOINT_URL", endpoint)
+            yield s3fs.S3FileSystem(key="dummy", secret="dummy", endpoint_url=endpoint, skip_instance_cache=True)
+        finally:
+            server.stop()
+
+
+@contextmanager
+def s3_bucket(client, monkeypatch):
+    """An empty `s3://mock` on the server of `s3_server`."""
+    monkeypatch.setattr(backend.fsspec_backend, "fs", lambda path: client)
+    monkeypatch.setattr(lock, "RENEW_SECONDS", 0.2)
+    client.mkdir("mock")
+    try:
+        yield client
+    finally:
+        client.rm("mock", recursive=True)
 
 
 if __name__ == "__main__":
