@@ -24,7 +24,7 @@ NOT_RUN = {
     "bin/test": "is this suite",
     "source": "activates an install",
     "gcloud": "needs a TPU",
-    "bin/bench-accelerator": "needs a GPU; test_bench_accelerator.py runs it with stand-ins",
+    "bin/bench-accelerator": "needs a GPU",
     "bin/time-commands": "is a benchmark that takes minutes, and needs a large corpus",
 } | ({} if shutil.which("pdflatex") else {"pdflatex": "is not installed"})
 

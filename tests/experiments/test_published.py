@@ -1,13 +1,45 @@
 import numpy as np
 import pytest
 
-from jaxsumm import load_config
-from jaxsumm.experiments.published import CLAIMS, Finding, findings
+from jaxsumm.config import load_config
+from jaxsumm.config.loading import preset_names
+from jaxsumm.experiments.ablation.suite import load_suite
+from jaxsumm.experiments.published import CLAIMS, Finding, findings, published_for
 from jaxsumm.experiments.report.score_tables import claims
 from jaxsumm.experiments.statistics import Interval
 from jaxsumm.experiments.study import Difference, Study, System, Texts, Trial
 
 BY_TEXT = {claim.text: claim for claim in CLAIMS}
+
+
+def test_published_scores_go_with_a_papers_method_at_any_size():
+    presets = [name for name in preset_names() if name.startswith(("le2020/", "xu2019/"))]
+    rows = {name: published_for(load_config(name, {"model.encoder_size": 8})) for name in presets}
+    assert len({row.model for row in rows.values()}) == 13
+    assert rows["le2020/rl-pos"].scores == {"rouge1": 30.82, "rouge2": 12.19, "rougeL": 29.12}
+    assert published_for(load_config("xu2019/rouge-rp-adv", {"rl.beta": 1})) is None
+    assert published_for(load_config("default")) is None
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        *("loss.coverage_weight=0", "loss.coverage_weight=100", "loss.average=token", "discriminator.frozen=true"),
+        *("rl.samples=4", "decode.beam_size=1", "decode.length_penalty=1", "decode.min_length=8"),
+        *("ml.weight_decay=0.1", "discriminator.filter_widths=[3]", "rl.alpha_ramp_examples=100"),
+    ],
+)
+def test_a_changed_method_gets_no_papers_name(change):
+    assert published_for(load_config("xu2019/rouge-rp-adv", [change])) is None
+
+
+def test_a_setting_with_no_effect_or_another_spelling_leaves_the_method_as_it_is():
+    same = ["loss.coverage_weight=0", "rl.beta=1", "rl.samples=1", "decode.beam_size=1", "model.tags=[dep, pos]"]
+    assert published_for(load_config("le2020/rl-pos-dep", same)).model == "RL pos+deptag s2s"
+    controls = {"xu2019-reduced": ["more-likelihood"], "xu2019-retest": ["more-likelihood", "rouge-rp-adv-beta-1"]}
+    for suite in "le2020-reduced", "le2020-retest", *controls:
+        variants = load_suite(suite).variants
+        assert [name for name, config in variants.items() if not published_for(config)] == controls.get(suite, [])
 
 
 @pytest.mark.parametrize(
