@@ -17,6 +17,19 @@ _KEYS: dict[str, tuple[str, Any]] = {
     "epsilon": ("layer_norm_epsilon", 1e-6),
     "feed_forward": ("feed_forward_proj", "relu"),
 }
+# The keys that would change the model if they had another value. Any of them may be left out.
+_FIXED: dict[str, list[Any]] = {
+    "pad_token_id": [0],
+    "decoder_start_token_id": [0],
+    "eos_token_id": [1, [1]],
+    "quantization_config": [],
+    "auto_map": [],
+}
+# The same, for each `feed_forward_proj` that is supported. Both names of GELU mean its tanh approximation.
+_FEED_FORWARD: dict[str, dict[str, list[Any]]] = {
+    "relu": {"dense_act_fn": ["relu"], "is_gated_act": [False]},
+    "gated-gelu": {"dense_act_fn": ["gelu_new", "gelu_pytorch_tanh"], "is_gated_act": [True]},
+}
 
 
 @dataclass(frozen=True)
@@ -54,8 +67,12 @@ class Architecture:
         decoder_layers = int(config.get("num_decoder_layers") or sizes["encoder_layers"])
         scales_output = bool(config.get("scale_decoder_outputs", config.get("tie_word_embeddings", True)))
         architecture = cls(**sizes, decoder_layers=decoder_layers, scales_output=scales_output, tied=tied)
-        if architecture.feed_forward not in ("relu", "gated-gelu"):
+        if architecture.feed_forward not in _FEED_FORWARD:
             raise ValueError(f"its feed_forward_proj is {architecture.feed_forward!r}, not relu or gated-gelu")
+        for key, supported in (_FIXED | _FEED_FORWARD[architecture.feed_forward]).items():
+            if config.get(key) not in (None, *supported):
+                usual = f"only {supported[0]!r} is supported" if supported else "that is not supported"
+                raise ValueError(f"its {key} is {config[key]!r}, and {usual}")
         return architecture
 
     def to_transformers(self) -> dict[str, Any]:

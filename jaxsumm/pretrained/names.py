@@ -29,6 +29,11 @@ def to_transformers(architecture: Architecture, params: Params) -> dict[str, np.
     return {name: np.ascontiguousarray(array) for name, array in tensors.items()}
 
 
+def tensor_names(architecture: Architecture) -> set[str]:
+    stacked = {name for _, layers in _stacked(architecture) for parts in layers for name in parts}
+    return stacked | {name for _, name in _unchanged(architecture)}
+
+
 def _unchanged(architecture: Architecture) -> Iterator[tuple[str, str]]:
     yield "word_table", INPUT_TABLE
     if not architecture.tied:

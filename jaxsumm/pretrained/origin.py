@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -18,11 +18,14 @@ from jaxsumm.pretrained import names
 from jaxsumm.pretrained.architecture import Architecture
 from jaxsumm.pretrained.files import ModelFiles, require_extra
 from jaxsumm.pretrained.t5 import T5
+from jaxsumm.pretrained.tokenizer_files import count_pieces, read_pieces
 from jaxsumm.text.pieces import special_ids
 
-PIECES_FILE = "spiece.model"
 # Tied tensors are saved once, under any of their names.
 _INPUT_TABLES = (names.INPUT_TABLE, "encoder.embed_tokens.weight", "decoder.embed_tokens.weight", names.OUTPUT_TABLE)
+# The first T5 checkpoints hold this tensor, which no implementation reads.
+_UNUSED_TENSOR = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight"
+_FLOAT_TYPES = ("F16", "BF16", "F32", "F64")
 
 
 @dataclass(frozen=True)
@@ -44,11 +47,12 @@ class Origin:
                 raise files.error(f"it is a model of type {kind!r}, and only T5 (1.0, 1.1 or flan) can be trained")
             Architecture.from_transformers(config, tied=False)  # Refuse before the long download.
         with files.reading("tokenizer"):
-            pieces = _pieces(files)
-            count = _check_pieces(pieces)
+            pieces = read_pieces(files)
+            count = count_pieces(pieces)
         with files.reading("weights"):
             tensors = _Tensors(paths := files.weights())
             architecture = Architecture.from_transformers(config, tensors.tied)
+            tensors.require_only(names.tensor_names(architecture))
             checksum = _checksum(paths)
         if count > architecture.vocabulary_size:
             raise files.error(
@@ -75,7 +79,7 @@ class Origin:
 
     @cached_property
     def piece_count(self) -> int:
-        return _check_pieces(self.pieces)
+        return count_pieces(self.pieces)
 
     def to_record(self) -> dict[str, Any]:
         return asdict(self) | {"pieces": base64.b64encode(self.pieces).decode()}
@@ -101,6 +105,17 @@ class _Tensors:
 
         shards = [safe_open(path, "numpy") for path in paths]
         self._shards = {name: shard for shard in shards for name in shard.keys()}  # noqa: SIM118
+        for name, shard in self._shards.items():
+            if (dtype := shard.get_slice(name).get_dtype()) not in _FLOAT_TYPES:
+                raise ValueError(f"{name} has the type {dtype}, and quantized weights are not supported")
+
+    def require_only(self, expected: set[str]) -> None:
+        """A tensor that went unread, such as an adapter's, would make ours a different model from the one saved."""
+        if unknown := sorted(self._shards.keys() - expected - {*_INPUT_TABLES, _UNUSED_TENSOR}):
+            raise ValueError(f"there is a tensor {unknown[0]}, which the T5 of config.json does not have")
+        for name in self._shards.keys() & set(_INPUT_TABLES) - {names.INPUT_TABLE, names.OUTPUT_TABLE}:
+            if not np.array_equal(self.read(name), self.read(names.INPUT_TABLE)):
+                raise ValueError(f"{name} is an embedding table of its own, where T5 has one for both sides")
 
     def read(self, name: str) -> np.ndarray:
         if name == names.INPUT_TABLE:
@@ -122,35 +137,3 @@ def _checksum(paths: Sequence[Path]) -> str:
         with path.open("rb") as file:
             hashlib.file_digest(file, lambda: digest)
     return digest.hexdigest()
-
-
-def _check_pieces(pieces: bytes) -> int:
-    from sentencepiece import SentencePieceProcessor
-
-    processor = SentencePieceProcessor(model_proto=pieces)
-    if (processor.pad_id(), processor.eos_id(), processor.unk_id()) != (0, 1, 2):
-        raise ValueError("its first pieces are not T5's <pad>, </s> and <unk>")
-    return len(processor)
-
-
-def _pieces(files: ModelFiles) -> bytes:
-    """Transformers 5 saves only `tokenizer.json`, which holds the same pieces and the same normalisation."""
-    if path := files.find(PIECES_FILE):
-        return path.read_bytes()
-    if not files.find("tokenizer.json"):
-        raise files.error(f"it has neither {PIECES_FILE} nor tokenizer.json")
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
-
-    saved, model, kinds = files.json("tokenizer.json"), ModelProto(), ModelProto.SentencePiece
-    special = {"<pad>": kinds.CONTROL, "</s>": kinds.CONTROL, "<unk>": kinds.UNKNOWN}
-    for piece, score in saved["model"]["vocab"]:
-        if not piece.startswith("<extra_id_"):
-            model.pieces.add(piece=piece, score=score, type=special.get(piece, kinds.NORMAL))
-    model.normalizer_spec.precompiled_charsmap = base64.b64decode(next(_charsmaps(saved["normalizer"] or {}), ""))
-    return model.SerializeToString()
-
-
-def _charsmaps(normalizer: dict[str, Any]) -> Iterator[str]:
-    for step in normalizer.get("normalizers", [normalizer]):
-        if step.get("precompiled_charsmap"):
-            yield step["precompiled_charsmap"]

@@ -6,11 +6,11 @@ from pathlib import Path
 from jaxsumm.config import Config
 from jaxsumm.interfaces import Params
 from jaxsumm.pretrained import names
-from jaxsumm.pretrained.origin import PIECES_FILE, Origin
+from jaxsumm.pretrained.origin import Origin
+from jaxsumm.pretrained.tokenizer_files import PIECES_FILE, TOKENIZER_FILE, to_tokenizer_json
 from jaxsumm.text.stand_ins import SYMBOLS
 from jaxsumm.text.vocabulary import Vocabulary
 
-_SENTINELS = 100
 _CARD = """\
 ---
 library_name: transformers
@@ -30,8 +30,28 @@ headlines = tokenizer.batch_decode(model.generate(**inputs), skip_special_tokens
 ```
 
 That decodes greedily; pass `num_beams=4, length_penalty=0` for a beam search.
-For CTranslate2: `ct2-transformers-converter --model FOLDER --output_dir NEW`. To ban what jaxsumm bans, give its
-`translate_batch` `disable_unk=True, suppress_sequences=[["<pad>"]]`.
+
+## CTranslate2
+
+Use CTranslate2 4.9 or later. Older converters scale flan-T5's logits down, which changes what a beam search finds.
+Convert with `ct2-transformers-converter --model FOLDER --output_dir CONVERTED`. These options ban what jaxsumm bans:
+
+```python
+from ctranslate2 import Translator
+from transformers import AutoTokenizer
+
+tokenizer = AutoTokenizer.from_pretrained(folder)
+results = Translator(converted).translate_batch(
+    [tokenizer.convert_ids_to_tokens(ids) for ids in tokenizer(texts, truncation=True).input_ids],
+    beam_size=1,
+    length_penalty=0,
+    min_decoding_length={min_length},
+    max_decoding_length={max_length},
+    no_repeat_ngram_size={block_ngrams},
+    suppress_sequences=[[token] for token in tokenizer.all_special_tokens if token != "</s>"],
+)
+headlines = [tokenizer.convert_tokens_to_string(result.hypotheses[0]) for result in results]
+```
 
 ## What it reads
 
@@ -62,12 +82,13 @@ def save_for_transformers(folder: Path, origin: Origin, params: Params, config: 
         "tokenizer_config.json": {
             "tokenizer_class": "T5Tokenizer",
             "model_max_length": config.data.max_source_tokens,
-            "extra_ids": min(_SENTINELS, architecture.vocabulary_size - origin.piece_count),
+            "extra_ids": architecture.vocabulary_size - origin.piece_count,
             "clean_up_tokenization_spaces": False,
         },
     }
     for name, content in files.items():
         (folder / name).write_text(json.dumps(content, indent=2) + "\n")
+    (folder / TOKENIZER_FILE).write_text(json.dumps(to_tokenizer_json(origin.pieces, architecture.vocabulary_size)))
     (folder / PIECES_FILE).write_bytes(origin.pieces)
     (folder / "model.safetensors").write_bytes(save(names.to_transformers(architecture, params), {"format": "pt"}))
     card = _CARD.format(
@@ -78,6 +99,9 @@ def save_for_transformers(folder: Path, origin: Origin, params: Params, config: 
         case="Title Case"
         if vocabulary.in_title_case
         else "sentence case, or in lower case for a source without capitals",
+        max_length=decode.max_length,
+        min_length=decode.min_length,
+        block_ngrams=decode.block_ngrams,
         limit=config.data.max_source_tokens,
         symbols="` " + " ".join(SYMBOLS) + " `",
         stand_ins=" ".join(SYMBOLS.values()),

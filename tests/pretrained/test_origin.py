@@ -3,7 +3,6 @@
 import json
 import shutil
 import threading
-from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import jax
@@ -14,10 +13,13 @@ import pytest
 from jaxsumm.errors import UserError
 from jaxsumm.pretrained import files, names
 from jaxsumm.pretrained.origin import Origin
-from tests.support.t5 import peer, write_t5
+from jaxsumm.pretrained.tokenizer_files import to_tokenizer_json
+from tests.support.t5 import ROWS, peer, write_t5
 
 safetensors = pytest.importorskip("safetensors.numpy")
-hub = pytest.importorskip("huggingface_hub")
+pytest.importorskip("huggingface_hub")
+
+BPE = {"type": "BPE", "vocab": {"<pad>": 0, "</s>": 1, "<unk>": 2}, "merges": []}
 
 
 @pytest.fixture
@@ -28,6 +30,23 @@ def folder(tiny_t5, tmp_path):
 def with_config(folder, **changes):
     path = folder / "config.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def with_tensor(folder, name, dtype=np.float32):
+    path = folder / "model.safetensors"
+    safetensors.save_file(safetensors.load_file(path) | {name: np.ones((ROWS, 16), dtype)}, path)
+
+
+def with_tokenizer_json(folder, model=(), keep_pieces=False, **changes):
+    saved = to_tokenizer_json((folder / "spiece.model").read_bytes(), ROWS) | changes
+    saved["model"] |= dict(model)
+    with_json(folder, "tokenizer.json", saved)
+    if not keep_pieces:
+        (folder / "spiece.model").unlink()
+
+
+def with_json(folder, name, content):
+    (folder / name).write_text(json.dumps(content))
 
 
 def test_shards_of_bfloat16_are_read_and_every_tensor_finds_its_way_back(pieces, tmp_path):
@@ -74,6 +93,27 @@ def test_a_model_that_transformers_saved_again_is_the_same_model(version, pieces
             "cannot read its weights",
         ),
         (lambda folder: (folder / "model.safetensors").rename(folder / "pytorch_model.bin"), "no model.safetensors"),
+        (lambda folder: with_config(folder, dense_act_fn="silu"), "dense_act_fn is 'silu'"),
+        (lambda folder: with_config(folder, is_gated_act=False), "is_gated_act is False"),
+        (lambda folder: with_config(folder, decoder_start_token_id=5), "decoder_start_token_id is 5"),
+        (lambda folder: with_config(folder, quantization_config={"load_in_8bit": True}), "quantization_config"),
+        (lambda folder: with_config(folder, num_layers=2), "a tensor encoder.block.2"),
+        (lambda folder: with_tensor(folder, "lm_head.weight", np.int8), "I8, and quantized"),
+        (lambda folder: with_tensor(folder, "lm_head.weight", ml_dtypes.float8_e4m3fn), "F8_E4M3, and quantized"),
+        (lambda folder: with_tensor(folder, "lm_head.lora_A.weight"), "a tensor lm_head.lora_A"),
+        (lambda folder: with_tensor(folder, "decoder.embed_tokens.weight"), "table of its own"),
+        (lambda folder: with_json(folder, "added_tokens.json", {"<hl>": 255}), "added token '<hl>'"),
+        (
+            lambda folder: with_json(
+                folder, "tokenizer_config.json", {"added_tokens_decoder": {255: {"content": "<hl>"}}}
+            ),
+            "added token '<hl>'",
+        ),
+        (lambda folder: with_tokenizer_json(folder, added_tokens=[{"id": 255, "content": "<hl>"}]), "token '<hl>'"),
+        (lambda folder: with_tokenizer_json(folder, BPE), "a BPE tokenizer"),
+        (lambda folder: with_tokenizer_json(folder, BPE, keep_pieces=True), "a BPE tokenizer"),
+        (lambda folder: with_tokenizer_json(folder, {"byte_fallback": True}), "byte fallback"),
+        (lambda folder: with_tokenizer_json(folder, normalizer={"type": "Lowercase"}), "Lowercase normalizer"),
     ],
 )
 def test_a_folder_that_is_no_t5_is_refused_with_the_cause(folder, spoil, message):
@@ -97,10 +137,17 @@ def test_a_missing_library_names_the_extra(tiny_t5, monkeypatch):
 
 @pytest.fixture
 def mock_hub(tiny_t5, tmp_path, monkeypatch):
-    """Serves `tiny_t5` as lab/tiny, on the loopback."""
+    """Serves `tiny_t5` as lab/tiny, on the loopback. Once its `refusal` is a status and headers, it answers that."""
 
     class Hub(BaseHTTPRequestHandler):
         def do_HEAD(self):
+            if self.server.refusal:
+                self.body = b""
+                self.send_response(self.server.refusal[0])
+                for header in self.server.refusal[1].items():
+                    self.send_header(*header)
+                self.end_headers()
+                return
             path, is_known = tiny_t5 / self.path.rsplit("/")[-1], self.path.startswith("/lab/tiny/")
             self.body = path.read_bytes() if is_known and path.exists() else b""
             self.send_response(200 if self.body else 404)
@@ -118,9 +165,15 @@ def mock_hub(tiny_t5, tmp_path, monkeypatch):
 
     with HTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        where = {"endpoint": f"http://127.0.0.1:{server.server_port}", "token": False}
-        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-        monkeypatch.setattr(hub, "hf_hub_download", partial(hub.hf_hub_download, **where))
+        server.refusal, endpoint = None, f"http://127.0.0.1:{server.server_port}"
+        constants = {
+            "ENDPOINT": endpoint,
+            "HUGGINGFACE_CO_URL_TEMPLATE": endpoint + "/{repo_id}/resolve/{revision}/{filename}",
+            "HF_HUB_CACHE": str(tmp_path),
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
+        }
+        for name, value in constants.items():
+            monkeypatch.setattr(f"huggingface_hub.constants.{name}", value)
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         yield server
         server.shutdown()
@@ -140,3 +193,26 @@ def test_the_hub_gives_a_revision_and_its_cache_serves_offline(mock_hub, tiny_t5
     assert Origin.fetch("lab/tiny") == origin
     with pytest.raises(UserError, match="hub cannot be reached"):
         Origin.fetch("lab/other")
+
+
+@pytest.mark.parametrize(
+    ("refusal", "message"),
+    [
+        ((429, {"Retry-After": "240"}), r"rate limiting .* HF_TOKEN"),
+        ((401, {"X-Error-Code": "GatedRepo"}), r"is gated.* HF_TOKEN"),
+        ((403, {"X-Error-Code": "GatedRepo"}), r"is gated.* HF_TOKEN"),
+        ((401, {}), r"private model, set HF_TOKEN"),
+        ((503, {}), r"answered HTTP 503"),
+    ],
+)
+def test_a_hub_that_refuses_is_named_without_a_long_wait_and_its_cache_still_serves(
+    mock_hub, monkeypatch, refusal, message
+):
+    origin, waits = Origin.fetch("lab/tiny"), []
+    mock_hub.refusal = refusal
+    monkeypatch.setattr("time.sleep", waits.append)
+    assert Origin.fetch("lab/tiny") == origin
+    assert not waits
+    with pytest.raises(UserError, match=message):
+        Origin.fetch("lab/other")
+    assert sum(waits) < 30
