@@ -52,6 +52,7 @@ def evaluate(
     checkpoint: str = "best",
     metrics: Sequence[MetricSpec] = (),
 ) -> Evaluation:
+    """Decode a split and score its headlines. A split that the run has mostly seen in training is refused."""
     check_split(split)
     data = None if data is None else as_location(data)
     changes, metrics = parse_overrides(overrides), load_metrics(metrics)
@@ -59,7 +60,7 @@ def evaluate(
     config = summarizer.config
     say_idle_keys(config, changes)
     folder = Run(run)
-    # The run's own corpus, moved or edited, is split as in training; or its training pairs would be scored too.
+    # The run's own corpus, even if moved, is split as in training. Otherwise its training pairs would be scored.
     is_own = data is None or is_same_place(folder.record.data, data) or _holds_its_corpus(folder, data)
     if data is None or is_own:
         store = own_store(folder, config) if data is None else prepare(data, config)
@@ -80,7 +81,7 @@ def evaluate(
 
 
 def own_store(run: Run, config: Config) -> Store:
-    """The store that the run was trained on: where it was, or prepared again from the same corpus."""
+    """The store that the run was trained on. If it is gone, it is prepared again from the same corpus."""
     record = run.record
     used = record.used_store if reads_alike(config.data, record.config.data) else None
     try:
@@ -99,7 +100,7 @@ def _repetition(outputs: list[str], references: Sequence[Sequence[str]]) -> dict
 
 
 def _store_of_other_data(data: str, config: Config, split: str, changes: Mapping[str, Any]) -> Store:
-    # The run's encoding is a fact about its own files. cp1252 would garble others without an error.
+    # The run's encoding applies only to its own files: cp1252 would garble others without an error.
     reading = {"data.encoding": "utf-8"}
     if Path(data, MANIFEST).is_file():  # A store has been read already; only the sources' limit must be the run's.
         stored = Store(Path(data)).settings
@@ -108,7 +109,7 @@ def _store_of_other_data(data: str, config: Config, split: str, changes: Mapping
 
 
 def _require_same_split(run: Run, store: Store, split: str, known: TrainedOn) -> None:
-    """A split follows from the sources' text. In a new one, edited copies of training pairs would pass as unseen."""
+    """A held-out split depends on the sources' text, so after an edit it could include former training pairs."""
     is_split_anew = split in store.held_out and store.fingerprint != run.record.data_fingerprint
     if is_split_anew and count_among(store.digests("train"), known.training) < store.sizes["train"]:
         raise UserError(

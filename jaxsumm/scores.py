@@ -24,7 +24,7 @@ References = Sequence[Sequence[str] | str]
 # A built-in name, `module:function`, or the function.
 MetricSpec = str | Metric
 
-# What results hold beside the metrics.
+# Results use these keys, so no metric may.
 _TAKEN_NAMES = {"split", "examples", "trained_on", "phase", "step", "repetition_rate", "repetition_ratio"}
 _TAKEN_NAMES |= {f"{name}_recall" for name in ROUGE_NAMES}
 
@@ -101,7 +101,7 @@ def score_each(
     targets = [[clean(target) for target in each] for _, each in examples]
     for number, (output, each) in enumerate(zip(cleaned, targets, strict=True), 1):
         _require_within_limits(number, [output, *each])
-    usual = [*ROUGE_NAMES, *["rougeLsum"] * _has_several_sentences(cleaned, targets)]
+    usual = (*ROUGE_NAMES, "rougeLsum") if _has_several_sentences(cleaned, targets) else ROUGE_NAMES
     scores = _for_each_example(usual, _best_f1, cleaned, targets)
     texts = list(map(clean, texts)) if asked else texts
     scores |= {metric.name: metric(cleaned, targets, texts) for metric in asked if metric.name not in usual}
@@ -112,21 +112,21 @@ def score_each(
 
 
 def metric_name(spec: MetricSpec) -> str:
-    """A metric's key among the scores. Nothing is imported."""
+    """A metric's key among the scores. This does not import the metric."""
     if isinstance(spec, LoadedMetric):
         return spec.name
     return plugins.short_name(spec if isinstance(spec, str) else plugins.name_of(spec))
 
 
 def check_metric_name(name: str, key: str = "--metric") -> None:
-    """Nothing is imported, so any `module:function` passes."""
+    """Refuse an unknown built-in name. This imports nothing, so any `module:function` passes."""
     if name not in (*ROUGE_NAMES, "rougeLsum", "chrf") and not (isinstance(name, str) and ":" in name):
         known = ", ".join(ROUGE_NAMES)
         raise UserError(f"{key} must be {known}, rougeLsum, chrf or module:function, not {reprlib.repr(name)}")
 
 
 def load_metric(spec: MetricSpec, args: Mapping[str, Any] | None = None, key: str = "--metric") -> LoadedMetric:
-    """What this gives can stand in `metrics`. `args` are the metric's own settings; messages name `key`."""
+    """Import a metric and bind its settings, `args`. Error messages name the option `key`."""
     if isinstance(spec, LoadedMetric):
         return spec
     if not callable(spec) and not (isinstance(spec, str) and ":" in spec):
@@ -174,7 +174,7 @@ def words(text: str) -> list[str]:
 def _for_each_example(
     names: Sequence[str], share: Callable[[str, str, list[str]], float], outputs: list[str], references: list[list[str]]
 ) -> dict[str, Float[np.ndarray, " examples"]]:
-    """As percentages. All of an example's are found together, while its stems are still cached."""
+    """The scores as percentages. It goes example by example, while that example's stems are still cached."""
     rows = [[share(name, *example) for name in names] for example in zip(outputs, references, strict=True)]
     return {name: 100 * column for name, column in zip(names, np.transpose(rows), strict=True)}
 
@@ -199,14 +199,14 @@ def _built_in(name: str, key: str) -> Metric:
 
 
 def _has_several_sentences(outputs: list[str], references: list[list[str]]) -> bool:
-    """Marks and line breaks are sure signs. Punctuation is one only if most references have it."""
+    """A line break always separates sentences. Punctuation does only if most references have several."""
     if any("\n" in text.strip() for texts in (outputs, *references) for text in texts):
         return True
     return 2 * sum(len(overlap.sentences(targets[0])) > 1 for targets in references) > len(references)
 
 
 def _require_within_limits(number: int, texts: list[str]) -> None:
-    """A common subsequence costs the product of two lengths."""
+    """The time for a longest common subsequence grows with the product of the two lengths."""
     for text in (text for text in texts if len(text) > MAX_SENTENCES):
         if len(overlap.words(text)) > MAX_WORDS or len(overlap.sentences(text)) > MAX_SENTENCES:
             raise UserError(

@@ -1,1 +1,1 @@
-"""Studies built on runs: ablations, statistics, reports, ratings and benchmarks."""
+"""Studies built on runs: ablations, statistics, reports and human ratings."""

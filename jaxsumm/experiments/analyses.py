@@ -29,7 +29,8 @@ MEASURES = (
 )
 TAG_CLASSES = ("NN", "VB", "JJ", "RB", "CD", "DT", "TO", "IN", "SYM")
 _SYMBOL_TAGS = frozenset({"SYM", ".", ",", ":", "``", "''", "$", "#", "-LRB-", "-RRB-", "HYPH", "NFP"})
-# A headline can hardly end on these. Particles ("up", "off") and words that are also names ("May", "US") are left out.
+# A complete headline rarely ends in one of these.
+# Particles ("up", "off") and words that are also names ("May", "US") are left out.
 FUNCTION_WORDS = frozenset(
     """a about after against an and are as at be because been before between but by could despite during for from
     had has have her his if in into is its nor of on onto or our per should than that the their these this those to
@@ -37,10 +38,11 @@ FUNCTION_WORDS = frozenset(
     your""".split()  # noqa: SIM905
 )
 _LENGTH_GROUPS = 8
-_FEWEST_IN_A_GROUP = 5
+_MIN_GROUP_SIZE = 5
 
 
 def measure(headlines: Sequence[str], sources: Sequence[str], references: Sequence[Sequence[str]]) -> Measures:
+    """Each of `MEASURES`, for each example."""
     rouge = score_each(headlines, references)
     tokens = [words(headline) for headline in headlines]
     repeats, length = _repeats_and_length(tokens)
@@ -71,18 +73,18 @@ def length_groups(lengths: Float[np.ndarray, " headlines"]) -> list[int]:
 def by_length(
     values: Float[np.ndarray, "seeds examples"], lengths: Float[np.ndarray, "seeds examples"], groups: Sequence[int]
 ) -> dict[int, Interval]:
-    """Le's Figures 4 and 5, by index into `groups`. In a group, an example counts once, not once a seed."""
+    """Le's Figures 4 and 5: an interval for each index into `groups`. An example's seeds are averaged first."""
     intervals, group_of = {}, np.searchsorted(groups, lengths)
     for group in range(len(groups)):
         inside = group_of == group
         seeds = inside.sum(0)
-        if np.count_nonzero(seeds) >= _FEWEST_IN_A_GROUP:
+        if np.count_nonzero(seeds) >= _MIN_GROUP_SIZE:
             intervals[group] = t_interval((values * inside).sum(0)[seeds > 0] / seeds[seeds > 0])
     return intervals
 
 
 def tag_shares(tags: Iterable[str]) -> dict[str, float]:
-    """Le's Table 2: each class's percentage of all the Penn tags, those of no class included."""
+    """Le's Table 2: each class's percentage of all Penn tags. Tags outside the classes count in the total."""
     counts: defaultdict[str, int] = defaultdict(int)
     for tag, count in Counter(tags).items():
         counts["SYM" if tag in _SYMBOL_TAGS else tag[:2]] += count
@@ -91,6 +93,7 @@ def tag_shares(tags: Iterable[str]) -> dict[str, float]:
 
 
 def error_to_gold(shares: Mapping[str, float], gold: Mapping[str, float]) -> float:
+    """The mean squared difference from the references' percentages."""
     return float(np.mean([(shares[name] - gold[name]) ** 2 for name in TAG_CLASSES]))
 
 
@@ -101,7 +104,7 @@ def _repeats_and_length(tokens: list[list[str]]) -> Float[np.ndarray, "2 example
 def _pooled_share(
     part: Float[np.ndarray, " examples"], whole: Float[np.ndarray, " examples"]
 ) -> Float[np.ndarray, " examples"]:
-    """Values whose mean is 100 sum(part) / sum(whole), and whose spread is that ratio's (the delta method)."""
+    """Values whose mean is 100 sum(part) / sum(whole), and whose variance is that of this ratio (the delta method)."""
     if not whole.any():
         return np.zeros_like(whole)
     share = part.sum() / whole.sum()
@@ -110,7 +113,7 @@ def _pooled_share(
 
 def _ends_on_function_word(headline: str) -> bool:
     last = next((word for word in map(words, reversed(headline.split())) if word), [])
-    return len(last) == 1 and last[0] in FUNCTION_WORDS  # "S.A." and "sit-in" end on no function word.
+    return len(last) == 1 and last[0] in FUNCTION_WORDS  # "S.A." and "sit-in" do not end in a function word.
 
 
 @dataclass(frozen=True)
@@ -121,7 +124,7 @@ class Comparison:
     low: float
     high: float
     p: float
-    holds: bool  # The 95% interval leaves out 0.
+    holds: bool  # Whether the difference is significant: its 95% interval excludes 0.
 
 
 def compare(
@@ -132,7 +135,7 @@ def compare(
     metrics: Sequence[MetricSpec] = (),
     sources: Sequence[str] | None = None,
 ) -> dict[str, Comparison]:
-    """Student's paired test over examples, for each score that both systems get. It says nothing of another seed."""
+    """A paired t-test over examples for each score. It does not account for the variation between training seeds."""
     metrics = load_metrics(metrics)
     for outputs in a, b:
         require_untokenized(outputs, references)
@@ -142,11 +145,11 @@ def compare(
     )
     if len(a) < 2:
         raise UserError("a paired test needs two or more examples, and there is one")
-    return {name: _paired(first[name], second[name]) for name in first if name in second}
+    return {name: _paired_test(first[name], second[name]) for name in first if name in second}
 
 
-def _paired(a: Float[np.ndarray, " examples"], b: Float[np.ndarray, " examples"]) -> Comparison:
-    differences = np.where(np.isclose(a, b, rtol=1e-12, atol=0), 0, a - b)  # Rounding is no difference.
+def _paired_test(a: Float[np.ndarray, " examples"], b: Float[np.ndarray, " examples"]) -> Comparison:
+    differences = np.where(np.isclose(a, b, rtol=1e-12, atol=0), 0, a - b)  # Ignore rounding errors.
     found = t_interval(differences)
     return Comparison(
         float(a.mean()), float(b.mean()), found.mean, found.low, found.high, t_test(differences), found.excludes_zero

@@ -18,7 +18,7 @@ def write_json(path: Location, fields: Mapping[str, Any], indent: int | None = N
 
 @contextmanager
 def reading_json(path: Location) -> Iterator[dict[str, Any]]:
-    """Yield the file's fields. If the block finds one missing or of the wrong kind, the file is named as damaged."""
+    """Yield the file's fields. If the block finds a field missing or malformed, the file is reported as damaged."""
     with reaching(path):
         content = locate(path).read_bytes()
     try:

@@ -1,4 +1,4 @@
-"""The `Study` in a folder, be it an ablation or a single run. Nothing that the folder names is imported."""
+"""Load the `Study` in the folder of an ablation or of a single run. No code that the folder names is imported."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -23,7 +23,7 @@ _MODEL = "model"
 
 
 def load_study(location: Location, encoder: str | None = None) -> Study:
-    """A run is scored anew, so one with an outside encoder needs that `encoder` named again."""
+    """A single run is decoded again, so one with the user's own encoder needs `encoder` to name it."""
     require_study(location)
     if (folder := Folder(location)).exists:
         return stored_study(folder)
@@ -36,7 +36,7 @@ def require_study(location: Location) -> None:
 
 
 def _study_of_run(run: Run, overrides: dict[str, str]) -> Study:
-    """Test stays unseen until the run is finished."""
+    """An unfinished run is scored on validation, so that the test split stays unseen."""
     from jaxsumm.evaluation import own_store
     from jaxsumm.run.checkpoints import Checkpoints
     from jaxsumm.summarizer import load
@@ -46,14 +46,14 @@ def _study_of_run(run: Run, overrides: dict[str, str]) -> Study:
     title, corpus = "/".join(Path(run.path).resolve().parts[-2:]), Path(run.record.data).name
     curves = Study(title, corpus, "valid", Texts([], [], tokenized=False), [system], None, [config.seed], [])
     try:
-        summarizer = load(run.path, overrides)  # First, since it refuses a tagger that may have come with the run.
+        summarizer = load(run.path, overrides)  # This comes first, since it refuses an untrusted tagger.
         store, unfinished = own_store(run, config), bool(progress.remaining(config))
         split = "valid" if unfinished or "test" not in store.splits else "test"
         texts = Texts.from_store(store, split, config.validation.examples if split == "valid" else None)
         indices = evenly_spaced(store.sizes[split], len(texts))
         leaks = trained_on(run, store).checked_count(store, split, f"its {split} split", indices)
     except UserError as error:
-        # These commands take no settings, so they have an option for the one that they can need.
+        # `report` and `ratings` take no settings, so the advice must name their option.
         obstacle = str(error).rstrip(".").replace("the setting model.encoder=", "--encoder ")
         return replace(curves, obstacle=obstacle)
     trials: dict[int | None, Trial] = {config.seed: run_trial(run, summarizer, store, split, texts)}

@@ -1,4 +1,4 @@
-"""The folder that a study is written to, where no file that the user has edited is lost."""
+"""Write a study's tables and figures without overwriting a file that the user has edited."""
 
 import hashlib
 import itertools
@@ -16,7 +16,7 @@ _WRITTEN = ".written.json"
 
 
 def renew_files(location: Location, files: Mapping[str, bytes]) -> None:
-    """Put `files` in place of those of the last call. One that the user has written or edited is kept, renamed."""
+    """Replace the files of the last call with `files`. A file that the user wrote or edited is kept, renamed."""
     folder = locate(location)
     record = folder / _WRITTEN
     with lock(record.with_suffix(".lock"), folder, wait=True), writing(folder):  # Two shares may end together.
@@ -24,7 +24,7 @@ def renew_files(location: Location, files: Mapping[str, bytes]) -> None:
         if record.exists():
             with reading_json(record) as fields:
                 written = dict(fields["files"])
-        # The record may have come with someone else's run, so it only chooses among files that are here.
+        # The record may have come with someone else's run, so only names of files in this folder are trusted.
         earlier = [f"{part.name}/{path.name}" for part in listing(folder) for path in listing(part)]
         for name in {*files, *written.keys() & earlier}:
             path = folder / name
@@ -34,9 +34,9 @@ def renew_files(location: Location, files: Mapping[str, bytes]) -> None:
                 if name not in files:
                     path.unlink()
             else:
-                places = (path.with_stem(f"{path.stem}.kept-{number}") for number in itertools.count(1))
-                kept = path.rename(next(place for place in places if not place.exists()))
-                say(f"{path} is not as jaxsumm wrote it, so it is kept as {kept.name}")
+                candidates = (path.with_stem(f"{path.stem}.kept-{number}") for number in itertools.count(1))
+                kept = path.rename(next(candidate for candidate in candidates if not candidate.exists()))
+                say(f"{path} was not written by jaxsumm or has been edited, so it is kept as {kept.name}")
         for name, content in files.items():
             write_whole(folder / name, content)
         write_json(record, {"files": {name: _digest(content) for name, content in files.items()}})

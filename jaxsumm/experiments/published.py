@@ -26,7 +26,7 @@ class Published(NamedTuple):
 LE, XU = "Le et al. 2020", "Xu and Fung 2019"
 _CORPORA = {LE: "Gigaword sentences", XU: "New York Times articles"}
 _MEASURES = ("rouge1", "rouge2", "rougeL", "repetition_rate")
-# Every other setting is part of the method, so one that is added later is too.
+# These settings may differ from a paper's. Every other one, including any added later, is part of its method.
 _SIZE_AND_SCHEDULE = """seed length_buckets precision data.* batch_size model.*_size discriminator.embedding_size
     discriminator.filters *.steps *.epochs *.epochs_for_pairs *learning_rate *.warmup *.decay *.patience
     *.validate_every_examples decode.*max_length validation.examples validation.greedy""".split()  # noqa: SIM905
@@ -67,7 +67,7 @@ def _method_of_preset(preset: str) -> dict[str, Any]:
 def _method(config: Config) -> dict[str, Any]:
     settings = effective_settings(config)
     method = {key: settings[key] for key in settings if not any(fnmatchcase(key, each) for each in _SIZE_AND_SCHEDULE)}
-    # Of these, two spellings or two sizes are one method.
+    # Normalise the settings that have several equivalent values.
     method |= {
         "data.word_vectors": bool(config.data.word_vectors),
         "model.tags": set(config.model.tags),
@@ -98,7 +98,7 @@ class Finding(NamedTuple):
 
     @property
     def verdict(self) -> str:
-        """Whether the claim's direction holds; and, if the interval rules out the published size, that too."""
+        """Whether our interval confirms the claim's direction, and whether it rules out the published gain."""
         if self.ours.seeds < 2:
             return "inconclusive"
         sign = -1 if self.claim.measure in LOWER_IS_BETTER else 1
@@ -126,12 +126,12 @@ CLAIMS = (
 
 
 def findings(study: Study) -> list[Finding]:
-    """A claim is judged if the study has exactly one variant with the method of each of its two rows."""
+    """The claims that can be tested: those for whose two rows the study has exactly one variant each."""
     found = []
     for claim in CLAIMS:
         rows = published_row(claim.preset), published_row(claim.against)
-        system = _only_one_like(rows[0], study)
-        against = _continued(rows[1], study) or _only_one_like(rows[1], study)
+        system = _only_variant_like(rows[0], study)
+        against = _likelihood_control(rows[1], study) or _only_variant_like(rows[1], study)
         if system and against and (ours := _difference(study, system, against, claim.measure)):
             scores = [row.scores[claim.measure] for row in rows if claim.measure in row.scores]
             published = scores[0] - scores[1] if scores else None
@@ -139,17 +139,17 @@ def findings(study: Study) -> list[Finding]:
     return found
 
 
-def _only_one_like(row: Published, study: Study) -> System | None:
+def _only_variant_like(row: Published, study: Study) -> System | None:
     systems = [system for system in study.scored if system.config and published_for(system.config) == row]
     return systems[0] if len(systems) == 1 else None
 
 
-def _continued(row: Published, study: Study) -> System | None:
-    """The row, gone on with likelihood while the others had RL. It is the fairer thing to compare them with."""
+def _likelihood_control(row: Published, study: Study) -> System | None:
+    """The row's model with more likelihood training in place of RL, which is the fairer control for RL."""
     for system in study.scored:
         config = system.config
-        goes_on = config and config.runs("rl") and config.rl.alpha == 0
-        if config and goes_on and published_for(replace(config, rl=replace(config.rl, steps=0))) == row:
+        continues = config and config.runs("rl") and config.rl.alpha == 0
+        if config and continues and published_for(replace(config, rl=replace(config.rl, steps=0))) == row:
             return system
     return None
 
@@ -157,13 +157,13 @@ def _continued(row: Published, study: Study) -> System | None:
 def _difference(study: Study, system: System, against: System, measure: str) -> Difference | None:
     if measure != EARLY_ROUGE_2:
         return replace(study, reference=against.name).difference(system.name, measure)
-    leads = []
+    gains = []
     for seed in sorted(system.logs.keys() & against.logs.keys()):
         ours, theirs = _validations(system.logs[seed]), _validations(against.logs[seed])
         steps = sorted(ours.keys() & theirs.keys())
         if seed in system.trials and seed in against.trials and (early := steps[: len(steps) // 3]):
-            leads.append(np.mean([ours[step] - theirs[step] for step in early]))
-    return Difference(t_interval(np.array(leads)), len(leads)) if leads else None
+            gains.append(np.mean([ours[step] - theirs[step] for step in early]))
+    return Difference(t_interval(np.array(gains)), len(gains)) if gains else None
 
 
 def _validations(log: list[dict[str, Any]]) -> dict[int, float]:

@@ -32,7 +32,7 @@ from jaxsumm.terminal import say
 CRITERIA = ("relevance", "grammaticality")
 KEY, SHEETS = "key.json", "sheets"
 MAX_RATERS = 100
-_LONGEST_CELL = 30_000  # Excel holds 32,767 characters.
+_MAX_CELL_LENGTH = 30_000  # Excel holds 32,767 characters.
 _CONSONANTS = "bcdfghjkmnpqrtvwxz"
 _GUIDE = """Rate every headline twice, from 0 (bad) to 5 (excellent).
 
@@ -43,9 +43,9 @@ The headlines for one source stand together, in a random order. Work alone, and 
 If you sort the sheet, sort all of its columns together.
 Save the sheet as CSV in UTF-8.
 """
-_BEST = 5
+_MAX_RATING = 5
 _UNREADABLE = (".xls", ".ods", ".numbers")
-_MOST_PROBLEMS = 20
+_MAX_PROBLEMS = 20
 _ASCII_WORD = re.compile("[a-z0-9]+")
 
 Items = dict[str, dict[str, Any]]
@@ -71,11 +71,11 @@ def export_ratings(
     if samples > len(study.texts):
         limit = f"{len(study.texts):,}, the size of the {SPLIT_NAMES[study.split]} set"
         raise UserError(f"--samples must be from 2 to {limit}, not {samples:,}")
-    for warning in study.warnings:  # Raters' time is dear, and a missing run cannot be added later.
+    for warning in study.warnings:  # A missing run cannot be added once the sheets are rated.
         say(warning)
     examples = random.choice(len(study.texts), samples, replace=False).tolist()
-    writers = [_writers(rated, example, turn) for turn, example in enumerate(examples)]
-    # Items carry a code of this export, so that another's sheets are never read against this key.
+    writers = [_systems_by_headline(rated, example, sample) for sample, example in enumerate(examples)]
+    # Each item starts with a code for this export, so the sheets of another export are refused.
     digest = hashlib.sha256(json.dumps([seed, examples, writers]).encode()).digest()
     code = "".join(_CONSONANTS[byte % len(_CONSONANTS)] for byte in digest[:4])
 
@@ -87,7 +87,7 @@ def export_ratings(
             rows = [["item", "source", "headline", *CRITERIA]]
             for sample in random.permutation(samples).tolist():
                 source, headlines = study.texts.sources[examples[sample]], list(writers[sample])
-                for headline in (headlines[place] for place in random.permutation(len(headlines))):
+                for headline in (headlines[index] for index in random.permutation(len(headlines))):
                     item = f"{code}-{rater}-{len(rows):04d}"
                     about = {"rater": rater, "sample": sample, "systems": writers[sample][headline]}
                     items[item] = about | {"headline": _one_cell(headline)}
@@ -128,17 +128,17 @@ def _rated_systems(study: Study, names: Sequence[str]) -> list[System]:
     return rated
 
 
-def _writers(systems: list[System], example: int, turn: int) -> dict[str, list[str]]:
-    """Each distinct headline for an example, and the systems that wrote it. A variant's seeds take turns."""
+def _systems_by_headline(systems: list[System], example: int, sample: int) -> dict[str, list[str]]:
+    """Each distinct headline for an example, and the systems that wrote it. Samples cycle through a variant's seeds."""
     writers: dict[str, list[str]] = {}
     for system in systems:
         trials = list(system.trials.values())
-        writers.setdefault(trials[turn % len(trials)].headlines[example], []).append(system.name)
+        writers.setdefault(trials[sample % len(trials)].headlines[example], []).append(system.name)
     return writers
 
 
 def _one_cell(text: str) -> str:
-    return " ".join(text.split())[:_LONGEST_CELL] or "(empty)"
+    return " ".join(text.split())[:_MAX_CELL_LENGTH] or "(empty)"
 
 
 def import_ratings(location: Location, sheets: Sequence[Location] = (), encoding: str = "utf-8") -> Table:
@@ -160,7 +160,7 @@ def import_ratings(location: Location, sheets: Sequence[Location] = (), encoding
     )
     raters = sorted({items[item]["rater"] for item in rated})
     if absent := {about["rater"] for about in items.values()} - set(raters):
-        say(f"There is no sheet of rater {', '.join(map(str, sorted(absent)))}; going on with the others")
+        say(f"There is no sheet of rater {', '.join(map(str, sorted(absent)))}; continuing with the others")
 
     ratings = np.zeros((len(CRITERIA), len(raters), len(systems), samples))
     distinct = np.zeros((len(systems), samples), bool)  # A headline that several systems wrote was rated once.
@@ -193,9 +193,9 @@ def _sheets_in(folder: Path, encoding: str) -> list[Path]:
 
 
 def _read_sheets(paths: list[Path], items: Items, shown: Items, encoding: str) -> dict[str, list[float]]:
-    """Each item's ratings. All that is wrong is named at once, since mending it means asking the raters."""
+    """Each item's ratings. All problems are reported at once, since fixing them means asking the raters."""
     rated: dict[str, list[float]] = {}
-    places: dict[str, str] = {}
+    first_seen: dict[str, str] = {}
     sheet_of: dict[int, Path] = {}
     problems = []
     sheets = {path: _rows(path, encoding) for path in paths}
@@ -207,23 +207,24 @@ def _read_sheets(paths: list[Path], items: Items, shown: Items, encoding: str) -
                 problems.append(f"{path} has no ratings: save the filled sheet over it as CSV, or take it out")
             continue
         for row, cells in rows:
-            place, item = f"{path}, row {row}", cells["item"].lower()
+            where, item = f"{path}, row {row}", cells["item"].lower()
             if item not in items:
-                problems.append(f"{place}: {cells['item'][:40]!r} is not an item of this export")
-            elif item in places:
-                problems.append(f"{place}: item {item} was already in {places[item]}")
+                problems.append(f"{where}: {cells['item'][:40]!r} is not an item of this export")
+            elif item in first_seen:
+                problems.append(f"{where}: item {item} was already in {first_seen[item]}")
             else:
-                places[item], sheet_of[items[item]["rater"]] = place, path
+                first_seen[item], sheet_of[items[item]["rater"]] = where, path
                 problems += [
-                    f"{place}: the {name} is not that of item {item}. Were the other columns sorted without `item`?"
+                    f"{where}: the {name} is not that of item {item}. Were the other columns sorted without `item`?"
                     for name, text in shown.get(item, {}).items()
                     if name in cells and _is_another_text(cells[name], text, exported)
                 ][:1]
                 rated[item] = [_rating(cells[criterion]) for criterion in CRITERIA]
                 problems += [
-                    f"{place}: {name} is {repr(cells[name][:40]) if cells[name] else 'blank'}, not from 0 to {_BEST}"
+                    f"{where}: {name} is {repr(cells[name][:40]) if cells[name] else 'blank'}, "
+                    f"not from 0 to {_MAX_RATING}"
                     for name, rating in zip(CRITERIA, rated[item], strict=True)
-                    if not 0 <= rating <= _BEST
+                    if not 0 <= rating <= _MAX_RATING
                 ]
     problems += [
         f"{sheet_of[about['rater']]}: the row of item {item} is missing"
@@ -231,8 +232,8 @@ def _read_sheets(paths: list[Path], items: Items, shown: Items, encoding: str) -
         if about["rater"] in sheet_of and item not in rated
     ]
     if problems:
-        more = [f"and {len(problems) - _MOST_PROBLEMS:,} more"] if len(problems) > _MOST_PROBLEMS else []
-        raise UserError("\n".join([*problems[:_MOST_PROBLEMS], *more]))
+        more = [f"and {len(problems) - _MAX_PROBLEMS:,} more"] if len(problems) > _MAX_PROBLEMS else []
+        raise UserError("\n".join([*problems[:_MAX_PROBLEMS], *more]))
     return rated
 
 
@@ -253,11 +254,11 @@ def _rows(path: Path, encoding: str) -> Rows:
 
 
 def _is_another_text(cell: str, own: str, exported: set[str]) -> bool:
-    """Saving may drop our guard against formulas, and garble what is not ASCII."""
-    spellings = {cell, cell.removeprefix("'")}
-    if own in spellings:
+    """Saving a sheet may drop the quote that escapes a formula, and may garble non-ASCII characters."""
+    versions = {cell, cell.removeprefix("'")}
+    if own in versions:
         return False
-    return bool(spellings & exported) or _ASCII_WORD.findall(cell.lower()) != _ASCII_WORD.findall(own.lower())
+    return bool(versions & exported) or _ASCII_WORD.findall(cell.lower()) != _ASCII_WORD.findall(own.lower())
 
 
 def _is_unrated(rows: Rows) -> bool:
@@ -284,13 +285,16 @@ def _table(
         return Cell(text, f"± {number(interval.margin)}", is_difference and interval.excludes_zero, numbers)
 
     header = ["System", *map(str.capitalize, CRITERIA)]
-    rows = [[Cell(name), *(cell(each[place], False) for each in means)] for place, name in enumerate(systems)]
-    note = f"From 0 to {_BEST}. Raters: {raters}. Samples: {means.shape[-1]}. With 95% t intervals over samples."
+    rows = [[Cell(name), *(cell(each[index], False) for each in means)] for index, name in enumerate(systems)]
+    note = (
+        f"Mean ratings from 0 to {_MAX_RATING}, with 95% t intervals over samples. "
+        f"Raters: {raters}. Samples: {means.shape[-1]}."
+    )
     if len(systems) > 1:
         header += [f"{name.capitalize()} difference" for name in CRITERIA]
-        for place, row in enumerate(rows):
-            row += [Cell("–") if place == reference else cell(each[place] - each[reference], True) for each in means]
-        note += f" Differences are from {systems[reference]}, and marked where the interval leaves out 0."
+        for index, row in enumerate(rows):
+            row += [Cell("–") if index == reference else cell(each[index] - each[reference], True) for each in means]
+        note += f" Differences are from {systems[reference]}, and are marked if their interval excludes 0."
     agreed = [Cell("–") if alpha is None else Cell(number(alpha), numbers={"": alpha}) for alpha in alphas]
     rows.append([Cell("Agreement (Krippendorff's alpha)"), *agreed, *[Cell()] * (len(header) - 1 - len(agreed))])
     return Table("ratings", "Human ratings", note, header, rows)

@@ -18,10 +18,10 @@ from jaxsumm.scores import load_metric, mean_scores
 if TYPE_CHECKING:
     from jaxsumm.summarizer import Summarizer
 
-_EXAMPLES_FOR_THE_LOSS = 2000
-_LEAST_ATTENTION = 0.01
-_MOST_ROWS = 1000  # Of each phase's training rows, and of its validations.
-_MOST_VALIDATIONS_SHOWN = 6  # Of each phase.
+_LOSS_EXAMPLES = 2000
+_MIN_ATTENTION = 0.01
+_MAX_ROWS = 1000  # Of each phase's training rows, and of its validations.
+_MAX_VALIDATIONS_SHOWN = 6  # Of each phase.
 
 
 def run_trial(run: Run, summarizer: "Summarizer", store: Store, split: str, texts: Texts) -> Trial:
@@ -29,11 +29,11 @@ def run_trial(run: Run, summarizer: "Summarizer", store: Store, split: str, text
     examples = store.examples(split, summarizer.vocabulary)
     indices = evenly_spaced(len(examples), len(texts))
     headlines = summarizer.summarize_examples(examples, indices)
-    browsed = [examples.source(indices[place]) for place in evenly_spaced(len(texts), BROWSED_EXAMPLES)]
+    browsed = [examples.source(indices[index]) for index in evenly_spaced(len(texts), BROWSED_EXAMPLES)]
     measures = measure(headlines, texts.sources, texts.references)
-    scored = evenly_spaced(len(texts), _EXAMPLES_FOR_THE_LOSS)
-    sources = [examples.source(indices[place]) for place in scored]
-    loss = summarizer.loss(sources, [texts.references[place][0] for place in scored])
+    scored = evenly_spaced(len(texts), _LOSS_EXAMPLES)
+    sources = [examples.source(indices[index]) for index in scored]
+    loss = summarizer.loss(sources, [texts.references[index][0] for index in scored])
     return Trial(headlines, measures, _traces(summarizer, browsed), _training_facts(run, summarizer) | {"loss": loss})
 
 
@@ -55,7 +55,7 @@ def _traces(summarizer: "Summarizer", sources: list[Source]) -> list[Trace]:
     traces = []
     for explanation in summarizer.explain(sources):
         attention = [
-            [[place, round(weight, 2)] for place, weight in enumerate(weights) if weight >= _LEAST_ATTENTION]
+            [[index, round(weight, 2)] for index, weight in enumerate(weights) if weight >= _MIN_ATTENTION]
             for weights in explanation.attention.tolist()
         ]
         shares = explanation.copy_probabilities
@@ -89,8 +89,8 @@ def _training_facts(run: Run, summarizer: "Summarizer") -> dict[str, Any]:
 
 
 def thinned_log(run: Run) -> list[Row]:
-    """The log's rows; or, of a long one, means of neighbouring rows, each at the step of its last."""
-    kinds: dict[tuple[str, bool], _Thinned] = defaultdict(_Thinned)
+    """The log's rows. In a long log, neighbouring rows are averaged, so memory does not grow with its length."""
+    kinds: dict[tuple[str, bool], _DownsampledRows] = defaultdict(_DownsampledRows)
     for row in metric_rows(run):
         kinds[row["phase"], "loss" in row].add(row)
     return [
@@ -101,37 +101,37 @@ def thinned_log(run: Run) -> list[Row]:
 
 
 def shown_examples(run: Run) -> list[Row]:
-    """Those of each phase's first and last validation, and of a few in between."""
+    """The example outputs of each phase's first and last validation, and of a few in between."""
     steps: dict[str, set[int]] = defaultdict(set)
     for row in example_rows(run):
         steps[row["phase"]].add(row["step"])
     shown = {
-        (phase, sorted(own)[place])
+        (phase, sorted(own)[index])
         for phase, own in steps.items()
-        for place in evenly_spaced(len(own), _MOST_VALIDATIONS_SHOWN)
+        for index in evenly_spaced(len(own), _MAX_VALIDATIONS_SHOWN)
     }
     return [row for row in example_rows(run) if (row["phase"], row["step"]) in shown]
 
 
-class _Thinned:
-    """When it is full, each two rows become one, and so do twice as many of those that follow."""
+class _DownsampledRows:
+    """A bounded list of rows. When it is full, pairs of rows are averaged and the stride doubles."""
 
     def __init__(self) -> None:
         self._merged: list[Row] = []
-        self._waiting: list[Row] = []
+        self._pending: list[Row] = []
         self._stride = 1
 
     def add(self, row: Row) -> None:
-        if len(self._merged) == _MOST_ROWS:
-            self._merged = [_mean(self._merged[start : start + 2]) for start in range(0, _MOST_ROWS, 2)]
+        if len(self._merged) == _MAX_ROWS:
+            self._merged = [_mean(self._merged[start : start + 2]) for start in range(0, _MAX_ROWS, 2)]
             self._stride *= 2
-        self._waiting.append(row)
-        if len(self._waiting) == self._stride:
-            self._merged, self._waiting = self.rows, []
+        self._pending.append(row)
+        if len(self._pending) == self._stride:
+            self._merged, self._pending = self.rows, []
 
     @property
     def rows(self) -> list[Row]:
-        return [*self._merged, _mean(self._waiting)] if self._waiting else self._merged
+        return [*self._merged, _mean(self._pending)] if self._pending else self._merged
 
 
 def _average(values: Sequence[float]) -> float:

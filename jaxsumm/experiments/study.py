@@ -1,4 +1,4 @@
-"""Systems and their headlines for one set of examples: what tables, reports and ratings are made from."""
+"""A study: several systems' headlines for the same examples. Tables, reports and ratings are made from it."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self
@@ -22,6 +22,8 @@ def evenly_spaced(size: int, count: int) -> list[int]:
 
 @dataclass(frozen=True)
 class Texts:
+    """The examples that a study is scored on."""
+
     sources: list[str]
     references: list[list[str]]
     tokenized: bool
@@ -47,7 +49,7 @@ class Trace(NamedTuple):
 
 @dataclass(frozen=True)
 class Trial:
-    """One set of headlines: a seed's, or the only one of a system that has no seeds."""
+    """The headlines of one seed, or of a system that has no seeds."""
 
     headlines: list[str]
     measures: Measures
@@ -57,16 +59,16 @@ class Trial:
 
 @dataclass(frozen=True)
 class System:
-    """A variant, or with no `config` a row that was not trained here, whose one trial has the seed None."""
+    """A row of the study. One that was not trained here has no `config`, and a single trial with the seed None."""
 
     name: str
     config: Config | None
     trials: dict[int | None, Trial] = field(default_factory=dict)
     logs: dict[int, list[dict[str, Any]]] = field(default_factory=dict)  # Each seed's metrics, finished or not.
     failures: dict[int, str] = field(default_factory=dict)
-    examples: dict[int, list[dict[str, Any]]] = field(default_factory=dict)  # Each seed's, from its validations.
+    examples: dict[int, list[dict[str, Any]]] = field(default_factory=dict)  # Each seed's logged outputs.
     trained_on: int | None = None  # How many of the examples it was trained on, if that is known.
-    folders: dict[int, str] = field(default_factory=dict)  # Each seed's run, from the ablation's folder.
+    folders: dict[int, str] = field(default_factory=dict)  # Each seed's run, relative to the ablation's folder.
     validation: dict[int, float] = field(default_factory=dict)  # Each seed's `Study.deciding_measure` on validation.
 
     @classmethod
@@ -82,16 +84,16 @@ class System:
 
 class Difference(NamedTuple):
     interval: Interval
-    seeds: int  # How many it rests on: 0 between two systems that have none.
+    seeds: int  # How many seeds were paired. It is 0 if neither system has seeds.
 
     @property
     def holds(self) -> bool:
-        """With one seed an interval leaves out the luck of training, so nothing holds."""
+        """Whether it is significant. One seed cannot show the variation between runs, so it never is."""
         return self.seeds != 1 and self.interval.excludes_zero
 
 
 class GridPoint(NamedTuple):
-    """A variant with a value for each key of the suite's grid. Points that nothing tells apart have one `row`."""
+    """A variant with a value for each key of the suite's grid. Equivalent points share one `row`."""
 
     variant: str
     values: dict[str, str]
@@ -107,6 +109,8 @@ class ValidatedRun(NamedTuple):
 
 @dataclass(frozen=True)
 class Study:
+    """Systems that are scored on the same `texts`, and compared with the one named by `reference`."""
+
     title: str
     corpus: str
     split: str
@@ -115,7 +119,7 @@ class Study:
     reference: str | None  # A single run has none.
     seeds: list[int]
     notes: list[str]
-    metrics: list[str] = field(default_factory=list)  # Those beside ROUGE.
+    metrics: list[str] = field(default_factory=list)  # The metrics other than ROUGE.
     obstacle: str | None = None  # Why a single run cannot be scored.
     grid: list[GridPoint] = field(default_factory=list)
     deciding_measure: str = "rougeL"  # The column by which runs are ranked.
@@ -139,20 +143,20 @@ class Study:
 
     @property
     def warnings(self) -> list[str]:
-        """What has failed, is unfinished, has leaked or is out of date."""
-        failed = [
+        """Sentences about runs that have failed, are unfinished, have seen their examples or are out of date."""
+        warnings = [
             f"{system.name}, seed {seed} failed: {message}"
             for system in self.systems
             for seed, message in system.failures.items()
         ]
         total = len(self.variants) * len(self.seeds)
-        waiting = [f"Not finished yet: {self.waiting} of {total} runs."] if self.waiting and total > 1 else []
-        unscored = (
-            [f"This run cannot be scored, so there are only its curves: {self.obstacle}."] if self.obstacle else []
-        )
-        leaks = [f"{each.name} ({each.trained_on:,})" for each in self.scored if each.trained_on]
-        leaked = [f"Trained on some of the {len(self.texts):,} examples that they are scored on: {', '.join(leaks)}."]
-        return [*failed, *waiting, *unscored, *leaked * bool(leaks), *self.notes]
+        if self.waiting and total > 1:
+            warnings.append(f"Not finished yet: {self.waiting} of {total} runs.")
+        if self.obstacle:
+            warnings.append(f"This run cannot be scored, so there are only its curves: {self.obstacle}.")
+        if leaks := ", ".join(f"{each.name} ({each.trained_on:,})" for each in self.scored if each.trained_on):
+            warnings.append(f"These systems were trained on some of the {len(self.texts):,} examples: {leaks}.")
+        return [*warnings, *self.notes]
 
     @property
     def runs_by_validation(self) -> list[ValidatedRun]:
@@ -166,14 +170,14 @@ class Study:
         return sorted(runs, key=lambda run: -run.score)
 
     def difference(self, name: str, measure: str) -> Difference | None:
-        """A system − the reference, paired by example and by seed. None if they share no seed, or one lacks it."""
+        """A system − the reference, paired by example and seed. None if they share no seed or one lacks `measure`."""
         if not (paired := self._paired(name, measure)):
             return None
         values, seeds = paired
         return Difference(crossed_interval(values), seeds)
 
     def power(self, name: str, measure: str) -> Power | None:
-        """What studies of this difference can detect. None with fewer than two seeds, or if nothing varies."""
+        """The power analysis of `difference`. None with fewer than two seeds, or if nothing varies."""
         return Power.of(paired[0]) if (paired := self._paired(name, measure)) else None
 
     def _paired(self, name: str, measure: str) -> tuple[Float[np.ndarray, "seeds examples"], int] | None:
@@ -188,7 +192,7 @@ class Study:
         if not pairs:
             return None
         seeds, differences = zip(*pairs, strict=True)
-        # Our own measures are stored rounded, which must not pass for a difference.
+        # Built-in measures are stored rounded, and a rounding error must not count as a difference.
         values = np.stack(differences) if measure in self.metrics else np.stack(differences).round(5)
         return values, len(set(seeds) - {None})
 
@@ -203,6 +207,6 @@ def first_words_system(count: int, texts: Texts) -> System:
 
 
 def usual_headline_length(store: Store) -> int:
-    """Taken from the training split, so that the row of first words has seen no held-out reference."""
+    """The mean words of a training headline, so that the first-words baseline uses no held-out reference."""
     references = Texts.from_store(store, "train", limit=2000).references
     return max(round(float(np.mean([len(each[0].split()) for each in references]))), 1)

@@ -12,9 +12,9 @@ from jaxsumm.data.formats.sheets import write_rows
 from jaxsumm.terminal import printable
 
 _MARKDOWN_SPECIALS = re.compile(r"[\\`*_\[\]<>|&$~@]|:(?=\S)|(?<=www)\.")
-# In characters: where a narrow LaTeX table folds its names and headings, and what it takes for prose.
-_NAME_WIDTH, _HEADING_WIDTH, _PROSE = 20, 8, 50
-BEST_IN_BOLD = " The best scores are in bold."  # For a note. Plain text has no bold, and leaves it out.
+# In characters: where a narrow LaTeX table wraps names and headings, and from what length a cell is a paragraph.
+_NAME_WIDTH, _HEADING_WIDTH, _PARAGRAPH_LENGTH = 20, 8, 50
+BEST_IN_BOLD = " The best scores are in bold."  # Plain text has no bold, so it omits this sentence.
 _LATEX_ESCAPES = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {character: "{" + character + "}" for character in "[]*"}  # After \\ they would be read as its arguments.
@@ -22,7 +22,7 @@ _LATEX_ESCAPES = str.maketrans(
     | {"<": r"\textless{}", ">": r"\textgreater{}", '"': r"\texttt{\char34}", "`": r"\textasciigrave{}"}
     | {"±": r"$\pm$", "−": "$-$", "†": r"$\dagger$"}
 )
-# Only TeX knows the line and the font, so it tries the forms in turn. \jsEither has a wide form and a narrow one.
+# Only TeX knows the line width and the font, so it tries ever narrower layouts. \jsEither picks wide or narrow.
 _LATEX_BEFORE = r"""\begingroup
 \def\jsEither#1#2{#1}%
 \def\jsLines#1#2{\begin{tabular}[t]{@{}#1@{}}#2\end{tabular}}%
@@ -41,7 +41,7 @@ _LATEX_AFTER = r"""}%
 
 @dataclass(frozen=True)
 class Cell:
-    """`numbers` takes the place of the text in CSV: a column each, named by what its key adds to the heading."""
+    """In CSV, `numbers` replaces the text. Each number gets a column, named by the heading and its key."""
 
     text: str = ""
     detail: str = ""
@@ -66,7 +66,7 @@ class Table:
 
     @property
     def caption(self) -> str:
-        """The note, with what only the LaTeX needs."""
+        """The note, extended for LaTeX."""
         is_shortened = any(cell.short_detail for row in self.rows for cell in row)
         return self.note + " In a narrow table, ± is half the interval." * is_shortened
 
@@ -110,17 +110,20 @@ class Table:
 
     def as_latex(self) -> str:
         """A `tabular` for booktabs and graphicx that fits a column or a page, to be put into a `table` with \\input."""
-        sides = {
+        alignments = {
             column: "r" if numeric else "l"
             for column, numeric in enumerate(self.numeric)
             if self.header[column] not in self.not_in_latex
         }
-        header = [_latex_heading(self.header[column], side) for column, side in sides.items()]
-        body = [[_latex_cell(row[column], side, column > 0) for column, side in sides.items()] for row in self.rows]
+        header = [_latex_heading(self.header[column], alignment) for column, alignment in alignments.items()]
+        body = [
+            [_latex_cell(row[column], alignment, column > 0) for column, alignment in alignments.items()]
+            for row in self.rows
+        ]
         lines = [" & ".join(cells) + " \\\\\n" for cells in (header, *body)]
         gap = _latex_either("", r"\addlinespace[3pt]") + "\n"
         tabular = (
-            f"\\begin{{tabular}}{{@{{}}{''.join(sides.values())}@{{}}}}\n\\toprule\n{lines[0]}\\midrule\n"
+            f"\\begin{{tabular}}{{@{{}}{''.join(alignments.values())}@{{}}}}\n\\toprule\n{lines[0]}\\midrule\n"
             f"{gap.join(lines[1:])}\\bottomrule\n\\end{{tabular}}"
         )
         return f"% {_one_line(self.title)}. {_one_line(self.caption)}\n{_LATEX_BEFORE}{tabular}{_LATEX_AFTER}"
@@ -135,7 +138,7 @@ def number(value: float, digits: int = 2, signed: bool = False) -> str:
 
 
 def digits_for(largest: float) -> int:
-    """A metric may have any scale: it gets the four figures that ROUGE has."""
+    """The decimals that give a metric of any scale four significant figures, as ROUGE has."""
     return min(max(3 - math.floor(math.log10(largest or 10)), 2), 10)
 
 
@@ -157,19 +160,19 @@ def _markdown(text: str) -> str:
     return _MARKDOWN_SPECIALS.sub(r"\\\g<0>", _one_line(text))
 
 
-def _latex_heading(text: str, side: str) -> str:
-    lines = _latex_stacked(_latex_wrapped(text, _HEADING_WIDTH), side)
+def _latex_heading(text: str, alignment: str) -> str:
+    lines = _latex_stacked(_latex_wrapped(text, _HEADING_WIDTH), alignment)
     return lines.replace("ROUGE-", _latex_either("ROUGE", "R") + "-")
 
 
-def _latex_cell(cell: Cell, side: str, may_be_prose: bool) -> str:
-    if may_be_prose and len(cell.text) >= _PROSE:
+def _latex_cell(cell: Cell, alignment: str, may_be_prose: bool) -> str:
+    if may_be_prose and len(cell.text) >= _PARAGRAPH_LENGTH:
         return rf"\parbox[t]{{0.5\linewidth}}{{\raggedright\strut {latex_prose(cell.text, unbroken=12)}\strut}}"
     pieces = [rf"\textbf{{{line}}}" if cell.is_bold else line for line in _latex_wrapped(cell.text, _NAME_WIDTH)]
     if cell.detail:
         detail = _latex_either(_latex_escaped(cell.detail), _latex_escaped(cell.short_detail or cell.detail))
         pieces.append(rf"{{\scriptsize {detail}}}")
-    return _latex_stacked(pieces, side)
+    return _latex_stacked(pieces, alignment)
 
 
 def _latex_escaped(text: str) -> str:
@@ -177,7 +180,7 @@ def _latex_escaped(text: str) -> str:
 
 
 def latex_prose(text: str, unbroken: int = 24) -> str:
-    """A long word, such as a path, may break every `unbroken` characters if it must."""
+    """Escaped text, in which a long word such as a path may break every `unbroken` characters."""
     words = (textwrap.wrap(word, unbroken) for word in text.split())
     return " ".join(r"\penalty50{}".join(map(_latex_escaped, pieces)) for pieces in words)
 
@@ -186,10 +189,10 @@ def _latex_either(wide: str, narrow: str) -> str:
     return wide if wide == narrow else rf"\jsEither{{{wide}}}{{{narrow}}}"
 
 
-def _latex_stacked(pieces: list[str], side: str) -> str:
-    """Side by side where there is room, and otherwise one above the other."""
+def _latex_stacked(pieces: list[str], alignment: str) -> str:
+    """Put the pieces alignment by alignment if there is room, and otherwise one above the other."""
     joined = r"\jsOr ".join(pieces)
-    return rf"\jsLines{{{side}}}{{{joined}}}" if len(pieces) > 1 else joined
+    return rf"\jsLines{{{alignment}}}{{{joined}}}" if len(pieces) > 1 else joined
 
 
 def _latex_wrapped(text: str, width: int) -> list[str]:

@@ -1,4 +1,4 @@
-"""Figures of how training went, from the logs. `docs/watching.md` says how to read those of RL."""
+"""Training curves, drawn from the logs. `docs/watching.md` explains how to read the curves of RL."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +13,7 @@ from jaxsumm.experiments.report.score_tables import heading
 from jaxsumm.experiments.study import Study
 from jaxsumm.scores import ROUGE_NAMES, metric_name
 
-_MOST_POINTS = 120
+_MAX_POINTS = 120
 _BUILT_IN_PARTS = {
     "rouge_1": "ROUGE-1",
     "rouge_2": "ROUGE-2",
@@ -35,15 +35,15 @@ def learning_curves(study: Study) -> Drawing | None:
         if name not in (*ROUGE_NAMES, "reward") and f"valid_{name}" in logged:
             panels[f"valid_{name}"] = f"Validation {heading(name)}"
     note = (
-        "Le's Figure 3, on validation. The first loss is the training loss without other terms, such as coverage. "
-        "The steps of RL count on from the last step of likelihood training."
+        "As in Le's Figure 3, but on validation. The likelihood loss leaves out other terms, such as coverage. "
+        "RL steps are numbered from the last step of likelihood training."
     )
     return _curves(study, generator_rows, panels, "Generator step", "learning-curves", "Learning curves", note)
 
 
 def policy_gradient(study: Study) -> Drawing | None:
     panels = {"alpha": "Alpha", "reward": "Reward of samples", "loss": "Mixed loss", "length": "Length of samples"}
-    note = "Le's Figure 2. Alpha weighs the policy gradient against likelihood. Each variant has its own reward."
+    note = "As in Le's Figure 2. Alpha weights the policy gradient against likelihood. Rewards may differ by variant."
     return _rl_curves(study, panels, "policy-gradient", "Reward and loss during RL", note)
 
 
@@ -54,31 +54,31 @@ def rl_reward(study: Study) -> Drawing | None:
         "reward_spread": "Spread among samples",
         "zero_advantages": "Share of zero advantages",
     }
-    note = "When an example's samples all get one reward, the spread is 0 and there is nothing left to learn from."
-    return _rl_curves(study, panels, "rl-reward", "What RL is paid", note)
+    note = "If all samples for an example get the same reward, their spread is 0 and they give no learning signal."
+    return _rl_curves(study, panels, "rl-reward", "Rewards during RL", note)
 
 
 def rl_policy(study: Study) -> Drawing | None:
     panels = {
         "entropy": "Entropy",
-        "kl": "KL from the start",
+        "kl": "KL from the initial policy",
         "length": "Length of samples",
         "gradient_norm": "Gradient norm",
     }
-    note = "Entropy and KL are in nats a token, and length is in words. The norm is that before clipping."
-    return _rl_curves(study, panels, "rl-policy", "How the policy moves", note)
+    note = "Entropy and KL are in nats per token, and length is in words. The gradient norm is taken before clipping."
+    return _rl_curves(study, panels, "rl-policy", "The policy during RL", note)
 
 
 def reward_parts(study: Study) -> Drawing | None:
-    twins = {f"reward/{key.replace('_', '-')}" for key in _BUILT_IN_PARTS if key.startswith("rouge")}  # Of a sum.
-    parts = sorted(key for key in _logged_keys(study) - twins if key.startswith("reward/"))
+    duplicates = {f"reward/{key.replace('_', '-')}" for key in _BUILT_IN_PARTS if key.startswith("rouge")}
+    parts = sorted(key for key in _logged_keys(study) - duplicates if key.startswith("reward/"))
     panels = _BUILT_IN_PARTS | {key: key.removeprefix("reward/") for key in parts}
-    note = "Of samples, before any weights. A reward that rises on one part while another falls is being gamed."
-    return _rl_curves(study, panels, "reward-parts", "The reward's parts", note)
+    note = "Unweighted means over samples. If one component rises while another falls, suspect reward hacking."
+    return _rl_curves(study, panels, "reward-parts", "Reward components", note)
 
 
 def _rl_curves(study: Study, panels: dict[str, str], name: str, title: str, note: str) -> Drawing | None:
-    """Without the panels that no log has: those of other rewards, or that version 0.1 lacked."""
+    """Draw only the panels whose key some log has."""
     logged = _logged_keys(study, "rl")
     panels = {key: label for key, label in panels.items() if key in logged}
     return _curves(study, lambda log, _: _of_phase(log, "rl"), panels, "RL step", name, title, note) if panels else None
@@ -113,13 +113,9 @@ def _curves(
             axes.xaxis.set_major_locator(MaxNLocator(4, steps=ROUND_STEPS, integer=True))
             axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
         add_legend(figure, study, [system for system in study.variants if logs[system.name]])
-        several = any(len(seeds) > 1 for seeds in logs.values())
-        return saved(
-            figure,
-            name,
-            title,
-            note + " Faint lines are seeds, and strong ones the mean of those still training." * several,
-        )
+        if any(len(seeds) > 1 for seeds in logs.values()):
+            note += " Faint lines are single seeds. A bold line is the mean of the seeds that were still training."
+        return saved(figure, name, title, note)
 
 
 def _plot_seeds(axes: Axes, seeds: list[np.ndarray], colour: str) -> None:
@@ -137,8 +133,8 @@ def _plot_seeds(axes: Axes, seeds: list[np.ndarray], colour: str) -> None:
 def _series(rows: Rows, key: str) -> np.ndarray:
     """Steps and values; a long log is averaged down to what a panel can show."""
     points = np.array([(row["step"], row[key]) for row in rows if key in row], np.float64).reshape(-1, 2)
-    if len(points) > _MOST_POINTS:
-        points = np.array([part.mean(0) for part in np.array_split(points, _MOST_POINTS)])
+    if len(points) > _MAX_POINTS:
+        points = np.array([part.mean(0) for part in np.array_split(points, _MAX_POINTS)])
     return points.T
 
 

@@ -12,24 +12,27 @@ from jaxsumm.terminal import progress
 from jaxsumm.text.tags import Tagger
 from jaxsumm.text.tokens import tokenize
 
-SYMPTOMS = ("length", "copied", "function_word_endings", "repetition_ratio", "rouge_rp")
-_MOST_EXAMPLES = 2000
-_MOST_TOKENS = 100
-_AT_ONCE = 500
+HEADLINE_MEASURES = ("length", "copied", "function_word_endings", "repetition_ratio", "rouge_rp")
+_MAX_EXAMPLES = 2000
+_MAX_TOKENS = 100
+_CHUNK_SIZE = 500
 
 
-def symptoms(study: Study, references: System) -> Table:
+def headline_statistics(study: Study, references: System) -> Table:
     rows = [
-        [Cell(each.name), *(measure_cell(study, each, name) for name in SYMPTOMS)]
+        [Cell(each.name), *(measure_cell(study, each, name) for name in HEADLINE_MEASURES)]
         for each in [*study.scored, references]
     ]
     rows[-1][-1] = NO_VALUE  # A reference's ROUGE against itself says nothing.
     note = (
-        "A gamed reward shows as a distance from the references. Length is in words, and a copied word is one that "
-        'the source has. A function-word ending is one such as "of the". The repetition ratio is Le\'s (1 is as '
-        f"repetitive as the references); ROUGE-RP is Xu's ROUGE-L with a penalty for repeats.{spread_note(study)}"
+        "Values far from those of the references suggest reward hacking. Length is in words. A word is copied if the "
+        'source has it. A function-word ending is one such as "of the". Le\'s repetition ratio is 1 for headlines as '
+        "repetitive as the references. Xu's ROUGE-RP is ROUGE-L with a penalty for repeated words."
+        f"{spread_note(study)}"
     )
-    return Table("headlines", "What the headlines are like", note, ["System", *map(heading, SYMPTOMS)], rows)
+    return Table(
+        "headlines", "Length, copying and repetition", note, ["System", *map(heading, HEADLINE_MEASURES)], rows
+    )
 
 
 def training(study: Study) -> Table | None:
@@ -37,19 +40,19 @@ def training(study: Study) -> Table | None:
         [
             Cell(system.name),
             Cell(_phases(system)),
-            _fact(system, lambda facts: facts["parameters"], 0),
-            _fact(system, lambda facts: facts["phases"][facts["phase"]]["steps"], 0),
-            _fact(system, lambda facts: facts["phases"][facts["phase"]]["best_step"], 0),
-            _fact(system, lambda facts: facts["phases"][facts["phase"]]["seconds_an_epoch"], 1),
-            _fact(system, lambda facts: facts.get("loss"), 3),
+            _training_cell(system, lambda facts: facts["parameters"], 0),
+            _training_cell(system, lambda facts: facts["phases"][facts["phase"]]["steps"], 0),
+            _training_cell(system, lambda facts: facts["phases"][facts["phase"]]["best_step"], 0),
+            _training_cell(system, lambda facts: facts["phases"][facts["phase"]]["seconds_an_epoch"], 1),
+            _training_cell(system, lambda facts: facts.get("loss"), 3),
         ]
         for system in study.variants
         if system.trials
     ]
     note = (
-        "Steps and seconds are the last phase's, without compiling, validating and saving. "
-        "The best step, whose checkpoint is scored, was chosen on validation. The held-out loss is -log P a "
-        "reference token; compare it only between variants with one vocabulary."
+        "Steps and seconds are those of the last phase, and exclude compiling, validating and saving. "
+        "The best step, whose checkpoint is scored, was chosen on validation. The held-out loss is the negative "
+        "log-likelihood per reference token, so compare it only between variants with the same vocabulary."
     )
     header = ["System", "Phases", "Parameters", "Steps", "Best step", "Seconds an epoch", "Held-out loss"]
     return Table("training", "Size and cost", note, header, rows) if rows else None
@@ -71,9 +74,9 @@ def discriminator(study: Study) -> Table | None:
         if system.config and system.config.runs("discriminator")
     ]
     note = (
-        "On validation, after pretraining and at the best step of RL. Xu and Fung report 69.45 and 69.75 after "
-        "pretraining, on New York Times articles. The departure is ROUGE-RP − reward, in points, while "
-        "training: near 0, the discriminator has no say."
+        "Accuracy on validation, after pretraining and at the best step of RL. Xu and Fung report 69.45 and 69.75 "
+        "after pretraining, on New York Times articles. The departure is the mean of ROUGE-RP − reward during "
+        "training, in points. If it is near 0, the discriminator barely affects the reward."
     )
     header = ["System", "Real %", "Sampled %", "Real after RL %", "Sampled after RL %", "Departure"]
     return Table("discriminator", "The discriminator's accuracy", note, header, rows) if rows else None
@@ -91,7 +94,7 @@ def settings(study: Study) -> Table:
     )
 
 
-def _fact(system: System, read: Callable[[dict], float | None], digits: int) -> Cell:
+def _training_cell(system: System, read: Callable[[dict], float | None], digits: int) -> Cell:
     values = [value for trial in system.trials.values() if (value := read(trial.training)) is not None]
     return mean_and_deviation(values if len(set(values)) > 1 else values[:1], digits)
 
@@ -101,17 +104,17 @@ def _phases(system: System) -> str:
 
 
 def parts_of_speech(study: Study, references: System, tagger: Tagger) -> Table:
-    indices, systems = evenly_spaced(len(study.texts), _MOST_EXAMPLES), [references, *study.scored]
-    # Letter case sways a tagger, and references may be in capitals where headlines are not.
+    indices, systems = evenly_spaced(len(study.texts), _MAX_EXAMPLES), [references, *study.scored]
+    # Letter case affects a tagger, and references may be in capitals where headlines are not.
     texts = [
         [[trial.headlines[index].lower() for index in indices] for trial in each.trials.values()] for each in systems
     ]
     distinct = list(dict.fromkeys(text for system in texts for trial in system for text in trial))
     tags: dict[str, Sequence[str]] = {}
     with progress("Tagging headlines", len(distinct)) as advance:
-        for start in range(0, len(distinct), _AT_ONCE):
-            chunk, tokenized = distinct[start : start + _AT_ONCE], study.texts.tokenized
-            tagged = tagger.tag([Source(tokenize(text, tokenized, _MOST_TOKENS), tokenized) for text in chunk])
+        for start in range(0, len(distinct), _CHUNK_SIZE):
+            chunk, tokenized = distinct[start : start + _CHUNK_SIZE], study.texts.tokenized
+            tagged = tagger.tag([Source(tokenize(text, tokenized, _MAX_TOKENS), tokenized) for text in chunk])
             tags |= {text: source.tags["pos"] for text, source in zip(chunk, tagged, strict=True)}
             advance(len(chunk))
 

@@ -1,4 +1,4 @@
-"""Examples for the page's browser, those that training recorded, and Le's Table 3."""
+"""The report's example outputs: those to browse, those that training logged, and a table like Le's Table 3."""
 
 import re
 from itertools import groupby
@@ -14,11 +14,11 @@ _SPACED_WORD = re.compile(r"\s*\S+")
 
 
 def browsed_examples(study: Study) -> list[dict[str, Any]]:
-    """A variant shows its first seed. `readings` has the source's tokens, once for each way that models cut it."""
+    """A variant shows its first seed. `readings` has each distinct tokenization of the source."""
     examples = []
-    for place, index in enumerate(evenly_spaced(len(study.texts), BROWSED_EXAMPLES)):
+    for shown, index in enumerate(evenly_spaced(len(study.texts), BROWSED_EXAMPLES)):
         readings: list[list[str]] = []
-        outputs = [_output(system.name, _first(system.trials), index, place, readings) for system in study.scored]
+        outputs = [_output(system.name, _first(system.trials), index, shown, readings) for system in study.scored]
         source = study.texts.sources[index]
         examples.append(
             {
@@ -61,7 +61,7 @@ def side_by_side(study: Study) -> Table:
         lines = [("Source", _shortened(study.texts.sources[index])), ("Reference", study.texts.references[index][0])]
         lines += [(system.name, _first(system.trials).headlines[index]) for system in study.scored]
         rows += [[Cell(str(index + 1)), Cell(name), Cell(text)] for name, text in lines]
-    note = "The first, middle and last example; a variant shows its first seed."
+    note = "These are the first, middle and last examples. Each variant shows its first seed."
     return Table("examples", "Outputs side by side", note, ["Example", "System", "Text"], rows)
 
 
@@ -70,20 +70,20 @@ def split_as(headline: str, tokens: list[str]) -> list[str]:
     pieces, start = [], 0
     for token in tokens:
         # A piece may carry a space, or SentencePiece's mark for one. A masked digit is printed as the digit.
-        # What is printed in yet another way is one word or one mark.
-        spelling = re.escape(token.strip(" \N{LOWER ONE EIGHTH BLOCK}")).replace(r"\#", r"[#\d]")
-        match = re.compile(rf"\s*(?:{spelling}|<unk>|\w+|\S|$)", re.IGNORECASE).match(headline, start)
+        # A token that is printed in any other way matches one word or one punctuation mark.
+        pattern = re.escape(token.strip(" \N{LOWER ONE EIGHTH BLOCK}")).replace(r"\#", r"[#\d]")
+        match = re.compile(rf"\s*(?:{pattern}|<unk>|\w+|\S|$)", re.IGNORECASE).match(headline, start)
         assert match
         pieces.append(match[0])
         start = match.end()
     return [*pieces[:-1], pieces[-1] + headline[start:]] if pieces else []
 
 
-def _output(name: str, trial: Trial, index: int, place: int, readings: list[list[str]]) -> dict[str, Any]:
+def _output(name: str, trial: Trial, index: int, shown: int, readings: list[list[str]]) -> dict[str, Any]:
     headline = trial.headlines[index]
     output: dict[str, Any] = {"system": name, "rougeL": round(float(trial.measures["rougeL"][index]), 1)}
     if trial.traces:
-        trace = trial.traces[place]
+        trace = trial.traces[shown]
         if trace.source_forms not in readings:
             readings.append(trace.source_forms)
         pieces = split_as(headline, trace.words)
@@ -95,18 +95,18 @@ def _output(name: str, trial: Trial, index: int, place: int, readings: list[list
 
 
 def _repeats(pieces: list[str]) -> list[int]:
-    """Where a headline uses a word again, as the repetition rate counts them. A word may be several pieces."""
-    places_of_words: list[list[int]] = []
-    for place, piece in enumerate(pieces):
-        if not (place and pieces[place - 1][-1:].isalnum() and piece[:1].isalnum()):
-            places_of_words.append([])
-        places_of_words[-1].append(place)
+    """The indices of the pieces of repeated words, as the repetition rate counts them."""
+    indices_by_word: list[list[int]] = []
+    for index, piece in enumerate(pieces):
+        if not (index and pieces[index - 1][-1:].isalnum() and piece[:1].isalnum()):
+            indices_by_word.append([])
+        indices_by_word[-1].append(index)
     seen: set[str] = set()
     repeats = []
-    for places in places_of_words:
-        found = words("".join(pieces[place] for place in places))
+    for indices in indices_by_word:
+        found = words("".join(pieces[index] for index in indices))
         if seen.intersection(found):
-            repeats += places
+            repeats += indices
         seen.update(found)
     return repeats
 

@@ -23,7 +23,7 @@ from jaxsumm.experiments.report.score_tables import digits_of, heading, main_mea
 from jaxsumm.experiments.study import SPLIT_NAMES, Study, System
 from jaxsumm.experiments.tables import number
 
-GREY = "#8a939d"
+_GREY = "#8a939d"
 _STYLE: Any = {
     "text.parse_math": False,  # "$5 and $10" is text.
     "font.size": 9,
@@ -41,11 +41,11 @@ _STYLE: Any = {
     **dict.fromkeys(("axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"), "#55606c"),
     **dict.fromkeys(("xtick.color", "ytick.color"), "#c5cbd2"),
 }
-_WIDTH, LINE = 10.0, 0.15  # Inches.
-LABEL_WIDTH = 40
+_FIGURE_WIDTH, _LINE_HEIGHT = 10.0, 0.15  # Inches.
+_LABEL_WIDTH = 40
 _COLOURS = ("#33475b", "#1f77c4", "#e07b00", "#17966b", "#c8435c", "#8260c4", "#3aaecb", "#9a7b3c", "#d274b5")
 ROUND_STEPS = (1, 2, 5, 10)
-_MOST_PANELS = 12
+_MAX_PANELS = 12
 _CELL_WIDTH, _CELL_HEIGHT, _COLUMN_WIDTH, _PAGE_WIDTH = 0.6, 0.42, 3.3, 7.0  # Inches.
 _TICK_WIDTH = 12
 
@@ -63,7 +63,7 @@ class Drawing:
 
 @contextmanager
 def canvas(
-    panels: int, height: float, sharey: bool = False, width: float = _WIDTH, rows: int = 1
+    panels: int, height: float, sharey: bool = False, width: float = _FIGURE_WIDTH, rows: int = 1
 ) -> Iterator[tuple[Figure, Sequence[Axes]]]:
     with matplotlib.rc_context(matplotlib.rcParamsDefault | _STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -72,8 +72,8 @@ def canvas(
 
 
 def wrapped(name: str) -> str:
-    """Wrapped, not cut: a grid's names may differ only in the middle."""
-    return textwrap.fill(name, LABEL_WIDTH, break_on_hyphens=False)
+    """Names are wrapped rather than truncated, since a grid's names may differ only in the middle."""
+    return textwrap.fill(name, _LABEL_WIDTH, break_on_hyphens=False)
 
 
 def saved(figure: Figure, name: str, title: str, note: str) -> Drawing:
@@ -90,7 +90,7 @@ def colours(study: Study) -> dict[str, str]:
     names = [system.name for system in study.variants]
     many = map(to_hex, matplotlib.colormaps["turbo"](np.linspace(0.05, 0.95, len(names))))
     variants = dict(zip(names, _COLOURS if len(names) <= len(_COLOURS) else many, strict=False))
-    return {system.name: variants.get(system.name, GREY) for system in study.systems}
+    return {system.name: variants.get(system.name, _GREY) for system in study.systems}
 
 
 def differences(study: Study) -> Drawing | None:
@@ -100,23 +100,21 @@ def differences(study: Study) -> Drawing | None:
     if len(study.variants) < 2 or not names:
         return None
     colour_of, measures = colours(study), main_measures(study)
-    with canvas(len(measures), 0.9 + (0.12 + LINE * _most_lines(names)) * len(names), sharey=True) as (
-        figure,
-        panels,
-    ):
+    height = 0.9 + (0.12 + _LINE_HEIGHT * _max_lines(names)) * len(names)
+    with canvas(len(measures), height, sharey=True) as (figure, panels):
         for axes, measure in zip(panels, measures, strict=True):
-            axes.axvline(0, color=GREY, linewidth=0.8)
-            for place, name in enumerate(names):
+            axes.axvline(0, color=_GREY, linewidth=0.8)
+            for index, name in enumerate(names):
                 difference, colour = study.difference(name, measure), colour_of[name]
                 if not difference:
                     continue
                 mean, margin = difference.interval
                 fill = colour if difference.holds else "white"
-                axes.errorbar(mean, place, xerr=margin if margin < math.inf else None, fmt="o", color=colour, mfc=fill)
+                axes.errorbar(mean, index, xerr=margin if margin < math.inf else None, fmt="o", color=colour, mfc=fill)
             axes.set(title=wrapped(heading(measure)), ylim=(len(names) - 0.4, -0.6))
             axes.xaxis.set_major_locator(MaxNLocator(5, steps=ROUND_STEPS))
         panels[0].set_yticks(range(len(names)), map(wrapped, names))
-        note = f"From {study.reference}, with paired 95% intervals. A filled mark is a difference that holds."
+        note = f"Differences from {study.reference}, with paired 95% intervals. Filled marks are significant."
         return saved(figure, "differences", "The differences at a glance", note)
 
 
@@ -130,8 +128,8 @@ def against_length(study: Study, measure: str, source: str) -> Drawing | None:
     if not any(points.values()):
         return None
     with canvas(1, 2.9) as (figure, (axes,)):
-        for place, (name, intervals) in enumerate(points.items()):
-            shift = (place - (len(points) - 1) / 2) * min(0.06, 0.5 / len(points))
+        for index, (name, intervals) in enumerate(points.items()):
+            shift = (index - (len(points) - 1) / 2) * min(0.06, 0.5 / len(points))
             means, margins = np.array(list(intervals.values())).reshape(-1, 2).T
             x = np.array(list(intervals)) + shift
             axes.errorbar(x, means, margins, fmt="o-", color=colours(study)[name], ms=3.5, lw=1.3, elinewidth=0.7)
@@ -139,7 +137,7 @@ def against_length(study: Study, measure: str, source: str) -> Drawing | None:
         axes.set_xticks(range(len(groups)), [f"{a:.0f}" if a == b else f"{a:.0f}–{b:.0f}" for a, b in spans])
         axes.set(xlabel="Words in the generated headline", ylabel=heading(measure), xlim=(-0.5, len(groups) - 0.5))
         add_legend(figure, study, systems)
-        note = f"{source}, with 95% t intervals over examples. A group of fewer than five is left out."
+        note = f"{source}, with 95% t intervals over examples. Groups of under five examples are left out."
         return saved(figure, f"{measure.replace('_', '-')}-by-length", f"{heading(measure)} by length", note)
 
 
@@ -147,16 +145,16 @@ def add_legend(figure: Figure, study: Study, systems: list[System]) -> None:
     if len(study.variants) > 1:
         names = [system.name for system in systems]
         labels = list(map(wrapped, names))
-        columns = min(len(names), 120 // (min(max(map(len, names)), LABEL_WIDTH) + 6))
+        columns = min(len(names), 120 // (min(max(map(len, names)), _LABEL_WIDTH) + 6))
         lines = [Line2D([], [], color=colours(study)[system.name], linewidth=2) for system in systems]
         legend = figure.legend(
             lines, labels, loc="outside lower center", ncols=columns, frameon=False, handlelength=1.4
         )
         rows = math.ceil(len(legend.texts) / columns)
-        figure.set_figheight(figure.get_figheight() + (0.05 + LINE * _most_lines(names)) * rows)
+        figure.set_figheight(figure.get_figheight() + (0.05 + _LINE_HEIGHT * _max_lines(names)) * rows)
 
 
-def _most_lines(names: list[str]) -> int:
+def _max_lines(names: list[str]) -> int:
     return max(wrapped(name).count("\n") + 1 for name in names)
 
 
@@ -169,7 +167,7 @@ def heat_map(study: Study) -> Drawing | None:
     panels, measure = _panels(study, keys), study.deciding_measure
     means = {each.name: float(each.values(measure).mean()) for each in study.variants if each.has(measure)}
     drawn = [means[name] for panel in panels.values() for name in panel.values() if name in means]
-    if not drawn or len(panels) > _MOST_PANELS:
+    if not drawn or len(panels) > _MAX_PANELS:
         return None
     centre = means.get(str(study.reference), float(np.mean(drawn)))
     scale = CenteredNorm(centre, 1.25 * max(abs(mean - centre) for mean in drawn) or 1)
@@ -188,11 +186,12 @@ def heat_map(study: Study) -> Drawing | None:
         note = f"Mean {heading(measure)} on {SPLIT_NAMES[study.split]}."
         if study.reference in means:
             note += (
-                f" Below it is the difference from {study.reference} ({number(centre, digits_of(study, measure))}): "
-                "blue is higher, red is lower, and * holds."
+                f" Below each mean is its difference from {study.reference}, "
+                f"which scores {number(centre, digits_of(study, measure))}. "
+                "Blue is higher, red is lower, and * marks a significant difference."
             )
         if _best_variant(study) in {name for panel in panels.values() for name in panel.values()}:
-            note += " The frame is the best mean on validation."
+            note += " The framed cell has the best mean on validation."
         return saved(figure, "heat-map", f"{heading(measure)} by {keys[0]} and {keys[1]}", note)
 
 

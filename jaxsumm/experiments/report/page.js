@@ -36,34 +36,34 @@ function card(example) {
     source.replaceChildren();
     const spans = forms.map((form) => tokenSpan(source, form));
     if ([...forms.join("").replace(/\s/g, "")].length < example.characters) source.append(" …");
-    for (const [place, weight] of attention) {
-      spans[place].className = "attended";
-      spans[place].style.setProperty("--weight", weight);
+    for (const [index, weight] of attention) {
+      spans[index].className = "attended";
+      spans[index].style.setProperty("--weight", weight);
     }
   }
 
-  function choose(output, place, span) {
-    const attention = output.attention[place];
+  function choose(output, index, span) {
+    const attention = output.attention[index];
     chosen?.classList.remove("chosen");
     chosen = span;
     span.classList.add("chosen");
     showSource(output.reading, attention);
     const [most] = attention.toSorted((a, b) => b[1] - a[1]);
     const looked = most ? `${percent(most[1])} of the attention on “${example.readings[output.reading][most[0]].trim()}”` : "";
-    const copied = output.copied ? `copy probability ${percent(output.copied[place])}` : "";
+    const copied = output.copied ? `copy probability ${percent(output.copied[index])}` : "";
     readout.textContent = `“${span.textContent}”: ${[copied, looked].filter(Boolean).join(" · ")}`;
   }
 
   function outputLine(output) {
     const headline = element("div", "headline");
-    output.words.forEach((word, place) => {
+    output.words.forEach((word, index) => {
       const span = tokenSpan(headline, word);
-      span.classList.toggle("repeat", output.repeats.includes(place));
+      span.classList.toggle("repeat", output.repeats.includes(index));
       if (!output.attention) return;
       span.classList.add("word");
-      span.style.setProperty("--copied", output.copied?.[place] ?? 0);
+      span.style.setProperty("--copied", output.copied?.[index] ?? 0);
       span.tabIndex = 0;
-      for (const event of ["mouseenter", "focus"]) span.addEventListener(event, () => choose(output, place, span));
+      for (const event of ["mouseenter", "focus"]) span.addEventListener(event, () => choose(output, index, span));
     });
     if (!output.words.length) headline.append(element("small", "", "(empty)"));
     const dot = element("i", "");
@@ -71,8 +71,8 @@ function card(example) {
     return line([dot, output.system], headline, output.rougeL.toFixed(1));
   }
 
-  const references = example.references.map((text, place) =>
-    line(["Reference"], element("div", "reference", text), place ? "" : "ROUGE-L"));
+  const references = example.references.map((text, index) =>
+    line(["Reference"], element("div", "reference", text), index ? "" : "ROUGE-L"));
   const top = line([`Source ${example.number}`], source);
   const node = element("article", "card", top, ...references, ...example.outputs.map(outputLine), readout);
   showSource(0, []);

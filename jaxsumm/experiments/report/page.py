@@ -35,12 +35,12 @@ _NO_TAGGER = (
 )
 
 Part = Table | Drawing | str  # A string is a remark.
-# In pixels, for page.css in the widest of its fonts.
+# Sizes on the page in pixels, for page.css in the widest of its fonts.
 _PAGE_WIDTH, _NAME_WIDTH, _PADDING = 960, 180, 14
 _BOLD, _SMALL, _HEADING = 15.4, 12, 14.5  # An em of each kind of text.
 _LONGEST_WORD = 20  # A longer one is broken.
-_MOST_COLUMNS, _MOST_ROWS = 6, 16  # A larger table gets the page's width.
-_MOST_INCHES = 4.5  # And so does a wider figure.
+_MAX_COLUMNS, _MAX_ROWS = 6, 16  # A larger table spans both columns.
+_MAX_INCHES = 4.5  # A wider figure spans both columns.
 _LATEX_PREAMBLE = r"""% Compile it in this folder: pdflatex report.tex
 \documentclass[twocolumn]{article}
 \usepackage[margin=2cm]{geometry}
@@ -57,7 +57,7 @@ _LATEX_PREAMBLE = r"""% Compile it in this folder: pdflatex report.tex
 def report(
     location: Location, spacy_model: str | None = None, encoder: str | None = None, differences: Sequence[float] = ()
 ) -> Path | epath.Path:
-    """Write `report.html`, `report.tex`, `tables/` and `figures/` into a run or an ablation. Gives the page's path.
+    """Write `report.html`, `report.tex`, `tables/` and `figures/` into a run or an ablation. Return the page's path.
 
     For each of `differences`, the report says how many seeds would detect it.
     """
@@ -71,14 +71,14 @@ def report(
     parts = [*(part for section in sections.values() for part in section), study.scored and side_by_side(study)]
     files = {_PAGE: _render(study, sections).encode(errors="replace")}
     drawn = [part for part in sections["Training"] if isinstance(part, Drawing)]
-    in_paper = [f"{', '.join(_facts(study))}.", *study.warnings, *sections.get("Results", []), *drawn]
+    in_paper = [f"{', '.join(_subtitle_parts(study))}.", *study.warnings, *sections.get("Results", []), *drawn]
     files["report.tex"] = _latex_document(study.title, in_paper).encode()
     for part in parts:
         if isinstance(part, Table):
             files |= part.as_files()
         elif isinstance(part, Drawing):
             files |= {f"figures/{part.name}.{suffix}": content for suffix, content in part.files.items()}
-    renew_files(folder, files)  # No table of another split or suite may stay among the new ones.
+    renew_files(folder, files)  # This also removes the tables of an earlier split or suite.
     return folder / _PAGE
 
 
@@ -110,8 +110,8 @@ def _sections(study: Study, tagger: Tagger | None, differences: Sequence[float])
         "Examples": [],
         "Training": [*training, diagnostics.training(study), diagnostics.discriminator(study)],
         "Analyses": [
-            diagnostics.symptoms(study, references),
-            score_tables.differences(study, diagnostics.SYMPTOMS, "headline-differences"),
+            diagnostics.headline_statistics(study, references),
+            score_tables.differences(study, diagnostics.HEADLINE_MEASURES, "headline-differences"),
             figures.against_length(study, "rouge2", "Le's Figure 5"),
             figures.against_length(study, "repetition_ratio", "Le's Figure 4"),
             diagnostics.parts_of_speech(study, references, tagger) if tagger else _NO_TAGGER,
@@ -121,7 +121,7 @@ def _sections(study: Study, tagger: Tagger | None, differences: Sequence[float])
 
 
 def _usual_tagger(study: Study, folder: Path) -> Tagger | None:
-    """A pipeline can run code, so a folder may name one only by a plain absolute path outside itself."""
+    """A spaCy pipeline can run code, so the study's own is used only if it is an absolute path outside `folder`."""
     named = [Path(system.config.data.spacy_model) for system in study.systems if system.config]
     trusted = [path for path in named if path == path.resolve() and not path.is_relative_to(folder.resolve())]
     for name in [*map(str, trusted[:1]), DataConfig.spacy_model] if study.scored else []:
@@ -140,7 +140,7 @@ def _render(study: Study, sections: dict[str, list[Part]]) -> str:
     page, style, script = ((_HERE / f"page.{suffix}").read_text("utf-8") for suffix in ("html", "css", "js"))
     return templates.from_string(page).render(
         study=study,
-        facts=_facts(study),
+        facts=_subtitle_parts(study),
         sections=sections,
         column_groups=_column_groups,
         configs={
@@ -156,7 +156,7 @@ def _render(study: Study, sections: dict[str, list[Part]]) -> str:
     )
 
 
-def _facts(study: Study) -> list[str]:
+def _subtitle_parts(study: Study) -> list[str]:
     examples = [f"{len(study.texts):,} {SPLIT_NAMES[study.split]} examples"] if study.scored else []
     variants = [f"{len(study.variants)} variants"] if len(study.variants) > 1 else []
     seeds = ("seeds " if len(study.seeds) > 1 else "seed ") + ", ".join(map(str, study.seeds))
@@ -168,8 +168,8 @@ def _base64(content: bytes) -> str:
 
 
 def _column_groups(table: Table) -> list[dict[int, int]]:
-    """The columns after the first, in groups of about equal number that fit beside it, each with its least width."""
-    widths = {column: _least_width(table, column) for column in range(1, len(table.header))}
+    """Split a table that is too wide for a laptop. Each group maps its columns to their minimum widths."""
+    widths = {column: _min_width(table, column) for column in range(1, len(table.header))}
     columns = list(widths)
     for size in sorted({math.ceil(len(columns) / count) for count in range(1, len(columns) + 1)}, reverse=True):
         groups = [columns[start : start + size] for start in range(0, len(columns), size)]
@@ -178,8 +178,8 @@ def _column_groups(table: Table) -> list[dict[int, int]]:
     return [{column: widths[column] for column in group} for group in groups]
 
 
-def _least_width(table: Table, column: int) -> int:
-    """Numbers stay whole, and text wraps."""
+def _min_width(table: Table, column: int) -> int:
+    """Numbers never wrap, but text does."""
     cells = [row[column] for row in table.rows]
     is_numeric = any(cell.numbers for cell in cells)
     text = max(_ems(cell.text) if is_numeric else _longest_word(cell.text) for cell in cells)
@@ -197,7 +197,7 @@ def _ems(text: str) -> float:
 
 def _latex_document(title: str, parts: Iterable[Table | Drawing | str]) -> str:
     """Each table and figure is a float that can be copied into a paper as it stands."""
-    in_order = sorted(parts, key=lambda part: not isinstance(part, str))  # Text would be lost among the floats.
+    in_order = sorted(parts, key=lambda part: not isinstance(part, str))  # The text comes before the floats.
     blocks = [rf"{{\Large\raggedright {latex_prose(title)}\par}}", *map(_latex_block, in_order)]
     return _LATEX_PREAMBLE + "\n\n".join(blocks) + "\n\\end{document}\n"
 
@@ -207,10 +207,10 @@ def _latex_block(part: Table | Drawing | str) -> str:
         return rf"{{\raggedright {latex_prose(part)}\par}}"
     caption = rf"\caption{{{latex_prose(f'{part.title}. {part.caption if isinstance(part, Table) else part.note}')}}}"
     if isinstance(part, Table):
-        is_wide = len(part.header) - len(part.not_in_latex) > _MOST_COLUMNS or len(part.rows) > _MOST_ROWS
+        is_wide = len(part.header) - len(part.not_in_latex) > _MAX_COLUMNS or len(part.rows) > _MAX_ROWS
         kind, lines = "table", [caption, rf"\input{{tables/{part.name}.tex}}"]
     else:
-        is_wide, size = part.inches > _MOST_INCHES, r"width=\linewidth,height=0.8\textheight,keepaspectratio"
+        is_wide, size = part.inches > _MAX_INCHES, r"width=\linewidth,height=0.8\textheight,keepaspectratio"
         kind, lines = "figure", [rf"\includegraphics[{size}]{{figures/{part.name}.pdf}}", caption]
-    kind, places = (f"{kind}*", "tp") if is_wide else (kind, "htp")
-    return "\n".join([rf"\begin{{{kind}}}[{places}]", r"\centering", *lines, rf"\end{{{kind}}}"])
+    kind, placement = (f"{kind}*", "tp") if is_wide else (kind, "htp")
+    return "\n".join([rf"\begin{{{kind}}}[{placement}]", r"\centering", *lines, rf"\end{{{kind}}}"])

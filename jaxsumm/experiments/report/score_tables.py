@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxsumm.experiments.published import EARLY_ROUGE_2, LOWER_IS_BETTER, XU, findings, published_for
-from jaxsumm.experiments.statistics import MOST_SEEDS, Power
+from jaxsumm.experiments.statistics import MAX_SEEDS, Power
 from jaxsumm.experiments.study import SPLIT_NAMES, VALIDATION_EXAMPLES, Difference, Study, System
 from jaxsumm.experiments.tables import BEST_IN_BOLD, Cell, Table, digits_for, number
 
@@ -25,7 +25,7 @@ _HEADINGS = {
     "copied": "Copied %",
     "function_word_endings": "Function-word endings %",
 }
-MAIN = ("rouge1", "rouge2", "rougeL", "repetition_rate")
+_MAIN_MEASURES = ("rouge1", "rouge2", "rougeL", "repetition_rate")
 _DIGITS = {"repetition_ratio": 3}
 NO_VALUE = Cell("–")
 _USUAL_DIFFERENCES = (50, 100, 200)  # In a score's last digit: half a point of ROUGE, one, and two.
@@ -41,7 +41,7 @@ def heading(measure: str) -> str:
 
 
 def main_measures(study: Study) -> list[str]:
-    return [*MAIN, *study.metrics]
+    return [*_MAIN_MEASURES, *study.metrics]
 
 
 def scores(study: Study) -> Table:
@@ -56,19 +56,19 @@ def scores(study: Study) -> Table:
         for each in study.systems
     ]
     signs = {column: -1 if name in LOWER_IS_BETTER else 1 for column, name in enumerate(measures, 2)}
-    # A paper needs these two columns only where they have something to tell.
-    is_whole = all(len(each.trials) == len(study.seeds) and not each.failures for each in study.variants)
+    # LaTeX omits “Seeds” if every run finished, and “Trained on” if nothing leaked.
+    all_finished = all(len(each.trials) == len(study.seeds) and not each.failures for each in study.variants)
     is_unseen = all(each.trained_on == 0 for each in study.variants)
-    seen = "“Trained on” counts the examples whose source the run was trained on."
+    seen = "“Trained on” counts the examples whose source the run saw in training."
     note = (
         f"ROUGE is F1 with stemming, on {len(study.texts):,} {SPLIT_NAMES[study.split]} examples. "
         f"The repetition rate is the share of repeated words. "
         f"{'No run was trained on the source of any example.' if is_unseen else seen}{BEST_IN_BOLD}"
-        f"{spread_note(study)}{_twins_note(study)}"
+        f"{spread_note(study)}{_identical_outputs_note(study)}"
     )
     header = ["System", "Seeds", *map(heading, measures), "Trained on"]
-    spare = ["Seeds"] * is_whole + ["Trained on"] * is_unseen
-    return Table("scores", "Scores", note, header, marked_best(rows, signs), spare)
+    not_in_latex = ["Seeds"] * all_finished + ["Trained on"] * is_unseen
+    return Table("scores", "Scores", note, header, marked_best(rows, signs), not_in_latex)
 
 
 def differences(study: Study, measures: Sequence[str] = (), name: str = "differences") -> Table | None:
@@ -79,9 +79,9 @@ def differences(study: Study, measures: Sequence[str] = (), name: str = "differe
         return None
     digits = [digits_of(study, measure) for measure in measures]
     rows = [[Cell(other), *map(_difference, row, digits)] for other, row in found.items()]
-    note = "Paired 95% intervals over examples and seeds. A marked difference holds: its interval leaves out 0."
+    note = "Paired 95% intervals over examples and seeds. A marked difference is significant: its interval excludes 0."
     if any(row[0] and row[0].seeds == 1 for row in found.values()):
-        note += " † One seed: the interval counts only the examples, not the luck of training, so it is never marked."
+        note += " † With one seed, the interval omits the variation between runs, so it is never marked."
     header = ["System", *map(heading, measures)]
     return Table(name, f"Difference from {study.reference}", note, header, rows)
 
@@ -91,7 +91,7 @@ def published(study: Study) -> Table | None:
     for system in study.scored:
         if row := system.config and published_for(system.config):
             cells = [Cell(system.name), Cell(row.model), Cell(row.corpus)]
-            for name in MAIN:
+            for name in _MAIN_MEASURES:
                 ours, theirs = float(system.values(name).mean()), row.scores.get(name)
                 if theirs is None:
                     cells.append(Cell(number(ours), numbers={"": ours}))
@@ -100,13 +100,13 @@ def published(study: Study) -> Table | None:
             rows.append(cells)
             papers.add(row.paper)
     note = (
-        f'Ours are on "{study.corpus}". In brackets, from one seed: {"; ".join(sorted(papers))}. '
+        f'Our scores are on "{study.corpus}". Those in brackets are from one seed, in {"; ".join(sorted(papers))}. '
         "On another corpus or at another size, compare the differences between rows and not the scores."
     )
     if XU in papers:
-        note += " Xu and Fung's ROUGE-L weighs precision and recall otherwise than our F1."
-    header = ["System", "In the paper", "The paper's corpus", *(heading(name) for name in MAIN)]
-    return Table("published", "Ours beside the published scores", note, header, rows) if rows else None
+        note += " Xu and Fung's ROUGE-L weights precision and recall differently from our F1."
+    header = ["System", "In the paper", "The paper's corpus", *(heading(name) for name in _MAIN_MEASURES)]
+    return Table("published", "Our scores beside the published ones", note, header, rows) if rows else None
 
 
 def claims(study: Study) -> Table | None:
@@ -123,10 +123,11 @@ def claims(study: Study) -> Table | None:
     ]
     note = (
         f'On "{study.corpus}", which may differ from the papers\' corpora and sizes. A claim held if the whole 95% '
-        "interval agrees with it, and failed if none of it does. “Below the paper's” rules out the published gain."
+        "interval agrees with it, and failed if none of it does. "
+        "“Below the paper's” means that the interval rules out the published gain."
     )
     if any(row[2].text == heading(EARLY_ROUGE_2) for row in rows):
-        note += " Early ROUGE-2 is the mean of the first third of the validations; its interval counts seeds alone."
+        note += " Early ROUGE-2 is the mean over the first third of the validations. Its interval is over seeds only."
     header = ["Claim", "Rows", "Measure", "Published", "Ours", "Verdict"]
     return Table("claims", "The papers' claims", note, header, rows) if rows else None
 
@@ -142,7 +143,7 @@ def mean_and_deviation(values: Sequence[float], digits: int) -> Cell:
 
 
 def marked_best(rows: list[list[Cell]], signs: Mapping[int, int]) -> list[list[Cell]]:
-    """Each column of `signs` has its highest marked, or with -1 its lowest. Cells that read the same share the mark."""
+    """Mark the highest cell of each column in `signs`, or the lowest if its sign is -1. Ties share the mark."""
     best = {}
     for column, sign in signs.items():
         cells = sorted((row[column] for row in rows if row[column].numbers), key=lambda cell: sign * cell.numbers[""])
@@ -196,22 +197,22 @@ def spread_note(study: Study) -> str:
     return f" Mean ± standard deviation over {seeds}." * any(count > 1 for count in counts)
 
 
-def _twins_note(study: Study) -> str:
-    """A setting with no effect, such as a cap that alpha never reaches, would pass for one that makes no difference."""
+def _identical_outputs_note(study: Study) -> str:
+    """Name variants with identical outputs, whose settings may never have taken effect, like a cap on alpha."""
     writers: dict[object, list[str]] = {}
     for system in study.variants:
         if system.trials:
             headlines = tuple((seed, *trial.headlines) for seed, trial in system.trials.items())
             writers.setdefault(headlines, []).append(system.name)
     return "".join(
-        f" {' and '.join(names)} wrote the same headlines: what sets them apart may have had no effect."
+        f" {' and '.join(names)} wrote the same headlines, so the settings that differ may have had no effect."
         for names in writers.values()
         if len(names) > 1
     )
 
 
 def best_run(study: Study, within: str = "") -> str | None:
-    """A sentence or two. `within` is the ablation's folder, for a path that can be used as it stands."""
+    """Name the best run on validation. `within` is the ablation's folder, which the run's path then starts with."""
     runs = study.runs_by_validation
     if not study.validated_by and len(study.variants) > 1:
         return "These runs have no validation scores that can be compared. To rank them, run ablate with --split valid."
@@ -224,7 +225,7 @@ def best_run(study: Study, within: str = "") -> str | None:
         f"{number(best.score, digits_of(study, measure))}. Its folder is {folder}"
     )
     if ties := sum(run.score == best.score for run in runs[1:]):
-        advice = "" if study.validated_by == "whole split" else "; ablate --split valid may tell them apart"
+        advice = "" if study.validated_by == "whole split" else "; ablate --split valid may break the tie"
         text += f" (it ties with {ties} more{advice})"
     return text
 
@@ -240,7 +241,7 @@ def validation(study: Study) -> Table | None:
             rows.append([Cell(system.name), mean, mean_and_deviation([best.score], digits), Cell(best.folder)])
     note = (
         f"{_VALIDATED_BY[str(study.validated_by)]} "
-        "The best of many runs is partly luck: judge a variant by its mean over seeds. The highest is in bold."
+        "The best of many runs is partly luck: compare variants by their mean over seeds. The highest is in bold."
     )
     header = ["System", heading(measure), "Best run", "Its folder"]
     rows = marked_best(rows, {1: 1, 2: 1})
@@ -248,14 +249,16 @@ def validation(study: Study) -> Table | None:
 
 
 def detectable(study: Study) -> str | None:
-    """What the study as a whole can show, in a sentence."""
+    """Say how small a difference the study as a whole can detect."""
     rows, measure = _powers(study), study.deciding_measure
     if not rows:
         has_one_seed = len(study.variants) > 1 and len(study.seeds) == 1
-        return "With one seed, no difference can be shown to hold. Use three or more." if has_one_seed else None
+        return "With one seed, no difference is significant. Use three or more." if has_one_seed else None
     pooled, digits = Power.pooled(list(rows.values())), digits_of(study, measure)
     sizes = sorted(row.smallest_difference() for row in rows.values())
-    by_row = f" By row, that is from {number(sizes[0], digits)} to {number(sizes[-1], digits)}." * (len(rows) > 1)
+    by_row = f" By variant, that ranges from {number(sizes[0], digits)} to {number(sizes[-1], digits)}." * (
+        len(rows) > 1
+    )
     return (
         f"With {pooled.seeds} seeds and {pooled.examples:,} examples, this study can detect a difference of about "
         f"{number(pooled.smallest_difference(), digits)} in {heading(measure)}.{by_row}"
@@ -272,17 +275,17 @@ def power(study: Study, differences: Sequence[float] = ()) -> Table | None:
     rows = [
         [
             Cell(name),
-            *(mean_and_deviation([each.smallest_difference(seeds)], digits) for seeds in (None, MOST_SEEDS)),
+            *(mean_and_deviation([each.smallest_difference(seeds)], digits) for seeds in (None, MAX_SEEDS)),
             *(_seed_count(each.seeds_needed(size)) for size in sizes),
         ]
         for name, each in [*pooled, *powers.items()]
     ]
     note = (
-        f"The smallest true difference from {study.reference} in {heading(measure)} that would hold in four of five "
-        "studies like this one, and the seeds that a given difference needs. Where no number of seeds will do, "
-        "only more examples help. The spread between seeds is itself estimated from few, so these are rough."
+        f"The smallest true difference from {study.reference} in {heading(measure)} that a study like this one detects "
+        "with 80% power, and the seeds that a given difference needs. Where no number of seeds is enough, only more "
+        "examples help. The variance between seeds is estimated from few seeds, so these figures are rough."
     )
-    header = ["System", "Smallest difference", f"With {MOST_SEEDS:,} seeds", *(f"Seeds for {size:g}" for size in sizes)]
+    header = ["System", "Smallest difference", f"With {MAX_SEEDS:,} seeds", *(f"Seeds for {size:g}" for size in sizes)]
     return Table("power", "What this study can detect", note, header, rows)
 
 
@@ -292,4 +295,4 @@ def _powers(study: Study) -> dict[str, Power]:
 
 
 def _seed_count(count: int | None) -> Cell:
-    return Cell(f"{count:,}", numbers={"": count}) if count else Cell(f"over {MOST_SEEDS:,}", numbers={"": np.inf})
+    return Cell(f"{count:,}", numbers={"": count}) if count else Cell(f"over {MAX_SEEDS:,}", numbers={"": np.inf})

@@ -33,7 +33,7 @@ def test_headlines_equal_to_the_references_have_their_parts_of_speech(reported):
 def test_variants_that_wrote_the_same_headlines_are_pointed_out(tmp_path):
     headlines = {"a": [REFERENCES] * 2, "b": [REFERENCES, SOURCES], "c": [REFERENCES] * 2, "d": [], "e": []}
     note = score_tables.scores(load_study(write_ablation(tmp_path, SOURCES, REFERENCES, headlines).path)).note
-    assert note.endswith("seeds. a and c wrote the same headlines: what sets them apart may have had no effect.")
+    assert note.endswith("a and c wrote the same headlines, so the settings that differ may have had no effect.")
 
 
 def test_only_a_table_that_has_bold_speaks_of_it(grid):
