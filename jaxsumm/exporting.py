@@ -1,4 +1,4 @@
-"""A run for someone else: a T5 as transformers reads one, and a pointer-generator as a run with only its weights."""
+"""Export a run: a T5 as a folder that transformers loads, and a pointer-generator as a run with only its weights."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -49,16 +49,16 @@ def _save_slim_run(slim: Run, original: Run, selected: SelectedCheckpoint) -> No
 
 
 def _without_paths(config: Config, tagger: str | None) -> Config:
-    """Files keep only their names. A spaCy pipeline gets that of its package, which is how a colleague installs it."""
+    """Reduce each path to its file name, and a spaCy pipeline to the package name that someone else can install."""
 
-    def bare(value: Any) -> Any:
+    def strip_folders(value: Any) -> Any:
         if isinstance(value, Mapping):
-            return {key: bare(each) for key, each in value.items()}
+            return {key: strip_folders(each) for key, each in value.items()}
         if isinstance(value, list | tuple):
-            return list(map(bare, value))
+            return list(map(strip_folders, value))
         return Path(value).name if isinstance(value, str) and (Path(value).is_absolute() or value[:1] == "~") else value
 
-    settings = bare(to_dict(config))
+    settings = strip_folders(to_dict(config))
     settings["model"]["encoder_args"] = to_dict(config)["model"]["encoder_args"]  # The generator is built from them.
     if tagger:
         settings["data"]["spacy_model"] = tagger.partition("-")[0]
@@ -66,10 +66,10 @@ def _without_paths(config: Config, tagger: str | None) -> Config:
 
 
 def new_folder(out: Location) -> Path:
-    place = locate(out)
-    if in_bucket(place):
+    path = locate(out)
+    if in_bucket(path):
         raise UserError(f"--out must be a folder on this machine, which you can then copy to {out}")
-    folder = Path(place).resolve()
+    folder = Path(path).resolve()
     with writing(folder):
         if has_content(folder):
             raise UserError(f"{out} exists, and an export replaces nothing; choose a new or empty folder for --out")

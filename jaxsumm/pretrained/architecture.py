@@ -1,8 +1,15 @@
-"""The sizes of a T5, to and from the `config.json` of transformers."""
+"""A T5's sizes and the layout of its weights, to and from the `config.json` and tensors of transformers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from jaxsumm.interfaces import Params
+
+INPUT_TABLE, OUTPUT_TABLE = "shared.weight", "lm_head.weight"
 
 # Each field's key in `config.json`, and its value there when the key is left out.
 _KEYS: dict[str, tuple[str, Any]] = {
@@ -45,15 +52,15 @@ class Architecture:
     max_distance: int
     epsilon: float
     feed_forward: str  # "relu" in T5 1.0, "gated-gelu" in 1.1.
-    scales_output: bool  # 1.0 does.
-    tied: bool  # Whether the output reads the input's word table, as in 1.0.
+    scales_output: bool  # T5 1.0 divides the decoder's output by the square root of its width.
+    tied: bool  # Whether the input and output share an embedding table, as in T5 1.0.
 
     @property
     def gated(self) -> bool:
         return self.feed_forward == "gated-gelu"
 
     def flops(self, source: float) -> tuple[float, float, float]:
-        """Of reading one of `source` tokens, of a decoder's layers at one position, and of its projection."""
+        """FLOPs to encode one of `source` tokens, to run the decoder's layers for one step, and to project it."""
         attended = self.heads * self.head_width
         own = 2 * self.width * (4 * attended + (2 + self.gated) * self.inner_width)
         pair, attending = 4 * self.width * attended, 4 * source * attended
@@ -62,8 +69,8 @@ class Architecture:
 
     @classmethod
     def from_transformers(cls, config: Mapping[str, Any], tied: bool) -> "Architecture":
-        """Transformers 5 writes `tie_word_embeddings: true` for every T5, so only the weights can tell `tied`."""
-        sizes = {name: type(usual)(config.get(key, usual)) for name, (key, usual) in _KEYS.items()}
+        """Transformers 5 writes `tie_word_embeddings: true` for every T5, so `tied` must come from the weights."""
+        sizes = {name: type(default)(config.get(key, default)) for name, (key, default) in _KEYS.items()}
         decoder_layers = int(config.get("num_decoder_layers") or sizes["encoder_layers"])
         scales_output = bool(config.get("scale_decoder_outputs", config.get("tie_word_embeddings", True)))
         architecture = cls(**sizes, decoder_layers=decoder_layers, scales_output=scales_output, tied=tied)
@@ -84,3 +91,56 @@ class Architecture:
             "tie_word_embeddings": self.scales_output,
             "scale_decoder_outputs": self.scales_output,
         }
+
+
+def params_from_tensors(architecture: Architecture, tensor: Callable[[str], np.ndarray]) -> Params:
+    def joined(parts: list[str]) -> np.ndarray:
+        return np.concatenate([tensor(part) for part in parts]).T
+
+    weights = {path: tensor(name) for path, name in _unstacked(architecture)}
+    weights |= {path: np.stack(list(map(joined, layers))) for path, layers in _stacked(architecture)}
+    return unflatten_dict({path: np.ascontiguousarray(array, np.float32) for path, array in weights.items()}, sep="/")
+
+
+def tensors_from_params(architecture: Architecture, params: Params) -> dict[str, np.ndarray]:
+    weights = flatten_dict(params, sep="/")
+    tensors = {name: weights[path] for path, name in _unstacked(architecture)}
+    for path, layers in _stacked(architecture):
+        for parts, joined in zip(layers, np.asarray(weights[path]), strict=True):
+            tensors |= zip(parts, np.split(joined.T, len(parts)), strict=True)
+    return {name: np.ascontiguousarray(array) for name, array in tensors.items()}
+
+
+def tensor_names(architecture: Architecture) -> set[str]:
+    stacked = {name for _, layers in _stacked(architecture) for parts in layers for name in parts}
+    return stacked | {name for _, name in _unstacked(architecture)}
+
+
+def _unstacked(architecture: Architecture) -> Iterator[tuple[str, str]]:
+    yield "word_table", INPUT_TABLE
+    if not architecture.tied:
+        yield "output_table", OUTPUT_TABLE
+    for side in ("encoder", "decoder"):
+        yield f"{side}/positions", f"{side}.block.0.layer.0.SelfAttention.relative_attention_bias.weight"
+        yield f"{side}/norm/scale", f"{side}.final_layer_norm.weight"
+
+
+def _stacked(architecture: Architecture) -> Iterator[tuple[str, list[list[str]]]]:
+    """Each parameter that is stacked over layers, and for each layer the tensors that are concatenated in it."""
+    own = {"self_qkv": "SelfAttention: q k v", "self_out": "SelfAttention: o"}
+    source = {"source_q": "EncDecAttention: q", "source_kv": "EncDecAttention: k v", "source_out": "EncDecAttention: o"}
+    inner = {
+        "inner": f"DenseReluDense: {'wi_0 wi_1' if architecture.gated else 'wi'}",
+        "inner_out": "DenseReluDense: wo",
+    }
+    for side, count, sublayers in (
+        ("encoder", architecture.encoder_layers, {"self": own, "inner": inner}),
+        ("decoder", architecture.decoder_layers, {"self": own, "source": source, "inner": inner}),
+    ):
+        for index, (sublayer, kernels) in enumerate(sublayers.items()):
+            starts = [f"{side}.block.{number}.layer.{index}" for number in range(count)]
+            yield f"{side}/layers/{sublayer}_norm/scale", [[f"{start}.layer_norm.weight"] for start in starts]
+            for kernel, theirs in kernels.items():
+                module, parts = theirs.split(": ")
+                names = [[f"{start}.{module}.{part}.weight" for part in parts.split()] for start in starts]
+                yield f"{side}/layers/{kernel}/kernel", names

@@ -14,15 +14,14 @@ from flax.traverse_util import flatten_dict
 
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import Params, SpecialIds
-from jaxsumm.pretrained import names
-from jaxsumm.pretrained.architecture import Architecture
+from jaxsumm.pretrained.architecture import INPUT_TABLE, OUTPUT_TABLE, Architecture, params_from_tensors, tensor_names
 from jaxsumm.pretrained.files import ModelFiles, require_extra
 from jaxsumm.pretrained.t5 import T5
 from jaxsumm.pretrained.tokenizer_files import count_pieces, read_pieces
 from jaxsumm.text.pieces import special_ids
 
 # Tied tensors are saved once, under any of their names.
-_INPUT_TABLES = (names.INPUT_TABLE, "encoder.embed_tokens.weight", "decoder.embed_tokens.weight", names.OUTPUT_TABLE)
+_INPUT_TABLES = (INPUT_TABLE, "encoder.embed_tokens.weight", "decoder.embed_tokens.weight", OUTPUT_TABLE)
 # The first T5 checkpoints hold this tensor, which no implementation reads.
 _UNUSED_TENSOR = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight"
 _FLOAT_TYPES = ("F16", "BF16", "F32", "F64")
@@ -30,7 +29,7 @@ _FLOAT_TYPES = ("F16", "BF16", "F32", "F64")
 
 @dataclass(frozen=True)
 class Origin:
-    """Where the weights came from, and all else that the model is made of. A run keeps this, and so needs no hub."""
+    """Where the weights came from, with the model's sizes and tokenizer. A run keeps this, so it needs no hub."""
 
     name: str
     revision: str | None  # The hub's commit.
@@ -52,7 +51,7 @@ class Origin:
         with files.reading("weights"):
             tensors = _Tensors(paths := files.weights())
             architecture = Architecture.from_transformers(config, tensors.tied)
-            tensors.require_only(names.tensor_names(architecture))
+            tensors.require_only(tensor_names(architecture))
             checksum = _checksum(paths)
         if count > architecture.vocabulary_size:
             raise files.error(
@@ -65,7 +64,7 @@ class Origin:
         with files.reading("weights"):
             if _checksum(paths := files.weights()) != self.checksum:
                 raise files.error("its weights have changed since the run began")
-            params = names.from_transformers(self.architecture, _Tensors(paths).read)
+            params = params_from_tensors(self.architecture, _Tensors(paths).read)
         found = flatten_dict(params, sep="/")
         expected = jax.eval_shape(T5(self.architecture, self.special).init, 0)
         for path, leaf in flatten_dict(expected, sep="/").items():
@@ -89,7 +88,7 @@ class Origin:
         require_extra()
         try:
             sizes = Architecture(**record["architecture"])
-            # There and back, each size is checked and gets its type.
+            # The round trip checks each size and converts it to its type.
             architecture = Architecture.from_transformers(sizes.to_transformers(), bool(sizes.tied))
             origin = cls(**record | {"architecture": architecture, "pieces": base64.b64decode(record["pieces"])})
             if origin.piece_count > architecture.vocabulary_size:
@@ -113,12 +112,12 @@ class _Tensors:
         """A tensor that went unread, such as an adapter's, would make ours a different model from the one saved."""
         if unknown := sorted(self._shards.keys() - expected - {*_INPUT_TABLES, _UNUSED_TENSOR}):
             raise ValueError(f"there is a tensor {unknown[0]}, which the T5 of config.json does not have")
-        for name in self._shards.keys() & set(_INPUT_TABLES) - {names.INPUT_TABLE, names.OUTPUT_TABLE}:
-            if not np.array_equal(self.read(name), self.read(names.INPUT_TABLE)):
+        for name in self._shards.keys() & set(_INPUT_TABLES) - {INPUT_TABLE, OUTPUT_TABLE}:
+            if not np.array_equal(self.read(name), self.read(INPUT_TABLE)):
                 raise ValueError(f"{name} is an embedding table of its own, where T5 has one for both sides")
 
     def read(self, name: str) -> np.ndarray:
-        if name == names.INPUT_TABLE:
+        if name == INPUT_TABLE:
             name = next((other for other in _INPUT_TABLES if other in self._shards), name)
         if name not in self._shards:
             raise ValueError(f"there is no {name}, which a T5 with an encoder and a decoder has")
@@ -126,9 +125,9 @@ class _Tensors:
 
     @property
     def tied(self) -> bool:
-        if names.OUTPUT_TABLE not in self._shards:
+        if OUTPUT_TABLE not in self._shards:
             return True
-        return np.array_equal(self.read(names.INPUT_TABLE), self.read(names.OUTPUT_TABLE))
+        return np.array_equal(self.read(INPUT_TABLE), self.read(OUTPUT_TABLE))
 
 
 def _checksum(paths: Sequence[Path]) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jaxsumm.config import Config
 from jaxsumm.interfaces import Params
-from jaxsumm.pretrained import names
+from jaxsumm.pretrained.architecture import tensors_from_params
 from jaxsumm.pretrained.origin import Origin
 from jaxsumm.pretrained.tokenizer_files import PIECES_FILE, TOKENIZER_FILE, to_tokenizer_json
 from jaxsumm.text.stand_ins import SYMBOLS
@@ -90,7 +90,7 @@ def save_for_transformers(folder: Path, origin: Origin, params: Params, config: 
         (folder / name).write_text(json.dumps(content, indent=2) + "\n")
     (folder / TOKENIZER_FILE).write_text(json.dumps(to_tokenizer_json(origin.pieces, architecture.vocabulary_size)))
     (folder / PIECES_FILE).write_bytes(origin.pieces)
-    (folder / "model.safetensors").write_bytes(save(names.to_transformers(architecture, params), {"format": "pt"}))
+    (folder / "model.safetensors").write_bytes(save(tensors_from_params(architecture, params), {"format": "pt"}))
     card = _CARD.format(
         name=origin.name if origin.revision else Path(origin.name).name,
         revision=origin.revision or "unknown",

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 from jaxsumm.errors import UserError
-from jaxsumm.pretrained import files, names
+from jaxsumm.pretrained import files
+from jaxsumm.pretrained.architecture import tensors_from_params
 from jaxsumm.pretrained.origin import Origin
 from jaxsumm.pretrained.tokenizer_files import to_tokenizer_json
 from tests.support.t5 import ROWS, peer, write_t5
@@ -52,12 +53,12 @@ def with_json(folder, name, content):
 def test_shards_of_bfloat16_are_read_and_every_tensor_finds_its_way_back(pieces, tmp_path):
     tensors = {name: array.astype(ml_dtypes.bfloat16) for name, array in write_t5(tmp_path, pieces).items()}
     (tmp_path / "model.safetensors").unlink()
-    shards = {name: f"model-{place % 2}.safetensors" for place, name in enumerate(tensors)}
+    shards = {name: f"model-{index % 2}.safetensors" for index, name in enumerate(tensors)}
     for shard in set(shards.values()):
         safetensors.save_file({name: tensors[name] for name in tensors if shards[name] == shard}, tmp_path / shard)
     (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
     origin = Origin.fetch(str(tmp_path))
-    back = names.to_transformers(origin.architecture, origin.weights())
+    back = tensors_from_params(origin.architecture, origin.weights())
     np.testing.assert_equal(back, {name: array.astype(np.float32) for name, array in tensors.items()})
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from jaxsumm.interfaces import Batch, SpecialIds
 from jaxsumm.model import live_rows
-from jaxsumm.pretrained import names
+from jaxsumm.pretrained.architecture import tensors_from_params
 from jaxsumm.pretrained.origin import Origin
 from jaxsumm.pretrained.t5 import T5
 from jaxsumm.randomness import Noise
@@ -98,7 +98,7 @@ def test_log_probabilities_and_gradients_are_those_of_transformers(both):
     (log_probs + means)[peer("torch").tensor(mask)].sum().backward()
     np.testing.assert_allclose(scored.log_probs[:, 0][mask], log_probs.detach().numpy()[mask], atol=1e-4)
     np.testing.assert_allclose(scored.mean_log_probs[:, 0][mask], means.detach().numpy()[mask], atol=1e-4)
-    ours, expected = names.to_transformers(model.architecture, gradients), dict(reference.named_parameters())
+    ours, expected = tensors_from_params(model.architecture, gradients), dict(reference.named_parameters())
     assert ours.keys() == expected.keys()
     for name, gradient in ours.items():
         np.testing.assert_allclose(gradient, expected[name].grad, atol=1e-3 * abs(gradient).max(), err_msg=name)
