@@ -1,4 +1,4 @@
-"""Whatever gets each row of the log as it is written: a user's callback, TensorBoard, and Weights & Biases."""
+"""Trackers receive each row of the log as it is written: a user's callback, TensorBoard, and Weights & Biases."""
 
 import atexit
 import hashlib
@@ -27,7 +27,7 @@ _SECONDS_BETWEEN_UPLOADS = 60
 
 
 class TrackedRun(NamedTuple):
-    """What a callback that is a class is made with."""
+    """The argument with which a tracker class is constructed."""
 
     name: str
     group: str | None
@@ -153,7 +153,7 @@ _BUILT_IN = {"tensorboard": TensorBoard, "wandb": WeightsAndBiases}  # By the na
 
 
 def chosen_trackers(config: Config) -> dict[str, Callable[..., Any]]:
-    """By key. One that is misnamed or not installed is refused."""
+    """The trackers that the settings ask for, by key. One that is misnamed or not installed is refused."""
     chosen: dict[str, Callable[..., Any]] = {}
     for name, tracker in _BUILT_IN.items():
         if getattr(config.log, name):
@@ -166,7 +166,7 @@ def chosen_trackers(config: Config) -> dict[str, Callable[..., Any]]:
 
 
 class Trackers:
-    """`config` is the command's own, never a stored one. Each tracker's first failure is told, and none is raised."""
+    """`config` is the command's own, never a stored one. Each tracker's first failure is shown, and none is raised."""
 
     def __init__(self, run: Run, config: Config) -> None:
         self._run, self._config, self._chosen = run, config, chosen_trackers(config)
@@ -174,7 +174,7 @@ class Trackers:
         self._failed: set[str] = set()
 
     def send(self, row: Row, first_row: bytes) -> None:
-        """The log's first row holds a time, and so tells this run from any earlier one in its folder."""
+        """The log's first row holds a time, so it distinguishes this run from any earlier one in its folder."""
         for key, tracker in self._chosen.items():
             if key in self._started or key in self._failed:
                 continue

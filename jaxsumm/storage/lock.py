@@ -1,8 +1,8 @@
-"""One holder at a time, on a disk or in a bucket, that does not outlive a killed holder.
+"""A lock for disks and buckets, which expires when its holder is killed.
 
-The lock is a lease: a file that its holder keeps changing. Watching for that needs no agreement between two machines'
-clocks. `flock` alone would not do, since on GPFS and Lustre it may bind one machine only. On a disk it is held too, and
-spares the watching: it tells at once whether a holder on this machine is alive.
+The lock is a lease: a file that its holder keeps rewriting. Others watch whether it changes, so machines need not agree
+on the time. `flock` alone is not enough, since on GPFS and Lustre it may apply to one machine only. On a disk it is
+held as well, because it shows at once whether a holder on this machine is alive.
 """
 
 import hashlib
@@ -22,9 +22,9 @@ from jaxsumm.terminal import say
 
 LOCK = ".lock"  # The start of the names of a folder's lock files.
 RENEW_SECONDS = 5.0
-_RENEWALS_MISSED_BY_THE_LATE = 2
-_RENEWALS_MISSED_BY_THE_DEAD = 6
-_LOOKS_A_RENEWAL = 10
+_MISSED_RENEWALS_UNTIL_LATE = 2
+_MISSED_RENEWALS_UNTIL_DEAD = 6
+_POLLS_PER_RENEWAL = 10
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
@@ -34,7 +34,7 @@ class InUse(UserError):
 
 @contextmanager
 def lock(file: Location, guarded: Location, wait: bool = False) -> Iterator[Callable[[], None]]:
-    """Hold `file`, which stands for `guarded`. Yields a check that it is still held, to call before a lasting write."""
+    """Lock `guarded` by holding `file`. Yields a function that raises if the lock was lost, to call before a write."""
     with ExitStack() as held:
         has_waited = False
         while True:
@@ -49,24 +49,24 @@ def lock(file: Location, guarded: Location, wait: bool = False) -> Iterator[Call
             if not has_waited:
                 say(f"Waiting for another process to finish {guarded}")
             has_waited = True
-            time.sleep(RENEW_SECONDS / _LOOKS_A_RENEWAL)
+            time.sleep(RENEW_SECONDS / _POLLS_PER_RENEWAL)
         yield lease.require_held
 
 
-class Lookout:
-    """Being refused a lock can take a renewal's time. This tells, with no wait, which of many are worth a try."""
+class LeaseWatcher:
+    """Finds, without waiting, which locks are worth trying. A failed try can take a whole renewal period."""
 
     def __init__(self) -> None:
         self._seen: dict[str, tuple[str, float]] = {}
 
     def may_be_free(self, file: Location) -> bool:
-        """Whether it has no lease, one that `flock` can speak for, or one whose renewal is overdue."""
+        """True if there is no lease, if its holder is on this machine, or if its renewal is overdue."""
         found = _read(_lease_of(file))
         if found is None or found.startswith(_machine()):
             return True
         if self._seen.get(str(file), (None,))[0] != found:
             self._seen[str(file)] = found, time.monotonic()
-        return time.monotonic() - self._seen[str(file)][1] > RENEW_SECONDS * _RENEWALS_MISSED_BY_THE_LATE
+        return time.monotonic() - self._seen[str(file)][1] > RENEW_SECONDS * _MISSED_RENEWALS_UNTIL_LATE
 
 
 def _lease_of(file: Location) -> Location:
@@ -81,22 +81,22 @@ def _read(lease: Location) -> str | None:
 
 def _acquire(file: Location, guarded: Location, held: ExitStack) -> "_Lease":
     if in_bucket(file):
-        return held.enter_context(_Lease(file, guarded, flocked=None).kept())
+        return held.enter_context(_Lease(file, guarded, flocked=None).held())
     path = Path(file)
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor = held.enter_context(path.open("ab")).fileno()
-    # A `flock` speaks for its own file alone: a leaving holder's was removed, and its lease may not be yet.
+    # The inode matters: a holder that is leaving has removed its lock file, but may still have its lease.
     flocked = f"{_machine()}:{os.fstat(descriptor).st_ino}:" if _flock(descriptor, guarded) else None
     lease = _Lease(_lease_of(path), guarded, flocked)
     # A holder removes the file as it leaves, which may be before we look at the lease or while we watch it.
-    if _is_at(descriptor, path) and held.enter_context(lease.kept()) and _is_at(descriptor, path):
+    if _is_open_on(descriptor, path) and held.enter_context(lease.held()) and _is_open_on(descriptor, path):
         held.callback(lease.remove_if_held, path)
         return lease
     held.close()
     return _acquire(file, guarded, held)
 
 
-def _is_at(descriptor: int, path: Path) -> bool:
+def _is_open_on(descriptor: int, path: Path) -> bool:
     try:
         return os.path.samestat(path.stat(), os.fstat(descriptor))
     except FileNotFoundError:
@@ -104,7 +104,7 @@ def _is_at(descriptor: int, path: Path) -> bool:
 
 
 def _flock(descriptor: int, guarded: Location) -> bool:
-    """False where the system or the disk has none."""
+    """Take the `flock`. Returns False where the system or the disk does not support it."""
     try:
         import fcntl
 
@@ -117,7 +117,7 @@ def _flock(descriptor: int, guarded: Location) -> bool:
 
 
 def _machine() -> str:
-    """The same for all that share a kernel, and with it their `flock`s, whatever their containers are called."""
+    """An id of the running kernel. Containers that share a kernel share its `flock`s, whatever their host names."""
     return hashlib.sha256(_BOOT_ID.read_bytes() if _BOOT_ID.exists() else platform.node().encode()).hexdigest()[:16]
 
 
@@ -129,7 +129,7 @@ class _Lease:
         self._holder = f"{flocked} {uuid.uuid4().hex} "
 
     @contextmanager
-    def kept(self) -> Iterator["_Lease"]:
+    def held(self) -> Iterator["_Lease"]:
         self._take()
         released = threading.Event()
         renewer = threading.Thread(target=self._renew_until, args=[released], daemon=True)
@@ -142,34 +142,34 @@ class _Lease:
             self.remove_if_held(self._path)
 
     def require_held(self) -> None:
-        if self._is_anothers():
+        if self._is_lost():
             raise InUse(f"another process took {self._guarded} over while this one was out of reach, so this one stops")
 
     def remove_if_held(self, file: Location) -> None:
-        with suppress(UserError, OSError), reaching(file):  # What is left runs out by itself.
-            if not self._is_anothers():
+        with suppress(UserError, OSError), reaching(file):  # A lease that is left behind expires.
+            if not self._is_lost():
                 locate(file).unlink()
 
     def _take(self) -> None:
         while not self._created():
             found = _read(self._path)
             if found is not None:
-                if self._flocked and found.startswith(self._flocked):  # We have its `flock`, so it is dead.
+                if self._flocked and found.startswith(self._flocked):  # We have its `flock`, so its holder is dead.
                     self._renew()
                     return
                 if not self._is_abandoned(found):
                     continue
             elif not in_bucket(self._path):
                 continue
-            if self._stays(self._renew(), RENEW_SECONDS / 2):  # Of two that write together, the later wins.
+            if self._stays_unchanged(self._renew(), RENEW_SECONDS / 2):  # If two write at once, the later one wins.
                 return
 
     def _is_abandoned(self, found: str) -> bool:
-        overdue, patience = RENEW_SECONDS * _RENEWALS_MISSED_BY_THE_LATE, RENEW_SECONDS * _RENEWALS_MISSED_BY_THE_DEAD
-        if not self._stays(found, overdue):
+        overdue, patience = RENEW_SECONDS * _MISSED_RENEWALS_UNTIL_LATE, RENEW_SECONDS * _MISSED_RENEWALS_UNTIL_DEAD
+        if not self._stays_unchanged(found, overdue):
             return False
         say(f"{self._guarded} is locked; waiting {patience - overdue:.0f} s more to see whether its holder is alive")
-        return self._stays(found, patience - overdue)
+        return self._stays_unchanged(found, patience - overdue)
 
     def _created(self) -> bool:
         """Exclusive creation is atomic across the machines that share a disk."""
@@ -186,11 +186,11 @@ class _Lease:
             raise
         return True
 
-    def _stays(self, content: str, seconds: float) -> bool:
-        """False once the lease is released. A lease that changes is in use."""
+    def _stays_unchanged(self, content: str, seconds: float) -> bool:
+        """Watch the lease. Returns False if it is released, and raises `InUse` if it is renewed."""
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
-            time.sleep(RENEW_SECONDS / _LOOKS_A_RENEWAL)
+            time.sleep(RENEW_SECONDS / _POLLS_PER_RENEWAL)
             if (found := _read(self._path)) is None:
                 return False
             if found != content:
@@ -200,7 +200,7 @@ class _Lease:
     def _renew_until(self, released: threading.Event) -> None:
         while not released.wait(RENEW_SECONDS):
             with suppress(UserError, OSError):  # The next renewal may get through.
-                if not self._is_anothers():
+                if not self._is_lost():
                     self._renew()
 
     def _renew(self) -> str:
@@ -208,7 +208,7 @@ class _Lease:
         write_whole(self._path, content)
         return content
 
-    def _is_anothers(self) -> bool:
+    def _is_lost(self) -> bool:
         """Once lost it stays lost, even after the new holder has ended and removed the file."""
         return not (_read(self._path) or "").startswith(self._holder)
 

@@ -70,7 +70,7 @@ def locate(location: Location) -> epath.Path:
 
 @contextmanager
 def reaching(location: Location) -> Iterator[None]:
-    """Each bucket's driver has errors of its own, and may not be installed. Name the place in one message."""
+    """Each bucket's driver has errors of its own, and may not be installed. Raise one that names the path."""
     try:
         yield
     except (UserError, OSError, MemoryError):
@@ -87,7 +87,7 @@ def exists(location: Location) -> bool:
 
 
 def listing(location: Location) -> list[epath.Path]:
-    """What a folder holds, by name; nothing if it is no folder."""
+    """A folder's entries, sorted by name. The list is empty if it is not a folder."""
     folder = locate(location)
     with reaching(folder):
         try:

@@ -24,7 +24,7 @@ def publish(
 ) -> Iterator[Path | None]:
     """Yield a draft folder to fill, which becomes `folder` if the block succeeds; or None if `folder` is whole.
 
-    Other processes wait meanwhile. What a failed or killed build left is deleted, or with `resume` yielded again.
+    Other processes wait meanwhile. The draft of a failed or killed build is deleted, or with `resume` yielded again.
     A `folder` that is not whole is deleted, so give `is_whole` only for one that can be made again.
     """
     folder = folder.resolve()
@@ -47,7 +47,7 @@ def publish(
 
 @contextmanager
 def drafting(folder: Path, resume: bool = False) -> Iterator[Path]:
-    """`publish`, for a caller that holds a lock already. If two do build at once, the first to finish wins."""
+    """Like `publish`, for a caller that already holds a lock. If two build at once, the first to finish wins."""
     draft = draft_of(folder) if resume else _own_draft(folder)
     draft.mkdir(parents=True, exist_ok=resume)
     try:
@@ -74,7 +74,7 @@ def lock_of(folder: AnyPath) -> AnyPath:
 
 
 def draft_of(folder: AnyPath) -> AnyPath:
-    """The one that outlives its builder."""
+    """The draft that is kept after a failure, so that the build can resume."""
     return folder.parent / f".{folder.name}.draft"
 
 

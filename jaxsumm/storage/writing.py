@@ -12,7 +12,7 @@ from etils.epath.backend import fsspec_backend
 from jaxsumm.errors import UserError
 from jaxsumm.storage.paths import Location, files_in, in_bucket, listing, locate, reaching
 
-UNFINISHED = ".unfinished"  # The end of the name of what a killed write leaves.
+UNFINISHED = ".unfinished"  # The suffix of the temporary file that a killed write leaves behind.
 
 
 @contextmanager
@@ -23,12 +23,12 @@ def writing(location: Location) -> Iterator[None]:
     except OSError as error:
         raise UserError(
             f"cannot write {location}: {error.strerror or error}. "
-            "Earlier files are untouched; once that is mended, the same command goes on"
+            "Earlier files are untouched. Once that is fixed, run the same command to continue"
         ) from error
 
 
 def write_whole(location: Location, content: str | bytes) -> None:
-    """Leave the old content or the new, whenever this is killed and whoever else writes."""
+    """Write atomically: a reader sees the old content or the new, even if this process is killed."""
     content = content.encode(errors="replace") if isinstance(content, str) else content
     with writing(location):
         if in_bucket(location):
@@ -52,14 +52,14 @@ def flush(location: Location) -> None:
 
 
 def remove(location: Location) -> None:
-    """A file, or a folder with all that it holds, if it is there."""
+    """Remove a file or a whole folder, if it exists."""
     with writing(location):
         path = locate(location)
         (path.rmtree if path.is_dir() else path.unlink)(missing_ok=True)
 
 
 def copy_file(origin: Location, target: Location, never_changes: bool = False) -> None:
-    """Within one disk or one bucket. One that never changes needs no space where there are hard links."""
+    """Copy within one disk or one bucket. A file that never changes is hard-linked where that is possible."""
     with writing(target):
         if in_bucket(target):
             fsspec_backend.fs(target).cp_file(str(origin), str(target))  # The bytes stay on the server.
@@ -75,7 +75,7 @@ def copy_file(origin: Location, target: Location, never_changes: bool = False) -
 
 
 def copy_folder(origin: Location, target: Location, leave_out: Iterable[str] = ()) -> None:
-    """Between disks and buckets, either way."""
+    """Copy between a disk and a bucket, in either direction."""
     folder = locate(target)
     if not in_bucket(folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -91,11 +91,12 @@ def copy_folder(origin: Location, target: Location, leave_out: Iterable[str] = (
 
 
 def require_not_read(output: Location, inputs: Iterable[Location | None], option: str) -> None:
-    """No command writes over a file that it, or its run, reads. An input is a file, or a folder with all its files."""
-    if not (locate(output).exists() if in_bucket(output) else Path(output).is_file()):  # A terminal is both.
+    """Refuse an output that would overwrite an input. An input is a file, or a folder with all its files."""
+    # A terminal is not a file, so it may be both input and output.
+    if not (locate(output).exists() if in_bucket(output) else Path(output).is_file()):
         return
-    for place in inputs:
-        if place and in_bucket(place) == in_bucket(output):
-            for path in files_in(place):
+    for location in inputs:
+        if location and in_bucket(location) == in_bucket(output):
+            for path in files_in(location):
                 if path == locate(output) or (not in_bucket(path) and Path(path).samefile(Path(output))):
                     raise UserError(f"{option} would write over {path}, which this command or its run reads")

@@ -85,7 +85,7 @@ def test_a_damaged_checkpoint_is_set_aside():
 
 def test_a_living_trainer_keeps_its_lease_and_a_dead_one_loses_it(monkeypatch, capsys):
     with monkeypatch.context() as patient:
-        patient.setattr(lock, "_RENEWALS_MISSED_BY_THE_DEAD", 300)  # A busy machine may renew late.
+        patient.setattr(lock, "_MISSED_RENEWALS_UNTIL_DEAD", 300)  # A busy machine may renew late.
         with Run(OUT).locked(), pytest.raises(UserError, match="in use"), Run(OUT).locked():
             pass
     capsys.readouterr()

@@ -35,7 +35,7 @@ def machines(request, monkeypatch):
 @pytest.fixture
 def nobody_dies(monkeypatch):
     """A holder whose renewal is late, on a busy disk, is still not taken for dead."""
-    monkeypatch.setattr(locking, "_RENEWALS_MISSED_BY_THE_DEAD", 600)
+    monkeypatch.setattr(locking, "_MISSED_RENEWALS_UNTIL_DEAD", 600)
 
 
 def test_on_one_machine_nobody_waits_to_start_to_be_refused_or_to_follow_a_kill(tmp_path, monkeypatch):

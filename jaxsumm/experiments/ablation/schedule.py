@@ -13,7 +13,7 @@ from etils import epath
 from jaxsumm.experiments.ablation.folder import Folder
 from jaxsumm.experiments.ablation.stages import Stage, is_finished, stages_of
 from jaxsumm.experiments.ablation.suite import Job
-from jaxsumm.storage.lock import LOCK, InUse, Lookout, lock
+from jaxsumm.storage.lock import LOCK, InUse, LeaseWatcher, lock
 from jaxsumm.storage.paths import exists
 from jaxsumm.storage.publish import lock_of
 from jaxsumm.terminal import say
@@ -42,7 +42,7 @@ class Schedule:
         self._tasks, self._total = [task for tasks in self._left.values() for task in tasks], len(jobs)
         self._claims: dict[Task, Callable[[], None]] = {}
         self._were_grouped: set[Task] = set()
-        self._lookout, self._is_waiting, self._is_standing_by = Lookout(), False, False
+        self._leases, self._is_waiting, self._is_standing_by = LeaseWatcher(), False, False
 
     def run(self, do: Callable[[Task], str | None], stop: StopRequest) -> None:
         """Give `do` one claimed task after another. It returns the message of a failure, the same in every process."""
@@ -83,7 +83,7 @@ class Schedule:
     def claim(self, task: Task) -> bool:
         """Hold `task` until `run` turns to its next, unless a living share has it or has just done it."""
         place = self._place(task)
-        if not self._lookout.may_be_free(lock_of(place)):
+        if not self._leases.may_be_free(lock_of(place)):
             return False
         with ExitStack() as claimed:
             try:
