@@ -1,13 +1,19 @@
 import operator
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from jaxsumm import UserError, load_config
-from jaxsumm.config import Config, flatten, from_dict, override, to_dict
+from jaxsumm.config import Config, RLConfig, flatten, from_dict, override, to_dict
 from jaxsumm.config.checks import say_idle_keys
+from jaxsumm.config.command import Command, command_of
 from jaxsumm.config.loading import parse_overrides, preset_names
+from jaxsumm.config.yaml_files import to_yaml
+from jaxsumm.experiments.ablation.stages import stages_of
+from jaxsumm.experiments.ablation.suite import load_suite
+from jaxsumm.run.resuming import as_begun
 
 
 def write(path, text):
@@ -81,7 +87,6 @@ def test_a_setting_means_what_was_typed(setting, expected):
         "rl.reward_args.limit=3",
         "rl.objective=ppo",
         "model.encoder_args=3",
-        "model.encoder_args.day=2020-01-01",
         "validation.metric=lab.py:",
         "decode.max_words=many",
         "rl.alpha=1.1",
@@ -233,3 +238,94 @@ def test_a_length_in_words_gets_room_in_tokens():
     for settings in (["decode.max_words=20", "decode.max_length=10"], ["decode.min_words=5", "decode.max_words=4"]):
         with pytest.raises(UserError, match=r"_words \(\d+\) is above decode.max_"):
             load_config("tiny", settings)
+
+
+OWN_REWARD = {"rl.reward": "lab:brief"}
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        *((text, text) for text in ["83e1204", "1234e56", "0123", "0b101", "1:30", "2020-01-01", "="]),
+        *((f'"{text}"', text) for text in ["1e3", "1.10", "no", "null", "7"]),
+        *[("1e3", 1000.0), ("25e-4", 0.0025), ("1.5E3", 1500.0), ("-7", -7), ("no", False), ("null", None)],
+    ],
+)
+def test_an_argument_has_one_type_by_every_way_that_it_can_come(tmp_path, written, expected):
+    file = write(tmp_path / "a.yaml", f"base: tiny\nrl:\n  reward: lab:brief\n  reward_args:\n    x: {written}\n")
+    suite = f"base: a.yaml\ngrid:\n  rl.reward_args.x:\n  - {written}\n"
+    configs = [
+        load_config(file),
+        load_config("tiny", ["rl.reward=lab:brief", f"rl.reward_args.x={written}"]),
+        load_config("tiny", OWN_REWARD | {"rl.reward_args.x": expected}),
+        *load_suite(write(tmp_path / "suite.yaml", suite)).variants.values(),
+        from_dict(to_dict(load_config(file))),
+        load_config(write(tmp_path / "printed.yaml", to_yaml(to_dict(load_config(file))))),
+    ]
+    assert [repr(config.rl.reward_args["x"]) for config in configs] == [repr(expected)] * 6
+
+
+@pytest.mark.parametrize("text", ["Title: short", "a #1", "*", "- a", "@desk"])
+def test_an_argument_on_the_command_line_is_not_cut_up_as_yaml(text):
+    config = load_config("tiny", ["rl.reward=lab:brief", f"rl.reward_args.prompt={text}"])
+    assert config.rl.reward_args == {"prompt": text}
+
+
+@pytest.mark.parametrize("text", ["no", "1.10", "010", "1e3", "1_0", "2020-01-01"])
+def test_a_text_setting_keeps_its_spelling_in_yaml(tmp_path, text):
+    file = write(tmp_path / "a.yaml", f"log: {{name: {text}}}\ndata.ldc_agencies: [{text}]\n")
+    assert (load_config(file).log.name, load_config(file).data.ldc_agencies) == (text, (text,))
+
+
+def selection(config):
+    return config.validation.metric, config.validation.start_is_candidate
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        ({}, {"rl.steps": 5}, ("rougeL", True)),
+        ({}, OWN_REWARD, ("reward", True)),
+        ({"rl.reward": "rouge-2"}, {"validation.examples": 9}, ("reward", True)),
+        ({}, {"rl.objective": "lab:Ranking"}, ("rougeL", False)),
+        (OWN_REWARD, {"rl.objective": "lab:Ranking"}, ("reward", False)),
+        ({"validation.metric": "rougeL"}, OWN_REWARD, ("rougeL", True)),
+        (OWN_REWARD, {"validation.metric": "rouge2"}, ("rouge2", True)),
+        ({"validation.start_is_candidate": True}, {"rl.objective": "lab:Ranking"}, ("rougeL", True)),
+    ],
+)
+def test_the_users_reward_picks_the_checkpoint_unless_they_say_how_to_pick(tmp_path, first, second, expected):
+    suite = {"base": "small", "settings": first, "variants": {"mine": second}}
+    configs = [
+        load_config("small", first | second),
+        load_config(write(tmp_path / "a.yaml", to_yaml({"base": "small"} | first)), second),
+        load_config(load_config("small", first), second),
+        load_config(load_config("small", first | second)),
+        load_suite(suite).variants["mine"],
+    ]
+    assert list(map(selection, configs)) == [expected] * 5
+
+
+def test_a_reward_that_is_put_into_a_config_by_hand_picks_the_checkpoint():
+    small = load_config("small")
+    mine = replace(small, rl=replace(small.rl, reward="lab:brief"))
+    assert selection(load_config(mine)) == ("reward", True)
+    assert selection(load_config(Config(rl=RLConfig(steps=5, reward="lab:brief")))) == ("reward", False)
+    assert selection(load_config(replace(mine, validation=replace(small.validation, metric="chrf")))) == ("chrf", True)
+
+
+@pytest.mark.parametrize("base", ["small", "xu2019/rouge"])
+def test_variants_with_their_own_reward_or_objective_share_the_likelihood_phase_of_the_rest(base):
+    variants = {"ml": {"rl.steps": 0}, "reward": OWN_REWARD, "objective": {"rl.objective": "lab:Ranking"}}
+    configs = load_suite({"base": base, "variants": variants}).variants
+    assert len({stages_of(config)[0].name for config in configs.values()}) == 1
+    assert [config.validation.metric for config in configs.values()] == ["rougeL", "reward", "rougeL"]
+
+
+def test_a_run_that_began_with_its_presets_validation_keeps_it_but_passes_it_to_no_other_reward():
+    begun = load_config("tiny", OWN_REWARD | {"validation.metric": "rougeL"})
+    begun_by, config = Command("tiny", ("rl.min_pairs", "rl.reward")), load_config("tiny", OWN_REWARD)
+    for command in command_of("tiny", OWN_REWARD), command_of(config, {}):
+        assert as_begun(config, command, begun, begun_by, "The run") == begun
+    other = load_config("tiny", {"rl.reward": "rouge-2"})
+    assert as_begun(other, command_of(other, {}), begun, begun_by, "The variant").validation.metric == "reward"

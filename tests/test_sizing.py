@@ -41,6 +41,27 @@ def test_what_a_user_sets_holds_at_every_size():
     assert (large.ml.dropout, large.model.encoder_size) == (0, 64)
 
 
+@pytest.mark.parametrize(
+    ("setting", "has_rl"),
+    [
+        *((each, False) for each in ["rl.patience=null", "rl.learning_rate=0.1", "rl.samples=8", "rl.steps=null"]),
+        *((each, True) for each in ["rl.steps=5", "rl.epochs=1", "rl.objective=lab:Ranking", "rl.min_pairs=10"]),
+    ],
+)
+def test_only_a_key_that_asks_for_rl_brings_it_to_a_small_corpus(setting, has_rl):
+    assert sized_for(load_config("small", [setting]), 5000).runs("rl") == has_rl
+    variants = load_suite({"base": "small", "variants": {"only": {}}}, [setting]).variants
+    assert sized_for(variants["only"], 5000).runs("rl") == has_rl
+
+
+@pytest.mark.parametrize("preset", ["small", "t5/small"])
+def test_a_run_that_any_rl_key_once_gave_the_phase_resumes_with_it(preset):
+    changes = {"rl.patience": None}
+    begun = sized_for(load_config(preset, changes | {"rl.min_pairs": 0}), 5000)
+    begun_by = Command(preset, ("rl.min_pairs", "rl.patience"))
+    assert as_begun(load_config(preset, changes), command_of(preset, changes), begun, begun_by, "The run") == begun
+
+
 def test_the_only_phase_is_never_skipped():
     assert sized_for(load_config("tiny", GROWING | {"ml.steps": 0}), 10).phases == ("rl",)
 

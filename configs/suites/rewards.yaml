@@ -2,6 +2,7 @@
 base: xu2019/rouge
 seeds: [0, 1, 2]
 reference: rouge-l
+settings: {validation.metric: rouge1}  # As Xu and Fung did, whatever the reward.
 variants:
   no-rl: {base: xu2019/coverage}
   rouge-1: {rl.reward: rouge-1}

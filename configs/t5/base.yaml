@@ -3,4 +3,4 @@ base: t5/small
 micro_batches: 4  # For the samples of RL. With more memory, or without that phase, fewer are faster.
 model: {pretrained: google/flan-t5-base}
 ml: {learning_rate: 0.0005}
-rl: {min_pairs: 100000, learning_rate: 0.00015}
+rl: {learning_rate: 0.00015}

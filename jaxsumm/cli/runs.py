@@ -93,7 +93,7 @@ def info(
     as_json: AsJson = False,
 ) -> None:
     """Print resolved settings and the parameter count."""
-    import yaml
+    from jaxsumm.config.yaml_files import to_yaml
 
     facts = jaxsumm.describe(config_or_run, settings or [])
-    print(json.dumps(facts) if as_json else yaml.safe_dump(facts, sort_keys=False).rstrip())
+    print(json.dumps(facts) if as_json else to_yaml(facts).rstrip())

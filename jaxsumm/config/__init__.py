@@ -1,6 +1,6 @@
 """Settings: typed in `schema`, read from presets, files and overrides in `loading`, judged in `checks`."""
 
-from jaxsumm.config.loading import flatten, from_dict, load_config, override, read_yaml, to_dict
+from jaxsumm.config.loading import flatten, from_dict, load_config, override, to_dict
 from jaxsumm.config.schema import (
     PHASES,
     Config,
@@ -11,6 +11,7 @@ from jaxsumm.config.schema import (
     PhaseConfig,
     RLConfig,
 )
+from jaxsumm.config.yaml_files import read_yaml
 
 __all__ = [
     "PHASES",

@@ -1,118 +1,15 @@
-"""Refuse wrong values, and mixes that make no sense, by key."""
+"""Settings that make no sense together are refused, and those that can have no effect are named."""
 
 import math
 import operator
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from jaxsumm.config.callables import NAME
-from jaxsumm.config.schema import ADVERSARIAL_REWARD, BUILT_IN, MAX_BEAM_SIZE, MAX_LENGTH, PHASES, TAG_STREAMS, Config
+from jaxsumm.config.schema import ADVERSARIAL_REWARD, BUILT_IN, PHASES, Config
 from jaxsumm.errors import UserError
 from jaxsumm.terminal import say
 
-Rule = tuple[Callable[[Any], bool], str]
-
-_POSITIVE: Rule = (lambda value: 0 < value < math.inf, "above 0")
-_NOT_NEGATIVE: Rule = (lambda value: 0 <= value < math.inf, "0 or more")
-_SHARE: Rule = (lambda value: 0 <= value < 1, "at least 0 and below 1")
-
-
-def _between(low: float, high: float) -> Rule:
-    return lambda value: low <= value <= high, f"from {low:,} to {high:,}"
-
-
-def _one_of(*choices: str) -> Rule:
-    return lambda value: value in choices, "one of " + ", ".join(choices)
-
-
-def _is_text_encoding(name: str) -> bool:
-    try:
-        "text".encode(name)
-    except (LookupError, ValueError):
-        return False
-    return True
-
-
-_SIZE = _between(1, 16_384)
-_PHASE_RULES: dict[str, Rule] = {
-    "steps": _between(0, 2**31 - 1),
-    "epochs": _between(0, 100_000),
-    "epochs_for_pairs": _between(1, 10**12),
-    "optimizer": _one_of("adam", "muon"),
-    "learning_rate": _POSITIVE,
-    "warmup": _SHARE,
-    "decay": _one_of("none", "cosine"),
-    "weight_decay": _NOT_NEGATIVE,
-    "clip_norm": _POSITIVE,
-    "validate_every_examples": _POSITIVE,
-    "patience": _POSITIVE,
-}
-_RULES: dict[str, Rule] = {
-    "seed": _between(0, 2**32 - 1),
-    "batch_size": _between(1, 2**20),
-    "micro_batches": _POSITIVE,
-    "length_buckets": _between(1, 64),
-    "precision": _one_of("float32", "bfloat16"),
-    "corpus_pairs": _POSITIVE,
-    "data.encoding": (_is_text_encoding, "a text encoding, such as utf-8, utf-16 or cp1252"),
-    "data.valid_size": _POSITIVE,
-    "data.test_size": _NOT_NEGATIVE,
-    "data.split_seed": _between(0, 2**32 - 1),
-    "data.ldc_source": _one_of("sentence", "article"),
-    "data.max_source_tokens": _between(1, 10_000),
-    "data.max_target_tokens": _between(1, 1_000),
-    "data.vocab_size": _between(1, 10_000_000),
-    "data.min_count": _POSITIVE,
-    "model.pretrained": (lambda name: name.strip(), "a folder, or a name on the Hugging Face hub"),
-    "model.embedding_size": _SIZE,
-    "model.encoder_size": _SIZE,
-    "model.decoder_size": _SIZE,
-    "model.attention": _one_of("bilinear", "additive"),
-    "model.output": _one_of("tied", "linear"),
-    "model.tags": (lambda tags: len(set(tags) & set(TAG_STREAMS)) == len(tags), "[], [pos], [dep] or [pos, dep]"),
-    "model.tag_embedding_size": _SIZE,
-    "model.tag_size": _SIZE,
-    "model.members": _between(1, 64),
-    "loss.average": _one_of("token", "headline"),
-    "loss.coverage_weight": _NOT_NEGATIVE,
-    "loss.keyword_weight": _NOT_NEGATIVE,
-    "loss.denoising_weight": _NOT_NEGATIVE,
-    **{f"{phase}.{key}": rule for phase in PHASES for key, rule in _PHASE_RULES.items()},
-    "ml.dropout": _SHARE,
-    "ml.word_dropout": _SHARE,
-    "ml.label_smoothing": _SHARE,
-    "discriminator.embedding_size": _SIZE,
-    "discriminator.filters": _SIZE,
-    "discriminator.filter_widths": (
-        lambda widths: widths and all(isinstance(width, int) and 1 <= width <= 99 for width in widths),
-        "a list of widths from 1 to 99",
-    ),
-    "rl.min_pairs": _NOT_NEGATIVE,
-    "rl.beta": _between(0.001, 10**9),
-    "rl.baseline": _one_of("greedy", "learned", "leave-one-out"),
-    "rl.baseline_learning_rate": _POSITIVE,
-    "rl.samples": _between(1, 256),
-    "rl.alpha": _between(0, 1),
-    "rl.alpha_ramp_examples": _NOT_NEGATIVE,
-    "rl.kl_weight": _NOT_NEGATIVE,
-    "rl.entropy_weight": _NOT_NEGATIVE,
-    "decode.beam_size": _between(1, MAX_BEAM_SIZE),
-    "decode.samples": _between(0, 256),
-    "decode.temperature": _between(0.001, 1_000),
-    "decode.min_length": _NOT_NEGATIVE,
-    "decode.min_words": _between(0, MAX_LENGTH),
-    "decode.max_words": _between(1, MAX_LENGTH),
-    "decode.max_length": _between(1, MAX_LENGTH),
-    "decode.length_penalty": _between(0, 10),
-    "decode.block_ngrams": _between(0, 100),
-    "decode.batch_size": _between(1, 2**16),
-    "validation.examples": _POSITIVE,
-    "log.every": _POSITIVE,
-    "log.examples": _between(0, 100),
-    "log.callback": (lambda name: NAME.fullmatch(name) is not None, "package.module:name, or a function in Python"),
-    "checkpoint.every_steps": _POSITIVE,
-    "checkpoint.every_seconds": _POSITIVE,
-}
 _POINTER_KEYS = (
     *(f"model.{key}" for key in vars(Config().model) if key not in ("pretrained", "frozen_tables")),
     *(f"loss.{name}_weight" for name in ("coverage", "keyword", "denoising")),
@@ -129,10 +26,6 @@ _ORDERED_LENGTHS = (
 
 
 def check(config: Config) -> None:
-    for key, (holds, expected) in _RULES.items():
-        value = operator.attrgetter(key)(config)
-        if value is not None and not holds(value):
-            raise UserError(f"{key} must be {expected}, not {list(value) if isinstance(value, tuple) else value!r}")
     _check_kind_of_generator(config)
     rl = config.rl
     _check_reward_weights(rl.reward_weights)

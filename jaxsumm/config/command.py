@@ -6,7 +6,7 @@ from os import PathLike
 from typing import Any
 
 from jaxsumm.config.comparing import Settings, by_key, differences
-from jaxsumm.config.loading import load_config, own_keys, preset_names, written_settings
+from jaxsumm.config.loading import implied_validation, load_config, own_keys, preset_names, written_settings
 from jaxsumm.config.schema import Config
 
 
@@ -34,7 +34,8 @@ def command_of(
                 source, {None: defaults} | {name: defaults | written_settings(name) for name in preset_names()}
             )
         # Setting a key also takes it out of `from_pairs`.
-        keys |= differences(source, load_config(preset) if preset else Config(), ignoring=("from_pairs",)).keys()
+        ignored = ("from_pairs", *implied_validation(source.chosen_by_user()))
+        keys |= differences(source, load_config(preset) if preset else Config(), ignoring=ignored).keys()
     return Command(preset, tuple(sorted(keys)))
 
 

@@ -4,24 +4,31 @@ import dataclasses
 import difflib
 import functools
 import json
-from collections.abc import Iterable, Mapping
+import math
+import re
+from collections.abc import Collection, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any, cast, get_origin
+from typing import Any, get_origin
 
-import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from pydantic import TypeAdapter, ValidationError
 
 from jaxsumm.config.callables import name_of
 from jaxsumm.config.checks import check
-from jaxsumm.config.mappings import FrozenDict, frozen, with_entry
-from jaxsumm.config.schema import ARGUMENT_KEYS, BUILT_IN, MAPPING_KEYS, PHASES, Config, DecodeConfig, room_for
+from jaxsumm.config.schema import (
+    ARGUMENT_KEYS,
+    BUILT_IN,
+    MAPPING_KEYS,
+    PHASES,
+    SELECTION_KEYS,
+    TYPES,
+    Config,
+    DecodeConfig,
+    FrozenDict,
+    room_for,
+)
+from jaxsumm.config.yaml_files import ExponentNumber, parse_value, read_yaml
 from jaxsumm.errors import UserError
-
-MAX_YAML_BYTES = 100_000
-MAX_YAML_DEPTH = 16
-MAX_YAML_VALUES = 10_000
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the presets inside the package; a checkout holds them beside it.
@@ -35,6 +42,9 @@ _SWITCHED_OFF: dict[str, dict[str, Any]] = {
     "decode.max_length": {"decode.fit_max_length": False},
 }
 
+# Whoever sets one of these wants the RL phase on any corpus. Its other keys only say how it would run.
+_ASKING_FOR_RL = ("rl.steps", "rl.epochs", "rl.reward", "rl.objective")
+
 _SIZED_KEYS = ("batch_size", "model.", "loss.", *(f"{phase}." for phase in PHASES))
 _CHOSEN_BEFORE_READING = ("model.pretrained", "model.tags", "model.encoder", "model.encoder_args")
 
@@ -44,11 +54,34 @@ Overrides = Iterable[str] | Mapping[str, Any]
 def load_config(source: str | PathLike[str] | Config, overrides: Overrides = ()) -> Config:
     """Resolve a preset's name, a YAML file or a `Config`, and apply `key=value` strings or a mapping on top."""
     settings = flatten(to_dict(source)) if isinstance(source, Config) else _read_with_bases(str(source), Path())
-    settings = _layered(settings, parse_overrides(overrides))
-    config = from_dict(settings)
+    changes = parse_overrides(overrides)
+    chosen = source.chosen_by_user() | changes.keys() if isinstance(source, Config) else own_keys(source, changes)[1]
+    config = from_dict(_layered(settings, changes))
+    if config.runs("rl"):
+        config = config.with_validation(implied_validation(chosen))
     for least in config.from_pairs:  # A wrong value must not wait for a corpus of its size.
         _sized(config, int(least))
-    return _sized(config, config.corpus_pairs) if config.corpus_pairs else config
+    config = _sized(config, config.corpus_pairs) if config.corpus_pairs else config
+    return config.marked_as_loaded(chosen)
+
+
+def asks_for_rl(changes: Mapping[str, Any]) -> bool:
+    return any(changes.get(key) is not None for key in _ASKING_FOR_RL)
+
+
+def implied_validation(chosen: Collection[str]) -> dict[str, Any]:
+    """The validation settings that follow from the keys that the user chose.
+
+    Their reward picks the RL phase's checkpoint. Their objective has no score to pick by, but the weights from before
+    the phase must not win. Neither holds if they said themselves how to pick.
+    """
+    implied: dict[str, Any] = {}
+    if not any(key in chosen for key in SELECTION_KEYS):
+        if "rl.reward" in chosen:
+            implied["validation.metric"] = "reward"
+        if "rl.objective" in chosen:
+            implied["validation.start_is_candidate"] = False
+    return implied
 
 
 def _sized(config: Config, pairs: int) -> Config:
@@ -67,7 +100,7 @@ def _layered(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, A
     for key, switched_off in _SWITCHED_OFF.items():
         if changes.get(key) is not None:
             settings |= switched_off
-    if any(key.startswith("rl.") for key in changes):  # Whoever sets up the phase wants it.
+    if asks_for_rl(changes):
         settings["rl.min_pairs"] = 0
     if "from_pairs" in changes:
         changes = {**changes, "from_pairs": _by_size(changes["from_pairs"])}
@@ -82,12 +115,25 @@ def _layered(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, A
     words = max(_count(changes.get(f"decode.{key}")) for key in ("min_words", "max_words"))
     if room_for(words) > _count(base.get("decode.max_length", DecodeConfig.max_length)):
         settings["decode.max_length"] = room_for(words)
+    return _with_arguments(settings, changes)
+
+
+def _with_arguments(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A key such as `model.encoder_args.layers` becomes an entry of its mapping, after any change to the whole."""
+    settings = dict(base)
     for key, value in sorted(changes.items(), key=lambda item: bool(_arguments_of(item[0]))):
         if whole := _arguments_of(key):
-            settings[whole] = with_entry(settings.get(whole), key.removeprefix(f"{whole}."), value)
+            settings[whole] = _with_entry(settings.get(whole), key.removeprefix(f"{whole}."), value)
         else:
             settings[key] = value
     return settings
+
+
+def _with_entry(mapping: Any, path: str, value: Any) -> dict[str, Any]:
+    """A copy of `mapping`, with `value` at a dotted path."""
+    entries = dict(mapping) if isinstance(mapping, Mapping) else {}
+    name, dot, rest = path.partition(".")
+    return entries | {name: _with_entry(entries.get(name), rest, value) if dot else value}
 
 
 def _by_size(given: Any) -> dict[str, dict[str, Any]]:
@@ -155,57 +201,71 @@ def flatten(settings: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in settings.items():
         name = f"{prefix}{key}"
-        flat |= flatten(value, f"{name}.") if isinstance(value, Mapping) and name not in MAPPING_KEYS else {name: value}
+        flat |= flatten(value, f"{name}.") if isinstance(value, Mapping) and name not in TYPES else {name: value}
     return flat
 
 
 def from_dict(settings: Mapping[str, Any]) -> Config:
-    """Build a checked `Config` from nested or dotted keys. Values are data: nothing is interpolated."""
-    defaults = flatten(dataclasses.asdict(Config()))
-    typed, mappings = OmegaConf.structured(_without_mappings(Config)), dict[str, Any]()
-    for key, value in flatten(settings).items():
-        if whole := _arguments_of(key):
-            key, value = whole, with_entry(mappings.get(whole), key.removeprefix(f"{whole}."), value)
-        if key in MAPPING_KEYS:
-            mappings[key] = _mapping_setting(key, value)
-            continue
-        if key not in defaults:
-            raise UserError(_unknown_key_message(key, list(defaults)))
-        if type(value) is type(defaults[key]) and value == defaults[key]:  # Most are, and OmegaConf is slow.
-            continue
-        if "${" in str(value) or "???" in str(value):
-            raise UserError(f"{key}: {value!r} is not a value; settings are never interpolated")
-        if isinstance(defaults[key], tuple) and not isinstance(value, list | tuple):
-            value = [] if value is None else [part.strip() for part in str(value).split(",")]
-        try:
-            OmegaConf.update(typed, key, value, merge=False)
-        except OmegaConfBaseException as error:
-            raise UserError(f"{key}: {str(error).splitlines()[0]}") from None
-    values: Any = OmegaConf.to_container(typed, resolve=False)
-    config = _build(Config, defaults | flatten(values) | mappings)
+    """Build a checked `Config` from nested or dotted keys."""
+    given, nested = flatten(settings), dict[str, Any]()
+    for key, value in _with_arguments({}, given).items():
+        if key not in TYPES:
+            raise UserError(_unknown_key_message(key))
+        nested = _with_entry(nested, key, _mapping_setting(key, value) if key in MAPPING_KEYS else _setting(key, value))
+    try:
+        config = _validator().validate_python(nested)
+    except ValidationError as error:
+        raise UserError(_wrong_value_message(error, given)) from None
     check(config)
-    return config
+    # Stored settings do not say who chose them, but any other metric than these was asked for.
+    return config.marked_as_loaded([] if config.validation.metric in ("rougeL", "reward") else ["validation.metric"])
 
 
 @functools.cache
-def _without_mappings(cls: Any, prefix: str = "") -> Any:
-    """The settings that have a fixed type, as a class that OmegaConf can fill."""
-    fields: list[Any] = []
-    for field in dataclasses.fields(cls):
-        if dataclasses.is_dataclass(field.type):
-            section = _without_mappings(cast(Any, field.type), f"{prefix}{field.name}.")
-            fields.append((field.name, section, dataclasses.field(default_factory=section)))
-        elif prefix + field.name not in MAPPING_KEYS:
-            fields.append((field.name, field.type, dataclasses.field(default=field.default)))
-    return dataclasses.make_dataclass(cls.__name__, fields)
+def _validator() -> TypeAdapter[Config]:
+    return TypeAdapter(Config)
+
+
+def _wrong_value_message(error: ValidationError, given: Mapping[str, Any]) -> str:
+    first = error.errors()[0]
+    key = ".".join(part for part in first["loc"] if isinstance(part, str))
+    expected = re.sub("^(Input should be|Value error,) |, (unable to|got a) .*", "", first["msg"])
+    return f"{key} must be {expected}, not {'null' if given[key] is None else repr(given[key])}"
+
+
+def _setting(key: str, value: Any) -> Any:
+    """What pydantic is to read as the key's type. A scalar is given as text, or it would take `true` for 1."""
+    if "${" in str(value):
+        raise UserError(f"{key}: {value!r} is not a value; settings are never interpolated")
+    if get_origin(TYPES[key]) is tuple and not isinstance(value, list | tuple):
+        return [] if value is None else [part.strip() for part in str(value).split(",")]
+    return str(value) if isinstance(value, str | int | float | PathLike) else value
 
 
 def _mapping_setting(key: str, value: Any) -> Any:
-    value = frozen(_by_size(value) if key == "from_pairs" else {} if value is None else value, key)
+    value = _frozen(_by_size(value) if key == "from_pairs" else {} if value is None else value, key)
     if key != "rl.reward" or not isinstance(value, Mapping):
         return value
     weights = FrozenDict({name: float(weight) if type(weight) is int else weight for name, weight in value.items()})
     return next(iter(weights)) if list(weights.values()) == [1] else weights
+
+
+def _frozen(value: Any, key: str) -> Any:
+    """Plain data in one form, whichever way it was written: keys are sorted, and lists are tuples."""
+    if isinstance(value, Mapping):
+        for name in value:
+            if not isinstance(name, str):
+                raise UserError(f"{key}: the key {name!r} must be text; put quotes around it")
+        return FrozenDict({name: _frozen(value[name], f"{key}.{name}") for name in sorted(value)})
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return tuple(_frozen(part, key) for part in value)
+    if isinstance(value, str):
+        return float(value) if isinstance(value, ExponentNumber) else value
+    if value is None or (isinstance(value, int | float) and not math.isnan(value)):
+        return value
+    raise UserError(f"{key} must be a number, text, true, false, null, or a list or mapping of those, not {value!r}")
 
 
 def parse_overrides(overrides: Overrides) -> dict[str, Any]:
@@ -216,13 +276,7 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
         key, equals, value = map(str.strip, item.partition("="))
         if not (equals and key):
             raise UserError(f"{item!r} is not a setting; write key=value, such as ml.steps=1000")
-        # The key's type reads a plain value. To YAML, `010` is 8, `no` is False and `#1` is a comment.
-        is_yaml = value in ("", "null", "~") or value.startswith(("[", "'", '"'))
-        if _arguments_of(key):
-            is_yaml = not value.startswith("#")
-        elif key in MAPPING_KEYS:
-            is_yaml |= value.startswith("{")
-        settings[key] = _parse_yaml(value, key) if is_yaml else value
+        settings[key] = parse_value(value, key)
     return settings
 
 
@@ -239,57 +293,6 @@ def _as_data(key: str, value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value  # A sweep made with NumPy gives NumPy's numbers.
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
-    """Read a YAML mapping as plain data."""
-    with path.open("rb") as file:
-        content = file.read(MAX_YAML_BYTES + 1)
-    if len(content) > MAX_YAML_BYTES:
-        raise UserError(f"{path} is larger than {MAX_YAML_BYTES:,} bytes, the limit for a settings file")
-    settings = _parse_yaml(content, str(path)) or {}
-    if not isinstance(settings, dict):
-        raise UserError(f"{path} must hold `key: value` lines")
-    return settings
-
-
-class _UniqueKeyLoader(yaml.SafeLoader):
-    """PyYAML lets a second `ml:` section silently replace the first."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
-def _parse_yaml(content: str | bytes, origin: str) -> Any:
-    try:
-        _refuse_endless_yaml(content, origin)
-        return yaml.load(content, _UniqueKeyLoader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(f"{origin}{line}: not valid YAML: {error.problem}") from None
-    except (yaml.YAMLError, ValueError) as error:
-        raise UserError(f"{origin}: not valid YAML: {str(error).splitlines()[0]}") from None
-
-
-def _refuse_endless_yaml(content: str | bytes, origin: str) -> None:
-    """Count values as if aliases were written out, before anything is built."""
-    count, anchor_sizes = 0, dict[str | None, int]()
-    open_collections: list[tuple[str | None, int]] = []
-    for event in yaml.parse(content, yaml.SafeLoader):
-        if isinstance(event, yaml.CollectionStartEvent):
-            open_collections.append((event.anchor, count))
-            anchor_sizes[event.anchor] = MAX_YAML_VALUES  # An alias inside its own anchor never ends.
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, count_at_start = open_collections.pop()
-            anchor_sizes[anchor] = count - count_at_start
-        count += anchor_sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-        if len(open_collections) > MAX_YAML_DEPTH or count > MAX_YAML_VALUES:
-            raise UserError(f"{origin} goes past {MAX_YAML_DEPTH} levels or {MAX_YAML_VALUES:,} values of YAML")
-
-
 def _read_with_bases(name: str, folder: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
     path = PRESETS / f"{name}.yaml" if name in preset_names() else folder / name
     if not path.is_file():
@@ -302,7 +305,8 @@ def _read_with_bases(name: str, folder: Path, children: tuple[Path, ...] = ()) -
     return _layered(inherited, settings)
 
 
-def _unknown_key_message(key: str, known: list[str]) -> str:
+def _unknown_key_message(key: str) -> str:
+    known = list(TYPES)
     if key.startswith("rl.reward."):
         return f"unknown key {key}; give a sum of rewards whole, as in rl.reward={{rouge-rp: 1, rouge-2: 0.5}}"
     in_section = [name for name in known if name.startswith(f"{key}.")]
@@ -310,10 +314,3 @@ def _unknown_key_message(key: str, known: list[str]) -> str:
         return f"{key} is a section, not a setting; set one of its keys, such as {in_section[0]}"
     similar = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(key, known, n=1)
     return f"unknown key {key}" + (f"; did you mean {' or '.join(similar)}?" if similar else "")
-
-
-def _build(cls: Any, values: Mapping[str, Any], key: str = "") -> Any:
-    if dataclasses.is_dataclass(cls) and isinstance(cls, type):
-        fields = dataclasses.fields(cls)
-        return cls(**{field.name: _build(field.type, values, f"{key}.{field.name}".lstrip(".")) for field in fields})
-    return tuple(values[key]) if get_origin(cls) is tuple else values[key]

@@ -1,12 +1,17 @@
-"""Every setting, with its type and default. The defaults are Le's baseline; `docs/settings.md` explains each key."""
+"""Every setting, with its type, range and default.
+
+The defaults are Le's baseline, and `docs/settings.md` explains each key. Loading has pydantic check the annotations.
+"""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Collection, Mapping
+from dataclasses import InitVar, dataclass, field, fields, is_dataclass, replace
+from operator import attrgetter
+from typing import Annotated, Any, Literal, NoReturn, get_type_hints
 
-from jaxsumm.config.callables import short_name
-from jaxsumm.config.mappings import FrozenDict
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, SkipValidation
+
+from jaxsumm.config.callables import NAME, short_name
 
 PHASES = ("ml", "discriminator", "rl")
 ADVERSARIAL_REWARD = "rouge-rp-adv"
@@ -21,6 +26,9 @@ BUILT_IN = {
 ARGUMENT_KEYS = tuple(f"{key}_args" for key in BUILT_IN)
 # Each of these is one setting, though its value may be a mapping.
 MAPPING_KEYS = ("rl.reward", "from_pairs", *ARGUMENT_KEYS)
+# What the RL phase learns, and how its checkpoint is picked.
+GOAL_KEYS = ("rl.reward", "rl.objective")
+SELECTION_KEYS = ("validation.metric", "validation.start_is_candidate")
 TAG_STREAMS = ("pos", "dep")
 PHASE_LENGTH_KEYS = ("steps", "epochs", "epochs_for_pairs")
 MAX_BEAM_SIZE = 256
@@ -34,49 +42,107 @@ def room_for(words: int) -> int:
     return min(_TOKENS_A_WORD * words, MAX_LENGTH)
 
 
+class FrozenDict(dict[str, Any]):
+    """Hashable, as a static argument of `jit` must be, and still a dictionary to JSON."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrozenDict, (dict(self),)
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("settings cannot be changed; make new ones with load_config(config, overrides)")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+
+Seed = Annotated[int, Field(ge=0, le=2**32 - 1)]
+Size = Annotated[int, Field(ge=1, le=16_384)]
+Length = Annotated[int, Field(ge=1, le=MAX_LENGTH)]
+Epochs = Annotated[float, Field(ge=0, le=100_000)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Arguments = SkipValidation[Mapping[str, Any]]  # pydantic would turn a FrozenDict into a plain one.
+
+
+# Each of these raises the words that follow "KEY must be".
+def _text_encoding(name: str) -> str:
+    try:
+        "text".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError("a text encoding, such as utf-8, utf-16 or cp1252") from None
+    return name
+
+
+def _model_name(name: str) -> str:
+    if not name.strip():
+        raise ValueError("a folder, or a name on the Hugging Face hub")
+    return name
+
+
+def _function_name(name: str) -> str:
+    if not NAME.fullmatch(name):
+        raise ValueError("package.module:name, or a function in Python")
+    return name
+
+
+def _tag_streams(tags: tuple[str, ...]) -> tuple[str, ...]:
+    if len(set(tags) & set(TAG_STREAMS)) != len(tags):
+        raise ValueError("[], [pos], [dep] or [pos, dep]")
+    return tags
+
+
+def _filter_widths(widths: tuple[int, ...]) -> tuple[int, ...]:
+    if not (widths and all(1 <= width <= 99 for width in widths)):
+        raise ValueError("a list of widths from 1 to 99")
+    return widths
+
+
 @dataclass(frozen=True)
 class DataConfig:
     source_column: str | None = None
     target_column: str | None = None
-    encoding: str = "utf-8"
-    valid_size: int | None = None
-    test_size: int | None = None
-    split_seed: int = 0
-    ldc_source: str = "sentence"
+    encoding: Annotated[str, AfterValidator(_text_encoding)] = "utf-8"
+    valid_size: PositiveInt | None = None
+    test_size: NonNegativeInt | None = None
+    split_seed: Seed = 0
+    ldc_source: Literal["sentence", "article"] = "sentence"
     ldc_agencies: tuple[str, ...] = ()
     ldc_filter: bool = True
     mask_digits: bool = False
     tokenized: bool | None = None
-    max_source_tokens: int = 100
-    max_target_tokens: int = 30
-    vocab_size: int = 30_000
-    min_count: int = 1
+    max_source_tokens: Annotated[int, Field(ge=1, le=10_000)] = 100
+    max_target_tokens: Length = 30
+    vocab_size: Annotated[int, Field(ge=1, le=10_000_000)] = 30_000
+    min_count: PositiveInt = 1
     spacy_model: str = "en_core_web_sm"
     word_vectors: str | None = None
 
 
 @dataclass(frozen=True)
 class ModelConfig:
-    pretrained: str | None = None
+    pretrained: Annotated[str, AfterValidator(_model_name)] | None = None
     frozen_tables: bool = False
-    embedding_size: int = 128
+    embedding_size: Size = 128
     encoder: str = "bilstm"
-    encoder_args: Mapping[str, Any] = field(default_factory=FrozenDict)
-    encoder_size: int = 256
-    decoder_size: int = 256
-    attention: str = "bilinear"
+    encoder_args: Arguments = field(default_factory=FrozenDict)
+    encoder_size: Size = 256
+    decoder_size: Size = 256
+    attention: Literal["bilinear", "additive"] = "bilinear"
     coverage: bool = False
     input_feeding: bool = True
-    output: str = "tied"
-    tags: tuple[str, ...] = ()
-    tag_embedding_size: int = 30
-    tag_size: int = 64
+    output: Literal["tied", "linear"] = "tied"
+    tags: Annotated[tuple[str, ...], AfterValidator(_tag_streams)] = ()
+    tag_embedding_size: Size = 30
+    tag_size: Size = 64
     word_counts: bool = False
     word_shortcut: bool = False
     keywords: bool = False
     trail: bool = False
     denoising: bool = False
-    members: int = 1
+    members: Annotated[int, Field(ge=1, le=64)] = 1
 
     @property
     def output_size(self) -> int:
@@ -86,60 +152,60 @@ class ModelConfig:
 
 @dataclass(frozen=True)
 class LossConfig:
-    average: str = "token"
-    coverage_weight: float = 1.0
-    keyword_weight: float = 0.5
-    denoising_weight: float = 0.5
+    average: Literal["token", "headline"] = "token"
+    coverage_weight: Weight = 1.0
+    keyword_weight: Weight = 0.5
+    denoising_weight: Weight = 0.5
 
 
 @dataclass(frozen=True)
 class PhaseConfig:
     """What every phase has. `steps` wins over `epochs` when both are given."""
 
-    steps: int | None = None
-    epochs: float | None = None
-    epochs_for_pairs: int | None = None
-    optimizer: str = "adam"
-    learning_rate: float = 0.001
-    warmup: float = 0.0
-    decay: str = "none"
-    weight_decay: float = 0.0
-    clip_norm: float = 2.0
-    validate_every_examples: int | None = None
-    patience: int | None = 5
+    steps: Annotated[int, Field(ge=0, le=2**31 - 1)] | None = None
+    epochs: Epochs | None = None
+    epochs_for_pairs: Annotated[int, Field(ge=1, le=10**12)] | None = None
+    optimizer: Literal["adam", "muon"] = "adam"
+    learning_rate: Positive = 0.001
+    warmup: Share = 0.0
+    decay: Literal["none", "cosine"] = "none"
+    weight_decay: Weight = 0.0
+    clip_norm: Positive = 2.0
+    validate_every_examples: PositiveInt | None = None
+    patience: PositiveInt | None = 5
 
 
 @dataclass(frozen=True)
 class MLConfig(PhaseConfig):
-    epochs: float | None = 10.0
-    dropout: float = 0.0
-    word_dropout: float = 0.0
-    label_smoothing: float = 0.0
+    epochs: Epochs | None = 10.0
+    dropout: Share = 0.0
+    word_dropout: Share = 0.0
+    label_smoothing: Share = 0.0
 
 
 @dataclass(frozen=True)
 class DiscriminatorConfig(PhaseConfig):
-    embedding_size: int = 100
-    filters: int = 512
-    filter_widths: tuple[int, ...] = (1, 3, 5)
+    embedding_size: Size = 100
+    filters: Size = 512
+    filter_widths: Annotated[tuple[int, ...], AfterValidator(_filter_widths)] = (1, 3, 5)
     frozen: bool = False
 
 
 @dataclass(frozen=True)
 class RLConfig(PhaseConfig):
-    min_pairs: int = 0
+    min_pairs: NonNegativeInt = 0
     objective: str = "policy-gradient"
-    objective_args: Mapping[str, Any] = field(default_factory=FrozenDict)
-    reward: str | Mapping[str, float] = "rouge-l"
-    reward_args: Mapping[str, Any] = field(default_factory=FrozenDict)
-    beta: float = 2000.0
-    baseline: str = "greedy"
-    baseline_learning_rate: float = 0.001
-    samples: int | None = None
-    alpha: float = 1.0
-    alpha_ramp_examples: int = 0
-    kl_weight: float = 0.0
-    entropy_weight: float = 0.0
+    objective_args: Arguments = field(default_factory=FrozenDict)
+    reward: SkipValidation[str | Mapping[str, float]] = "rouge-l"
+    reward_args: Arguments = field(default_factory=FrozenDict)
+    beta: Annotated[float, Field(ge=0.001, le=10**9)] = 2000.0
+    baseline: Literal["greedy", "learned", "leave-one-out"] = "greedy"
+    baseline_learning_rate: Positive = 0.001
+    samples: Annotated[int, Field(ge=1, le=256)] | None = None
+    alpha: Annotated[float, Field(ge=0, le=1)] = 1.0
+    alpha_ramp_examples: NonNegativeInt = 0
+    kl_weight: Weight = 0.0
+    entropy_weight: Weight = 0.0
 
     @property
     def reward_weights(self) -> Mapping[str, float]:
@@ -163,57 +229,57 @@ class RLConfig(PhaseConfig):
 
 @dataclass(frozen=True)
 class DecodeConfig:
-    beam_size: int | None = None
+    beam_size: Annotated[int, Field(ge=1, le=MAX_BEAM_SIZE)] | None = None
     mbr_over_beam: bool = False
     keep_denials: bool = False
-    samples: int = 0
-    temperature: float = 0.7
-    min_length: int = 0
-    max_length: int = 30
+    samples: Annotated[int, Field(ge=0, le=256)] = 0
+    temperature: Annotated[float, Field(ge=0.001, le=1_000)] = 0.7
+    min_length: NonNegativeInt = 0
+    max_length: Length = 30
     fit_max_length: bool = False
-    min_words: int | None = None
-    max_words: int | None = None
-    length_penalty: float = 0.0
-    block_ngrams: int = 0
-    batch_size: int = 32
+    min_words: Annotated[int, Field(ge=0, le=MAX_LENGTH)] | None = None
+    max_words: Length | None = None
+    length_penalty: Annotated[float, Field(ge=0, le=10)] = 0.0
+    block_ngrams: Annotated[int, Field(ge=0, le=100)] = 0
+    batch_size: Annotated[int, Field(ge=1, le=2**16)] = 32
 
 
 @dataclass(frozen=True)
 class ValidationConfig:
     metric: str = "rougeL"
-    metric_args: Mapping[str, Any] = field(default_factory=FrozenDict)
-    examples: int = 2000
+    metric_args: Arguments = field(default_factory=FrozenDict)
+    examples: PositiveInt = 2000
     greedy: bool = False
     start_is_candidate: bool = False
 
 
 @dataclass(frozen=True)
 class LogConfig:
-    every: int = 20
-    examples: int = 4
+    every: PositiveInt = 20
+    examples: Annotated[int, Field(ge=0, le=100)] = 4
     tensorboard: bool = False
     wandb: bool = False
-    callback: str | None = None
+    callback: Annotated[str, AfterValidator(_function_name)] | None = None
     name: str | None = None
     group: str | None = None
 
 
 @dataclass(frozen=True)
 class CheckpointConfig:
-    every_steps: int | None = None
-    every_seconds: float = 300.0
+    every_steps: PositiveInt | None = None
+    every_seconds: Positive = 300.0
 
 
 @dataclass(frozen=True)
 class Config:
-    seed: int = 0
-    batch_size: int = 32
-    micro_batches: int = 1
-    length_buckets: int = 4
-    precision: str = "float32"
+    seed: Seed = 0
+    batch_size: Annotated[int, Field(ge=1, le=2**20)] = 32
+    micro_batches: PositiveInt = 1
+    length_buckets: Annotated[int, Field(ge=1, le=64)] = 4
+    precision: Literal["float32", "bfloat16"] = "float32"
     clip_each_member: bool = True
-    from_pairs: Mapping[str, Mapping[str, Any]] = field(default_factory=FrozenDict)
-    corpus_pairs: int | None = None
+    from_pairs: SkipValidation[Mapping[str, Mapping[str, Any]]] = field(default_factory=FrozenDict)
+    corpus_pairs: PositiveInt | None = None
     data: DataConfig = field(default_factory=DataConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     loss: LossConfig = field(default_factory=LossConfig)
@@ -224,6 +290,29 @@ class Config:
     validation: ValidationConfig = field(default_factory=ValidationConfig)
     log: LogConfig = field(default_factory=LogConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
+    # Not a setting. The values of `GOAL_KEYS` and `SELECTION_KEYS` that a preset or a default gave. It outlives
+    # `dataclasses.replace`, so a `Config` that was changed by hand still shows what its user chose.
+    inherited: InitVar[Mapping[str, Any] | None] = None
+
+    def __post_init__(self, inherited: Mapping[str, Any] | None) -> None:
+        object.__setattr__(self, "inherited", inherited)
+
+    def chosen_by_user(self) -> set[str]:
+        """Those of `GOAL_KEYS` and `SELECTION_KEYS` that no preset or default gave."""
+        inherited = vars(self)["inherited"]
+        if inherited is None:
+            inherited = Config()._values_except(())
+        return {key for key, value in self._values_except(()).items() if (key, value) not in inherited.items()}
+
+    def marked_as_loaded(self, chosen_by_user: Collection[str]) -> "Config":
+        return replace(self, inherited=self._values_except(chosen_by_user))
+
+    def _values_except(self, keys: Collection[str]) -> dict[str, Any]:
+        return {key: attrgetter(key)(self) for key in (*GOAL_KEYS, *SELECTION_KEYS) if key not in keys}
+
+    def with_validation(self, settings: Mapping[str, Any]) -> "Config":
+        changes = {key.removeprefix("validation."): value for key, value in settings.items()}
+        return replace(self, validation=replace(self.validation, **changes))
 
     def phase(self, name: str) -> PhaseConfig:
         return getattr(self, name)
@@ -255,3 +344,15 @@ class Config:
     @property
     def adversarial(self) -> bool:
         return ADVERSARIAL_REWARD in self.rl.reward_weights and self.runs("rl")
+
+
+def _types_by_key(section: Any, prefix: str = "") -> dict[str, Any]:
+    types, hints = {}, get_type_hints(section)
+    for each in fields(section):
+        key, hint = prefix + each.name, hints[each.name]
+        types |= _types_by_key(hint, f"{key}.") if is_dataclass(hint) else {key: hint}
+    return types
+
+
+TYPES = _types_by_key(Config)
+TEXT_KEYS = tuple(key for key, type_ in TYPES.items() if type_ in (str, str | None, tuple[str, ...]))

@@ -8,6 +8,7 @@ from typing import Any
 from jaxsumm.config import Config, from_dict, load_config
 from jaxsumm.config.command import Command, command_of
 from jaxsumm.config.comparing import as_overrides, by_key, differences
+from jaxsumm.config.schema import GOAL_KEYS, SELECTION_KEYS
 from jaxsumm.config.sizing import sized_for, with_model_size_of
 from jaxsumm.run.folder import Record
 from jaxsumm.run.migrations import released_command
@@ -33,7 +34,10 @@ def as_begun(config: Config, command: Command, begun: Config, begun_by: Command 
     Any difference that remains was asked for, and is the caller's to allow or refuse.
     """
     config, begun_by = sized_for(config, begun.corpus_pairs), begun_by or released_command(begun, command)
-    asked_for = (*command.keys, *begun_by.keys, "data.spacy_model", "log.wandb")
+    # Any `rl.*` key used to set `rl.min_pairs`, so a command that now leaves it alone may be the same command.
+    asked_for = (*command.keys, *({*begun_by.keys} - {"rl.min_pairs"}), "data.spacy_model", "log.wandb")
+    if any(key in asked_for for key in differences(begun, config).keys() & GOAL_KEYS):
+        asked_for += SELECTION_KEYS  # They follow from the reward and the objective.
     if begun.corpus_pairs and "rl.min_pairs" in command.keys:  # It asks for the phase, which `begun` may have skipped.
         asked_for += ("rl.steps",)
     found = differences(begun, config, ignoring=asked_for) if command.preset == begun_by.preset else {}

@@ -16,8 +16,8 @@ from jaxsumm.config import PHASES, Config, flatten, load_config, read_yaml
 from jaxsumm.config.callables import name_of
 from jaxsumm.config.checks import idle_keys
 from jaxsumm.config.command import Command, command_of
-from jaxsumm.config.loading import PRESETS, Overrides, parse_overrides, preset_names
-from jaxsumm.config.schema import ARGUMENT_KEYS, BUILT_IN, PHASE_LENGTH_KEYS
+from jaxsumm.config.loading import PRESETS, Overrides, asks_for_rl, implied_validation, parse_overrides, preset_names
+from jaxsumm.config.schema import ARGUMENT_KEYS, BUILT_IN, PHASE_LENGTH_KEYS, SELECTION_KEYS
 from jaxsumm.config.sizing import say_sizing_of_variants, sized_for
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.study import GridPoint
@@ -284,7 +284,8 @@ def _resolve(
             source = base if base in preset_names() else folder / base
             bases[name] = load_config(source, {"seed": 0})
             commands[name] = command_of(source, common | settings | changes)
-            asks = any(key.startswith("rl.") for key in common | settings | changes)
+            for_all = common | changes
+            asks = asks_for_rl(for_all) or "rl.min_pairs" in for_all or any(key.startswith("rl.") for key in settings)
             gains_rl[name] = keeps_rl and not asks and bases[name].rl.min_pairs > 0
     if keeps_rl:  # No row asked for this, so one that has begun stays as it is.
         common = {"rl.min_pairs": 0} | common
@@ -295,7 +296,21 @@ def _resolve(
         twin = first_with.setdefault(config, name)
         if written[twin] != written[name]:
             raise UserError(f"with {', '.join(changes)} set for all, nothing tells {twin} from {name}")
-    return variants
+    return _validated_alike(variants)
+
+
+def _validated_alike(variants: dict[str, Config]) -> dict[str, Config]:
+    """One variant's reward or objective changes how it is validated. All must still share one likelihood phase."""
+    implied: Settings = {}
+    for config in variants.values():
+        implied |= implied_validation(config.chosen_by_user()) if config.runs("rl") else {}
+    alike = {}
+    for name, config in variants.items():
+        changes = {} if config.chosen_by_user().intersection(SELECTION_KEYS) else dict(implied)
+        if "validation.metric" in changes and config.validation.metric != "reward":
+            changes["validation.metric"] = "rougeL"  # What stands in for the reward in the likelihood phase.
+        alike[name] = config.with_validation(changes)
+    return alike
 
 
 def _takes_rl_for_granted(settings: Settings) -> bool:
