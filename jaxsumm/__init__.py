@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from jaxsumm.errors import UserError
+from jaxsumm.source_files import ImportWatcher
 from jaxsumm.version import __version__
 
 if TYPE_CHECKING:
@@ -38,6 +39,8 @@ if TYPE_CHECKING:
     from jaxsumm.summarizer import Candidate, Summarizer, load
     from jaxsumm.training.dry_run import dry_run
     from jaxsumm.training.train import train
+
+ImportWatcher.install()  # Now, since a user's module may be imported and edited before we are given its name.
 
 # Imported on first use, so that `jaxsumm --help` and `jaxsumm score` never wait for JAX.
 _HOMES = {

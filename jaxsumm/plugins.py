@@ -1,21 +1,21 @@
 """A user's own encoder, objective, reward or metric: from its name to the object, its version and its errors.
 
 `key` is the setting that gave the name, such as `rl.reward`. Messages start with it.
+
+One rule covers all four: a result records the version of the code that ran, and other code may not use or add to it.
 """
 
-import ast
 import functools
 import hashlib
 import importlib
-import importlib.machinery
 import importlib.metadata
-import importlib.util
 import inspect
 import reprlib
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -23,19 +23,24 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsumm.config import Config
-from jaxsumm.config.callables import IN_MEMORY, NAME, Fingerprint, already_loaded, is_library, name_of, short_name
+from jaxsumm.config.callables import IN_MEMORY, NAME, Fingerprint, already_loaded, name_of, short_name
 from jaxsumm.config.schema import BUILT_IN
 from jaxsumm.errors import UserError
 from jaxsumm.process import exit_quickly
+from jaxsumm.source_files import is_library, source_hashes
 
 __all__ = [
+    "KEYS",
     "blamed",
+    "changed_code",
     "check_arguments",
     "find",
     "is_outside",
     "load",
     "name_of",
     "numbers",
+    "one_command",
+    "require_same_code",
     "require_trusted",
     "short_name",
     "version",
@@ -43,7 +48,10 @@ __all__ = [
 ]
 
 Spec = str | Callable[..., Any]
+Versions = Mapping[str, str | None]
 
+# Each kind of code, by the name under which its version is recorded.
+KEYS = {"encoder": "model.encoder", "objective": "rl.objective", "reward": "rl.reward", "metric": "validation.metric"}
 ENCODER_GROUP = "jaxsumm.encoders"
 # What a function is called with, before its own arguments.
 _CALLED_WITH = {
@@ -52,6 +60,11 @@ _CALLED_WITH = {
     "validation.metric": ("outputs", "references", "sources"),
 }
 _GIVEN_TO = {"model.encoder": ("config", "dtype", "parent", "name")}  # By the model, and by Flax.
+_WITHOUT_A_FILE = (f"{IN_MEMORY}:", "__main__:")
+_SHORT_VERSION = 8
+
+_command_versions: ContextVar[dict[str, str]] = ContextVar("command_versions")
+_version_before_use: dict[str, str] = {}
 
 
 def is_outside(spec: Spec, key: str) -> bool:
@@ -164,7 +177,7 @@ def require_trusted(key: str, stored_name: str, named_again: Spec | None) -> Non
     if ":" not in stored_name or stored_name in _entry_points(key).values():
         return
     problem = f"this run needs {key}={stored_name}, and loading a run imports nothing that it names."
-    if stored_name.startswith((f"{IN_MEMORY}:", "__main__:")):
+    if stored_name.startswith(_WITHOUT_A_FILE):
         raise UserError(f'{problem} Pass the class again, as in overrides={{"{key}": {short_name(stored_name)}}}')
     raise UserError(
         f"{problem} If you trust that code, name it again with the setting {key}={stored_name}, "
@@ -190,58 +203,58 @@ def versions(config: Config) -> dict[str, str | None]:
     return found
 
 
+def changed_code(recorded: Versions, now: Versions) -> list[str]:
+    """The kinds of code whose version differs."""
+    return [kind for kind in KEYS if now.get(kind) and recorded.get(kind) not in (None, now[kind])]
+
+
+def require_same_code(result: object, recorded: Versions, now: Versions, accepted: Sequence[str]) -> None:
+    """Refuse code of another version than `result` was made with, unless the user has accepted that version."""
+    changed = {KEYS[kind]: str(now[kind])[:_SHORT_VERSION] for kind in changed_code(recorded, now)}
+    if refused := [key for key, short in changed.items() if short not in accepted]:
+        raise UserError(
+            f"the code of {' and '.join(refused)} has changed since {result} was made. Put the old code back, or train "
+            "again in another --out. If the edit is harmless, because it changes no result or only fixes a crash, add "
+            f"the setting accept_code={','.join(sorted(set(changed.values())))}"
+        )
+
+
 def version(spec: Spec, key: str = "code") -> str:
     """A hash of the user's code, with the modules that it imports, unless those are other installed libraries."""
-    found, module = find(spec, key), _full_name(_name(spec), key).partition(":")[0]
+    name, known = _full_name(_name(spec), key), _command_versions.get({})
+    if name not in known:
+        current = _current_version(name, key)
+        known[name] = _version_before_use.get(current, current)
+    return known[name]
+
+
+@contextmanager
+def one_command() -> Iterator[None]:
+    """Versions hold still in this block, since the code that runs does, whatever happens to its files meanwhile."""
+    token = _command_versions.set(known := _command_versions.get({}))
+    try:
+        yield
+    finally:
+        _command_versions.reset(token)
+        # What a function without a file does to its own state, such as filling a cache, is not an edit.
+        for name in known:
+            if name.startswith(_WITHOUT_A_FILE):
+                with suppress(UserError):
+                    _version_before_use[_current_version(name, "code")] = known[name]
+
+
+def _current_version(name: str, key: str) -> str:
+    found, module = find(name, key), name.partition(":")[0]
     with _current_folder_first():
-        if module != "__main__" and (files := _source_files({module}, module)):
-            return _joined(files.values())
+        if hashes := source_hashes({module}, own_package=module.partition(".")[0]):
+            return _joined(hashes)
         fingerprint = Fingerprint(found, with_globals=True)
-        return _joined([fingerprint.digest, *_source_files(fingerprint.modules, "").values()])
+        return _joined([fingerprint.digest, *source_hashes(fingerprint.modules)])
 
 
 def _joined(hashes: Iterable[str]) -> str:
     first, *rest = sorted(hashes)
     return hashlib.sha256(" ".join([first, *rest]).encode()).hexdigest() if rest else first
-
-
-def _source_files(modules: set[str], own_module: str) -> dict[str, str]:
-    """The hash of each file that these modules reach by imports, also inside functions. Nothing is imported."""
-    hashes, seen, waiting = {}, {"__main__"}, set(modules)
-    while waiting := waiting - seen:
-        seen.add(name := waiting.pop())
-        file = _file_of(name)
-        if file and (name.partition(".")[0] == own_module.partition(".")[0] or not is_library(str(file))):
-            source = file.read_bytes()
-            hashes[name] = hashlib.sha256(source).hexdigest()
-            waiting |= _imports(source, name if file.stem == "__init__" else name.rpartition(".")[0])
-    return hashes
-
-
-def _file_of(module: str) -> Path | None:
-    file = getattr(sys.modules.get(module), "__file__", None)
-    if module and module not in sys.modules:
-        top, *below = module.split(".")
-        with suppress(ValueError):
-            spec = importlib.util.find_spec(top)
-            for part in below:
-                folders = list(spec.submodule_search_locations or ()) if spec else []
-                spec = importlib.machinery.PathFinder.find_spec(part, folders)
-            file = spec and spec.origin
-    return Path(file) if file and Path(file).is_file() else None
-
-
-def _imports(source: bytes, package: str) -> set[str]:
-    names: set[str] = set()
-    with suppress(SyntaxError, ValueError):  # A compiled module has no source to read.
-        for node in ast.walk(ast.parse(source)):
-            if isinstance(node, ast.Import):
-                names |= {alias.name for alias in node.names}
-            elif isinstance(node, ast.ImportFrom):
-                with suppress(ImportError):
-                    base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-                    names |= {base, *(f"{base}.{alias.name}" for alias in node.names)}
-    return names
 
 
 @contextmanager

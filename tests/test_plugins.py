@@ -92,6 +92,27 @@ def test_the_version_of_code_with_no_file_follows_what_it_uses(code, name):
     assert first == third != second
 
 
+def test_what_a_function_does_to_its_own_state_is_no_edit_but_what_its_user_does_is():
+    function = cell("cache = {}\ndef f(batch): cache[batch] = 1", "f")
+    with plugins.one_command():
+        before = plugins.version(function)
+        function("first")
+    assert plugins.version(function) == before
+    function.__globals__["cache"]["first"] = -1
+    assert plugins.version(function) != before
+
+
+def test_a_module_that_was_imported_before_jaxsumm_is_refused_once_edited(site):
+    code = """
+import pathlib, lab_encoders, jaxsumm
+pathlib.Path(lab_encoders.__file__).write_text("class Conv: pass")
+from jaxsumm import plugins
+plugins.version("lab_encoders:Conv")
+"""
+    result = subprocess.run([sys.executable, "-c", code], cwd=site, capture_output=True, text=True)
+    assert "lab_encoders.py was edited after this process imported it" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

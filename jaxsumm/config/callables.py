@@ -5,22 +5,17 @@ import functools
 import hashlib
 import inspect
 import re
-import site
 import sys
-import sysconfig
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
+
+from jaxsumm.source_files import is_library
 
 # No module can have this name, so it is never imported.
 IN_MEMORY = "in-memory"
 NAME = re.compile(rf"[\w.]+:[\w.]+|{IN_MEMORY}:\w+(-\w+)+")
 
-_LIBRARY_FOLDERS = [
-    Path(folder).resolve()
-    for folder in (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
-] + [Path(__file__).resolve().parents[1]]
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 _MAX_DEPTH = 24
 
@@ -65,10 +60,6 @@ def already_loaded(name: str) -> Any:
     return found
 
 
-def is_library(file: str) -> bool:
-    return any(Path(file).resolve().is_relative_to(folder) for folder in _LIBRARY_FOLDERS)
-
-
 def _label(function: Any) -> str:
     if isinstance(function, functools.partial):
         return _label(function.func)
@@ -85,6 +76,7 @@ class Fingerprint:
     """A digest of a callable's code and state, free of addresses, file names and line numbers.
 
     `modules` names those that it uses. `unread` holds what lies inside other libraries' objects, and is left out.
+    The names of stored runs and of a study's phases contain these digests, so the way to compute them must not change.
     """
 
     def __init__(self, function: object, with_globals: bool) -> None:

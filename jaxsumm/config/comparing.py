@@ -8,7 +8,15 @@ from jaxsumm.config.loading import flatten, to_dict
 from jaxsumm.config.schema import Config
 
 # These change how a run is watched or fitted into memory, not what it learns. `corpus_pairs` acts through other keys.
-FREE_KEYS = ("log.", "checkpoint.", "micro_batches", "decode.batch_size", "data.spacy_model", "corpus_pairs")
+FREE_KEYS = (
+    "accept_code",
+    "log.",
+    "checkpoint.",
+    "micro_batches",
+    "decode.batch_size",
+    "data.spacy_model",
+    "corpus_pairs",
+)
 
 Settings = Config | Mapping[str, Any]
 Differences = dict[str, tuple[Any, Any]]

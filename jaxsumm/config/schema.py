@@ -280,6 +280,7 @@ class Config:
     clip_each_member: bool = True
     from_pairs: SkipValidation[Mapping[str, Mapping[str, Any]]] = field(default_factory=FrozenDict)
     corpus_pairs: PositiveInt | None = None
+    accept_code: tuple[str, ...] = ()
     data: DataConfig = field(default_factory=DataConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     loss: LossConfig = field(default_factory=LossConfig)

@@ -11,6 +11,7 @@ from functools import cache, cached_property
 from importlib import metadata
 from pathlib import Path
 
+from jaxsumm import plugins
 from jaxsumm.config import Config
 from jaxsumm.config.command import Command
 from jaxsumm.config.comparing import FREE_KEYS, differences, in_words
@@ -144,11 +145,10 @@ class Run:
             self.refuse(f"data.spacy_model was {self.vocabulary.tagger}, not {tagger}")
 
     def changed_software(self, record: Record) -> str:
-        """These are allowed to change, or a run could not outlive an upgrade or a mended reward."""
+        """These are allowed to change, or a run could not outlive an upgrade."""
         began_with = self.record.versions
-        return ", ".join(
-            name for name, version in record.versions.items() if began_with.get(name) not in (version, None)
-        )
+        changed = (name for name, version in record.versions.items() if began_with.get(name) not in (version, None))
+        return ", ".join(name for name in changed if name not in plugins.KEYS)
 
     def refuse(self, difference: str) -> None:
         raise UserError(f"{self.path} holds another run: {difference}. Repeat its command, or choose another --out")
@@ -159,8 +159,9 @@ class Run:
         self.vocabulary = vocabulary
 
     def update(self, record: Record) -> None:
-        """Take a resuming command's settings. The versions stay those that the run began with."""
-        record = replace(record, versions=self.record.versions)
+        """Take a resuming command's settings. Only the versions of the user's code are renewed, once checked."""
+        own_code = {kind: record.versions[kind] for kind in plugins.KEYS if record.versions.get(kind)}
+        record = replace(record, versions=self.record.versions | own_code)
         if replace(record, command=self.record.command) != self.record:
             self._write_record(record)
 

@@ -53,6 +53,14 @@ class Progress:
         return [name for name in config.phases if name not in self.phases or not self.phases[name].finished]
 
     @property
+    def code_used(self) -> set[str]:
+        """The kinds of a user's code that have had a say in the weights or in the choice of the best."""
+        validated = {name for name, phase in self.phases.items() if phase.best_score is not None}
+        has_run_rl = "rl" in self.phases and ("rl" in validated or self.phases["rl"].step > 0)
+        used = {"encoder": bool(self.phases), "metric": bool(validated), "objective": has_run_rl, "reward": has_run_rl}
+        return {kind for kind, is_used in used.items() if is_used}
+
+    @property
     def phase(self) -> str:
         return list(self.phases)[-1]
 

@@ -8,6 +8,7 @@ from jaxsumm import plugins
 from jaxsumm.config import Config
 from jaxsumm.config.checks import say_idle_keys
 from jaxsumm.config.command import Command
+from jaxsumm.config.comparing import differences
 from jaxsumm.config.loading import Overrides, parse_overrides
 from jaxsumm.config.sizing import changes_by_sizing, sized_for
 from jaxsumm.data.prepare import prepare, settings_of_released_store
@@ -16,6 +17,7 @@ from jaxsumm.errors import UserError
 from jaxsumm.generators import check_buildable, run_vocabulary
 from jaxsumm.objectives.policy import PolicyObjective
 from jaxsumm.run.checkpoint_files import checksum
+from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, Record, Run
 from jaxsumm.run.migrations import as_store_was_prepared
 from jaxsumm.run.resuming import resolve_command
@@ -24,6 +26,7 @@ from jaxsumm.run.trackers import chosen_trackers
 from jaxsumm.summarizer import load
 from jaxsumm.terminal import say
 from jaxsumm.text.vocabulary import Vocabulary
+from jaxsumm.training import cluster
 from jaxsumm.training.interrupts import StopRequest
 from jaxsumm.training.run_writer import begun_record, begun_vocabulary
 from jaxsumm.training.state import Weights
@@ -63,6 +66,8 @@ class Request:
             if init is not None and parent:
                 config, known = with_architecture_of(Run(init).record, config, command), parent.vocabulary
             own_versions = check_trainable(config, parent is not None, known)
+        if out is not None and begun:
+            cluster.from_leader(lambda: require_code_of(Run(out), config, own_versions))
         return cls(
             config, command, begun, known, warm_start(parent) if parent else {}, own_versions, set(changes), idle
         )
@@ -96,6 +101,14 @@ def check_trainable(config: Config, has_init: bool = False, known: Vocabulary | 
     if config.runs("rl"):
         PolicyObjective(config.rl)
     return versions
+
+
+def require_code_of(run: Run, config: Config, versions: plugins.Versions) -> None:
+    """Code that has had no say in the run yet may change. Code under another name is refused as a setting."""
+    recorded, renamed = run.record.versions, differences(run.config, config)
+    if edited := {kind for kind in plugins.changed_code(recorded, versions) if plugins.KEYS[kind] not in renamed}:
+        used = {kind: recorded[kind] for kind in edited & Checkpoints(run).progress().code_used}
+        plugins.require_same_code(run.path, used, versions, config.accept_code)
 
 
 def check_phases(config: Config, has_init: bool = False) -> None:

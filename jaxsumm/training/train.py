@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 
+from jaxsumm import plugins
 from jaxsumm.config import Config, flatten, to_dict
 from jaxsumm.config.loading import Overrides
 from jaxsumm.data.corpus import lasting_name
@@ -31,6 +32,7 @@ from jaxsumm.training.state import TrainState, Weights
 from jaxsumm.training.validation import Validation
 
 
+@plugins.one_command()
 def train(
     config: str | Path | Config,
     data: Data | Store,

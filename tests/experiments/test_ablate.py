@@ -151,7 +151,7 @@ def test_results_hold_no_corpus_text(xu, news):
     assert len(text) < 10 * 6000
 
 
-def test_a_failed_run_stops_no_other_and_a_changed_reward_is_named(xu, news, tmp_path, steps, monkeypatch):
+def test_a_failed_run_stops_no_other_and_its_reward_can_be_fixed(xu, news, tmp_path, steps, monkeypatch):
     out, module = shutil.copytree(xu[0], tmp_path / "out"), tmp_path / "ablated_reward.py"
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())
@@ -178,11 +178,11 @@ def test_a_failed_run_stops_no_other_and_a_changed_reward_is_named(xu, news, tmp
     assert not jaxsumm.ablate(suite, news, out, SETTINGS).study.warnings
     assert steps == [("rl", 1), ("rl", 1), ("rl", 2)]
     set_reward("[0] * len(batch.outputs)")
-    (warning,) = jaxsumm.ablate(suite, news, out, SETTINGS).study.warnings
-    assert warning == "Made with another version of their reward than is now in use: mine (seed 0)."
+    with pytest.raises(jaxsumm.UserError, match=r"the code of rl\.reward has changed"):
+        jaxsumm.ablate(suite, news, out, SETTINGS)
 
     del sys.modules["ablated_reward"]
-    assert load_study(out).warnings == [warning]
+    assert not load_study(out).warnings
     assert jaxsumm.report(out / "runs" / "mine" / "seed-0").exists()
     assert "ablated_reward" not in sys.modules
 

@@ -299,12 +299,17 @@ def test_outside_code_of_each_kind_reaches_one_table_and_goes_out_of_date_with_w
         assert system.values("near words=3").tolist() == [expected]
     assert {"risk", "valid_near"} <= {key for row in study["lab"].logs[0] for key in row}
 
-    assert [warning for warning in ablate().warnings if "lab (" in warning] == [
+    run = "ablation/runs/lab/seed-0"
+    write_module("study_unit", "UNIT = 1\n")
+    assert load_study(run, encoder="study_lab:Bag").scored[0].trials[0].headlines == study["lab"].trials[0].headlines
+
+    write_module("study_unit", "UNIT = 1  # A harmless edit.\n")
+    with pytest.raises(jaxsumm.UserError, match=r"the code of model\.encoder and .* has changed") as refusal:
+        ablate()
+    assert [warning for warning in ablate(str(refusal.value).split()[-1]).warnings if "lab (" in warning] == [
         f"Made with another version of their {kind} than is now in use: lab (seed 0)."
         for kind in ("encoder", "objective", "reward", "validation metric")
     ]
-    run = "ablation/runs/lab/seed-0"
-    assert load_study(run, encoder="study_lab:Bag").scored[0].trials[0].headlines == study["lab"].trials[0].headlines
     write_module("study_lab", "raise AssertionError('imported')")
     page = jaxsumm.report("ablation").read_text("utf-8")
     assert "near words=3" in page

@@ -148,23 +148,24 @@ def test_nothing_that_is_not_finite_is_saved_or_logged(toy, tmp_path, monkeypatc
     assert "NaN" not in (out / "metrics.jsonl").read_text()
 
 
-def test_a_reward_that_raises_loses_only_its_own_step(toy, tmp_path, monkeypatch, capsys):
+def test_a_reward_that_raises_loses_only_its_own_step(toy, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     settings = ("ml.steps=0", "discriminator.steps=0", "rl.steps=4", "rl.reward=judge:brittle")
 
-    def train_with_reward(out, failing_call):
+    def train_with_reward(out, failing_call, *more):
         (tmp_path / "judge.py").write_text(REWARD.replace("FAILING_CALL", str(failing_call)))
         try:
-            toy.train(out, *settings)
+            toy.train(out, *settings, *more)
         finally:
             del sys.modules["judge"]
 
     with pytest.raises(UserError, match=r"the judge is away.*resumes after rl step 2"):
         train_with_reward("run", 4)  # The first step calls it twice, for the log.
     assert checkpoint_names("run") == ["rl-00000002"]
-    train_with_reward("run", None)
-    assert "unbroken run's: reward" in capsys.readouterr().err
+    with pytest.raises(UserError, match=r"only fixes a crash, add the setting accept_code=\w+$") as refusal:
+        train_with_reward("run", None)
+    train_with_reward("run", None, str(refusal.value).split()[-1])
     train_with_reward("unbroken", None)
     assert_identical("run", "unbroken")
 

@@ -4,13 +4,14 @@ from dataclasses import replace
 from functools import cache
 from os.path import expanduser
 
+from jaxsumm import plugins
 from jaxsumm.config.comparing import in_words
 from jaxsumm.data.formats.opening import digest_files
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.ablation.folder import Folder
 from jaxsumm.experiments.ablation.stages import changed_settings, stages_of
-from jaxsumm.experiments.ablation.suite import Suite, blamed_on
+from jaxsumm.experiments.ablation.suite import Job, Suite, blamed_on
 from jaxsumm.experiments.effective_settings import effective_settings
 from jaxsumm.experiments.study import SPLIT_NAMES, Texts
 from jaxsumm.generators import origin_of
@@ -19,7 +20,7 @@ from jaxsumm.run.tagger import with_lasting_tagger
 from jaxsumm.storage.paths import exists, listing
 from jaxsumm.storage.writing import UNFINISHED
 from jaxsumm.terminal import say
-from jaxsumm.training.request import check_trainable
+from jaxsumm.training.request import check_trainable, require_code_of
 
 
 def check_options(split: str, share: tuple[int, int]) -> None:
@@ -40,8 +41,9 @@ def checked(suite: Suite, folder: Folder) -> Suite:
             if origin := origin_of(config):
                 inputs[name]["pretrained"] = origin.checksum
     suite = replace(suite, variants=variants, inputs=inputs)
-    for name in variants:
+    for name, config in variants.items():
         _require_same_variant(folder, suite, name)
+        require_code_of_row(folder, Job(name, config, inputs[name]))
     _require_own_stages(suite)
     _say_twins(suite)
     _say_given_rl(suite)
@@ -62,6 +64,7 @@ def require_same_data(folder: Folder, suite: Suite, stores: dict[str, Store]) ->
                 raise other_data
             if found := changed_settings(run.config, stage.config):
                 raise UserError(f"{run.path} was trained further: {in_words(found)}. Move it out of the ablation")
+            require_code_of(run, stage.config, suite.inputs[name])
             if run.record.versions.get("pretrained") not in (None, suite.inputs[name].get("pretrained")):
                 raise UserError(
                     f"{folder.path} holds runs that began from other weights than {stage.config.model.pretrained} has "
@@ -72,6 +75,14 @@ def require_same_data(folder: Folder, suite: Suite, stores: dict[str, Store]) ->
                 raise UserError(
                     f"{folder.path} holds runs tagged by {tagger}; give that data.spacy_model, or another --out"
                 )
+
+
+def require_code_of_row(folder: Folder, job: Job) -> None:
+    """All the runs of one row are made by one version of the user's code."""
+    if any(job.inputs.get(kind) for kind in plugins.KEYS):
+        for earlier in folder.finished(job.variant):
+            for versions in earlier.versions:
+                plugins.require_same_code(earlier.path, versions, job.inputs, job.config.accept_code)
 
 
 def common_texts(folder: Folder, stores: dict[str, Store], split: str) -> Texts:

@@ -45,6 +45,7 @@ class Finished(NamedTuple):
     settings: dict[str, Any]
     data_fingerprint: str
     word_vectors: str | None  # Their digest, which 0.1.0 did not record.
+    versions: list[Versions]  # Of each phase that it knows of.
 
 
 class Folder:
@@ -92,14 +93,21 @@ class Folder:
         return MetricValues(self.path / "metrics" / split, texts)
 
     def as_begun(self, suite: Suite) -> Suite:
-        """Where a preset or a default has changed, a variant goes on as it began, and a new one as the others did."""
+        """Where a preset or a default has changed, a variant goes on as it began, and a new one as the others did.
+
+        An edit of the user's code that was accepted once stays accepted.
+        """
         settings, commands, variants = self._earlier("variants"), self._earlier("commands"), dict(suite.variants)
-        for name, config in suite.variants.items():
+        accepted = {version for each in settings.values() for version in each.get("accept_code", ())}
+        for name, asked in suite.variants.items():
             command = suite.commands[name]
+            config = variants[name] = replace(asked, accept_code=tuple(sorted({*accepted, *asked.accept_code})))
             own = next((found.settings for found in self.finished(name)), settings.get(name))
             alike = (each for each in settings if each not in commands or commands[each]["preset"] == command.preset)
             if earlier := name if own else next(alike, None):
-                begun = replace(stored_config(own or settings[earlier]), seed=config.seed)
+                begun = replace(
+                    stored_config(own or settings[earlier]), seed=config.seed, accept_code=config.accept_code
+                )
                 begun_by = Command.from_dict(commands[earlier]) if earlier in commands else None
                 variants[name] = as_begun(config, command, begun, begun_by, f"The variant {name}")
         return replace(suite, variants=variants)
@@ -116,13 +124,12 @@ class Folder:
         for split in listing(self.path / "results"):
             for path in _seeds_in(split / folder_name(name), ".json"):
                 with reading_json(path) as result:
-                    yield Finished(path, dict(result["config"]), result["data_fingerprint"], result.get("word_vectors"))
+                    settings, versions = dict(result["config"]), list(map(dict, result["versions"].values()))
+                    yield Finished(path, settings, result["data_fingerprint"], result.get("word_vectors"), versions)
         for path in _seeds_in(self.path / "runs" / folder_name(name)):
             if (run := Run(path)).exists:
-                record = run.record
-                yield Finished(
-                    path, to_dict(record.config), record.data_fingerprint, record.versions.get("word_vectors")
-                )
+                settings, versions = to_dict(run.config), run.record.versions
+                yield Finished(path, settings, run.record.data_fingerprint, versions.get("word_vectors"), [versions])
 
     def texts(self, split: str) -> Texts:
         with reading_json(self.path / "outputs" / split / "examples.json") as fields:

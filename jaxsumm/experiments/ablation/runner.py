@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxsumm import platforms
+from jaxsumm import platforms, plugins
 from jaxsumm.config import flatten, from_dict, to_dict
 from jaxsumm.config.loading import Overrides
 from jaxsumm.config.sizing import skipped_on_a_small_corpus
@@ -43,6 +43,7 @@ class Outcome(NamedTuple):
     failed: list[Job]
 
 
+@plugins.one_command()
 def ablate(
     suite: str | Path | Settings,
     data: Data,

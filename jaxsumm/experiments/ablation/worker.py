@@ -15,6 +15,7 @@ from jaxsumm import plugins
 from jaxsumm.config import Config
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
+from jaxsumm.experiments.ablation.checks import require_code_of_row
 from jaxsumm.experiments.ablation.folder import Folder
 from jaxsumm.experiments.ablation.metrics import Column, MetricValues
 from jaxsumm.experiments.ablation.schedule import Schedule, Task
@@ -150,11 +151,13 @@ class Worker:
         assert task.before
         folder, scoring, job = self.folder, self.scoring, task.job
         run, store, encoder = Run(folder.run(job)), self.stores[job.variant], job.config.model.encoder
+        require_code_of_row(folder, job)  # Another share may have been started with other code.
         if not is_finished(run.path):
             publish_copy(Run(folder.stage(task.before)), run.path, config=job.config, data=scoring.corpus)
         if run.record.init or Checkpoints(run).progress().remaining(job.config):
             raise UserError(f"{run.path} is not the run that ablate made; move it out of the ablation")
-        summarizer = load(run.path, {"model.encoder": encoder} if plugins.is_outside(encoder, "model.encoder") else {})
+        trusted = {"model.encoder": encoder} if plugins.is_outside(encoder, "model.encoder") else {}
+        summarizer = load(run.path, trusted)
         stages = stages_of(job.config, job.word_vectors)
         provenance = {
             "trained_on": scoring.trained_on[job.variant],
@@ -172,7 +175,7 @@ class Worker:
 
 
 def _inputs(task: Task) -> dict[str, str | None]:
-    """The code that runs is that of this command's start, whatever its files hold by now."""
+    """What the stage is made from. Only the `rl` phase uses an objective or a reward."""
     assert task.stage
     return {**task.job.inputs, **({} if task.stage.phase == "rl" else {"objective": None, "reward": None})}
 
