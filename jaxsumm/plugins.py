@@ -97,6 +97,7 @@ def load(spec: Spec, key: str, args: Mapping[str, Any] | None = None) -> Any:
     """An instance of a class, made with `args`, or a function with `args` bound."""
     found, args = find(spec, key), args or {}
     check_arguments(spec, key, args)
+    version(spec, key)  # It refuses code that no longer matches its file.
     if inspect.isclass(found):
         with blamed(spec, key, "making it raised"):
             return found(**args)

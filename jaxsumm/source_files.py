@@ -86,6 +86,7 @@ def _file_of(module: str) -> Path | None:
     return Path(file) if file and Path(file).is_file() else None
 
 
+@cache
 def _imports(source: bytes, package: str) -> set[str]:
     names: set[str] = set()
     with suppress(SyntaxError, ValueError):  # A compiled module has no source to read.

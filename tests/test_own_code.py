@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from jaxsumm import UserError, ablate, dry_run, plugins, train
+from jaxsumm import UserError, ablate, dry_run, plugins, score, train
 from jaxsumm.experiments.ablation.schedule import Schedule
 from jaxsumm.training.run_writer import RunWriter
 from tests.released.conftest import EXPECTED_OF, released  # noqa: F401
@@ -65,20 +65,22 @@ def resume(*settings, out="reward"):
     return json.loads(Path(out, "run.json").read_text())["versions"]["reward"]
 
 
-def study(*settings, suite="suite.yaml"):
-    return ablate(suite, "corpus", "ablation", settings).study
+def study(*settings, suite="suite.yaml", metrics=()):
+    return ablate(suite, "corpus", "ablation", settings, metrics=metrics).study
 
 
 def test_a_metric_that_was_edited_after_its_import_is_refused_until_it_is_reloaded():
-    lengths = study()["brief"].values("characters")
-    edit("len(output)", "2 * len(output)", restart=False)
-    suite = Path("suite.yaml")
-    suite.write_text(suite.read_text().replace("  brief: {rl.steps: 4, rl.reward: released_code:brief}\n", ""))
-    with pytest.raises(UserError, match=STALE):
-        study()
-    importlib.reload(sys.modules["released_code"])
-    suite.write_text(suite.read_text() + "  brief: {rl.steps: 4, rl.reward: released_code:brief}\n")
-    assert (study(f"accept_code={file_hash()[:8]}")["brief"].values("characters") == 2 * lengths).all()
+    module = Path("lengths.py")
+    module.write_text("def size(outputs, references, sources): return [len(output) for output in outputs]")
+    lengths = study(metrics=["lengths:size"])["brief"].values("size")
+    module.write_text(module.read_text().replace("len(", "2 * len("))
+    with pytest.raises(UserError, match=r"lengths\.py was edited after"):
+        study(metrics=["lengths:size"])
+    with pytest.raises(UserError, match=r"lengths\.py was edited after"):
+        score(["Rates rise"], ["Rates rose"], metrics=["lengths:size"])
+    importlib.reload(sys.modules["lengths"])
+    assert (study(metrics=["lengths:size"])["brief"].values("size") == 2 * lengths).all()
+    del sys.modules["lengths"]
 
 
 def test_a_reward_that_was_edited_after_the_user_imported_it_trains_no_new_run():
