@@ -6,10 +6,8 @@ import gc
 import os
 import platform
 import re
-import threading
 import warnings
 from contextlib import suppress
-from functools import cache
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,11 +15,10 @@ from typing import Any
 
 from jaxsumm.storage.cache import cache_folder
 
+_HAS_GLIBC = platform.libc_ver()[0] == "glibc"
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _NEVER = -1  # The largest positive threshold is 2 GB, which a large batch passes.
-_SWOLLEN, _SLACK_BYTES = 1.2, 2**27
-_SECONDS_BETWEEN_LOOKS = 60  # After a trim, a T5's next step spends most of a second faulting its scratch back in.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 _SLOW_SCATTER_VERSIONS = ("0.10.2", "0.11.0")
@@ -34,8 +31,8 @@ _UNWRITTEN_PROGRAM = "Error writing persistent compilation cache entry"
 def tune_process() -> None:
     """Call this first in a script of your own, to train and decode as fast as the command line does."""
     collect_garbage_seldom()
-    _keep_freed_memory()
     mend_gpu_scatter()
+    _keep_freed_memory()
     _cache_compiled_programs()
 
 
@@ -64,42 +61,29 @@ def mend_gpu_scatter() -> None:
         os.environ["XLA_FLAGS"] = joined if count else f"{flags} {_COMPILER_OPTIONS}{_NATIVE_ATOMICS}".strip()
 
 
-@cache
 def _keep_freed_memory() -> None:
     """Otherwise glibc hands XLA's scratch memory back after every step, and the next step faults it in again."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
+    import jax
+
+    if _HAS_GLIBC:
+        # A program that is queued behind another takes its scratch early, so that the heap would keep two.
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
         for option, value in ((_M_MMAP_MAX, 0), (_M_ARENA_MAX, 1), (_M_TRIM_THRESHOLD, _NEVER)):
-            mallopt(option, value)
-        threading.Thread(target=_watch_heap, name="heap", daemon=True).start()
+            ctypes.CDLL(None).mallopt(option, value)
 
 
-def _watch_heap() -> None:
-    needed, never = 0, threading.Event()
-    while not never.wait(_SECONDS_BETWEEN_LOOKS):
-        needed = trim_swollen_heap(needed)
-
-
-def trim_swollen_heap(needed: int) -> int:
-    """Hand free pages back if the process holds far more than the most that it has `needed`, and give that anew.
-
-    Once something small lodges in a step's freed scratch, the next step takes fresh memory and the old lies idle.
-    """
-    if resident_bytes() <= _SWOLLEN * needed + _SLACK_BYTES:
-        return needed
-    ctypes.CDLL(None).malloc_trim(0)
-    return max(needed, resident_bytes())
-
-
-def resident_bytes() -> int:
-    """Without mapped files."""
-    _, resident, shared = map(int, Path("/proc/self/statm").read_text().split()[:3])
-    return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
+def release_freed_memory() -> None:
+    """Hand freed pages back to the system, after work whose memory the training steps will not reuse."""
+    if _HAS_GLIBC:
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _cache_compiled_programs() -> None:
     import jax
 
+    # On a GPU, JAX would keep XLA's autotuning results there too, and XLA makes a failed write a compile error.
+    if "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES" not in os.environ:
+        jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
     if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

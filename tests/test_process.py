@@ -19,6 +19,7 @@ ATOMICS = "--xla_backend_extra_options=-nvptx-allow-ftz-atomics"
 CUT_PROGRAM = """
 import jax, jaxsumm, os, pathlib, resource
 jaxsumm.tune_process()
+assert jax.config.jax_persistent_cache_enable_xla_caches == "none"  # XLA makes a failed write of its own an error.
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 def double(number):
     return 2 * number
@@ -35,18 +36,17 @@ resource.setrlimit(resource.RLIMIT_FSIZE, (10, 10))
 assert jax.jit(double)(2.5) == 5
 """
 SCRATCH = """
-from unittest import mock
+import psutil
 from jaxsumm import process
-with mock.patch("threading.Thread"):
-    process._keep_freed_memory()
-needed, lodgers, megabytes = 0, [], []
-for size in 100, 101, 102, 103, 104, 105:
-    scratch = b"x" * (size << 20)
-    lodgers.append(b"y" * (1 << 20))  # Above the scratch, so that the next does not fit in its place.
-    needed = process.trim_swollen_heap(needed)
-    del scratch
-    megabytes.append(process.resident_bytes() >> 20)
-print(min(megabytes), max(megabytes))
+def megabytes():
+    return psutil.Process().memory_info().rss >> 20
+process._keep_freed_memory()
+before = megabytes()
+scratch, lodger = b"x" * (200 << 20), b"y" * (1 << 20)
+del scratch
+kept = megabytes()
+process.release_freed_memory()
+print(kept - before, megabytes() - before)
 """
 UNCLOSED_FILE = """
 seen = open("seen.txt", "w")
@@ -112,9 +112,9 @@ def test_only_training_takes_a_gpus_memory_at_once_and_a_busy_device_is_named(mo
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators are left as they are")
-def test_a_steps_scratch_is_kept_but_scratch_that_lies_idle_is_handed_back():
-    least, most = map(int, subprocess.check_output([sys.executable, "-c", SCRATCH]).split())
-    assert 100 < least <= most < 400  # Six of them take over 600.
+def test_a_steps_scratch_is_kept_until_it_is_released():
+    kept, left = map(int, subprocess.check_output([sys.executable, "-c", SCRATCH]).split())
+    assert (kept > 190, left < 20) == (True, True)
 
 
 def test_a_file_that_a_users_module_leaves_open_is_written_when_the_command_ends(tmp_path):

@@ -9,6 +9,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float, Int
 
 from jaxsumm.model.live_rows import LiveRows
@@ -18,6 +19,7 @@ from jaxsumm.randomness import NO_NOISE, Noise, uniform
 
 # Added to the score of what may not be attended to. It is finite, so a row of nothing but padding stays finite.
 HIDDEN = -1e9
+DENSE_OUTPUT = "dense output"
 
 
 class KeysAndValues(NamedTuple):
@@ -33,7 +35,8 @@ class Dense(nn.Module):
     def __call__(self, inputs: Float[Array, "*rows inputs"], live: LiveRows | None) -> Float[Array, "*rows features"]:
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (inputs.shape[-1], self.features))
         multiply, rows = partial(product, matrix=kernel, dtype=self.dtype), inputs.reshape(-1, len(kernel))
-        return (live.apply(multiply, rows) if live else multiply(rows)).reshape(*inputs.shape[:-1], -1)
+        outputs = checkpoint_name(live.apply(multiply, rows) if live else multiply(rows), DENSE_OUTPUT)
+        return outputs.reshape(*inputs.shape[:-1], -1)
 
 
 class Layer(nn.Module):

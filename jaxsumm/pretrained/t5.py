@@ -15,7 +15,7 @@ from jaxsumm.model.live_rows import LiveRows, skipping_padding
 from jaxsumm.model.products import product, transposed
 from jaxsumm.model.softmax import OutputLayer, mean_logit_gap, packed_log_probs
 from jaxsumm.pretrained.architecture import Architecture
-from jaxsumm.pretrained.layers import HIDDEN, KeysAndValues, Layer, position_bias
+from jaxsumm.pretrained.layers import DENSE_OUTPUT, HIDDEN, KeysAndValues, Layer, position_bias
 from jaxsumm.randomness import NO_NOISE, Noise, key_for
 
 # A CPU repacks the right factor of every product, so for so few rows the word table had better be the left one.
@@ -151,6 +151,8 @@ class T5(Generator):
     ) -> tuple[Float[Array, "batch time hyp width"], Any]:
         """The encoder or the decoder, at all positions. `run` gives a layer's output, and something to stack."""
 
+        # Only the dense layers' outputs are kept for the backward pass: the rest is cheaper to recompute than to store.
+        @partial(jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names(DENSE_OUTPUT), prevent_cse=False)
         def through(hidden: Array, layer: tuple[Params, Array]) -> Any:
             weights, stream = layer
             return self._layer.apply({"params": weights}, hidden, noise.stream(stream), method=run)

@@ -1,5 +1,6 @@
 """The run's folder as training sees it. The leader alone touches it, and tells the other processes what it read."""
 
+import gc
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
@@ -13,6 +14,7 @@ import jax
 
 from jaxsumm.config import Config
 from jaxsumm.errors import UserError
+from jaxsumm.process import release_freed_memory
 from jaxsumm.run.checkpoint_files import Parts
 from jaxsumm.run.checkpoints import Checkpoints, SelectedCheckpoint
 from jaxsumm.run.folder import Location, Record, Run
@@ -25,6 +27,7 @@ from jaxsumm.training import cluster, schedules
 from jaxsumm.training.state import TrainState, Weights
 
 _HANDED_ON = ("generator", "discriminator")
+_LARGE_STATE_BYTES = 2**28
 
 
 def begun_record(out: Location) -> Record | None:
@@ -73,12 +76,22 @@ class RunWriter(ExitStack):
         return Vocabulary.from_json(start["vocabulary"]), Progress.from_dict(start["progress"]), start["parts"]
 
     def save(self, progress: Progress, state: TrainState) -> None:
-        """Copy the state to the host, and write it while training goes on. One save at a time is under way."""
+        """Copy the state to the host, and write it while training goes on. One save at a time is under way.
+
+        On a CPU, that copy would take memory from the steps, so training waits while a large state is written.
+        """
         self.wait()
         if self.log:
             progress.log_bytes, progress.example_bytes = self.log.sizes
+        if jax.default_backend() == "cpu" and sum(leaf.nbytes for leaf in jax.tree.leaves(state)) > _LARGE_STATE_BYTES:
+            with cluster.together():
+                if self.log:
+                    self._write(self.log, progress, state.to_parts())
+            gc.collect()  # While Orbax's garbage points at the arrays, the next step cannot update them in place.
+        elif self.log:
             parts = jax.device_get(state.to_parts())
             self._saving = _in_background(partial(self._write, self.log, deepcopy(progress), parts))
+        release_freed_memory()
 
     @property
     def has_failed(self) -> bool:

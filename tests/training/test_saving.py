@@ -11,6 +11,7 @@ from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
 from jaxsumm.run.metrics import read_metrics
 from jaxsumm.storage.lock import InUse
+from jaxsumm.training import run_writer
 from jaxsumm.training.phases import Phase
 from tests.run.toy import ML_ONLY, PATIENCE_SECONDS, assert_identical, checkpoint_names, shared_toy
 
@@ -98,3 +99,11 @@ def test_a_second_ctrl_c_does_not_wait_and_the_save_keeps_the_lock(toy, tmp_path
     disk.finish()
     with Run(out).locked():
         assert checkpoint_names(out) == ["ml-00000004"]
+
+
+def test_a_large_state_on_a_cpu_is_saved_before_training_goes_on(toy, tmp_path, monkeypatch):
+    monkeypatch.setattr(run_writer, "_LARGE_STATE_BYTES", 0)
+    monkeypatch.delattr(run_writer, "_in_background")
+    toy.train(tmp_path / "run", *ML_ONLY)
+    monkeypatch.undo()
+    assert_identical(tmp_path / "run", toy.unbroken(*ML_ONLY))
