@@ -60,8 +60,12 @@ def expectation(
 
 
 def leave_one_out(rewards: Float[Array, "batch samples"]) -> Float[Array, "batch samples"]:
-    """Each sample's baseline is the mean reward of the example's other samples."""
-    return (rewards.sum(-1, keepdims=True) - rewards) / (rewards.shape[-1] - 1)
+    """Each sample's baseline is the mean reward of the example's other samples.
+
+    Summed as differences from the sample's own reward, so that equal rewards leave no rounding error to learn from.
+    """
+    differences = rewards[:, None, :] - rewards[:, :, None]
+    return rewards + differences.sum(-1) / (rewards.shape[-1] - 1)
 
 
 def learned_baseline(weights: dict[str, Array], outputs: Float[Array, "*tokens output"]) -> Float[Array, " *tokens"]:

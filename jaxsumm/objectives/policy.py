@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 from jaxsumm import losses, plugins
@@ -66,7 +67,33 @@ class PolicyObjective:
                 raise UserError(
                     f"{_KEY}={self._name}: {name!r} has values of shape {shapes[0]}, but weights of {shapes[1]}"
                 )
+        if self.is_outside and not _has_gradient(self._main, batch):
+            raise UserError(
+                f"{_KEY}={self._name} has no gradient, so the model would learn nothing from it. A term whose scale "
+                "is not 0 must depend on the model's scores, such as batch.samples.log_probs"
+            )
         return _scaled(terms, losses.mixed(0.0, 1.0, batch.alpha)) | others
+
+
+def _has_gradient(objective: Objective, batch: ObjectiveBatch) -> bool:
+    """Whether a trained term depends differentiably on the model's scores. This only traces the objective."""
+    differentiated = []
+
+    @jax.custom_jvp
+    def probe(values: Any) -> Any:
+        return values
+
+    @probe.defjvp
+    def note(primals: Any, tangents: Any) -> Any:  # JAX calls this only for values that have a gradient.
+        differentiated.append(True)
+        return primals[0], tangents[0]
+
+    def trained_values(samples: Any, reference: Any) -> Any:
+        terms = objective(batch._replace(samples=samples, reference=reference)).values()
+        return [probe(term.values) for term in terms if not term.is_only_logged]
+
+    jax.eval_shape(lambda *scores: jax.vjp(trained_values, *scores)[0], batch.samples, batch.reference)
+    return bool(differentiated)
 
 
 def _member(objective: Any, name: str, default: Any) -> Any:

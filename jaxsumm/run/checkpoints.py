@@ -29,9 +29,10 @@ Result = TypeVar("Result")
 
 class NotFinite(UserError):
     def __init__(self, what: str, phase: str, step: int) -> None:
+        rewards = "rewards of about 1 in size, or " if phase == "rl" else ""
         super().__init__(
-            f"{what} is not finite at {phase} step {step}, so training stopped; earlier checkpoints are untouched. "
-            f"Try a new run with a lower {phase}.learning_rate"
+            f"{what} is not finite at {phase} step {step}, so training stopped and learned nothing from that step; "
+            f"earlier checkpoints are untouched. Try a new run with {rewards}a lower {phase}.learning_rate"
         )
 
 

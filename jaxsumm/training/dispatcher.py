@@ -18,6 +18,8 @@ from jaxsumm.training.phases import Phase, PolicyPhase
 from jaxsumm.training.state import TrainState
 from jaxsumm.training.stopwatch import working_seconds
 
+_MUST_BE_FINITE = {"loss": "the loss", "gradient_norm": "the gradient's norm"}
+
 
 class _Dispatched(NamedTuple):
     step: int
@@ -31,11 +33,15 @@ class Tally:
 
     def __init__(self, log: MetricsLog | None = None, now: PhaseProgress | None = None) -> None:
         self.latest: dict[str, float] = {}
+        self.largest: dict[str, float] = {}
         self._log, self._now = log, now or PhaseProgress(0)
         self._examples, self._seconds = 0, 0.0
 
     def add(self, values: dict[str, float], examples: int, seconds: float) -> None:
         for name, value in values.items():
+            if not math.isfinite(value):  # Only a logged value: JSON has no way to write it.
+                continue
+            self.largest[name] = max(self.largest.get(name, value), value)
             total, count = self._now.window.get(name, (0.0, 0))
             self._now.window[name] = [total + value, count + 1]
         self._now.training_seconds += seconds
@@ -100,15 +106,16 @@ class Dispatcher:
         now = working_seconds()
         seconds, self._busy_since = max(now - self._busy_since, 1e-9), now
         for place, examples in done.examples.items():
-            if not math.isfinite(by_place["loss"][place]):
-                self._give_up(place, done.step)
+            own = {name: values[place] for name, values in by_place.items()}
+            if faults := [what for name, what in _MUST_BE_FINITE.items() if not math.isfinite(own.get(name, 0))]:
+                self._give_up(place, done.step, faults[0])
                 continue
-            self.tallies[place].add({name: values[place] for name, values in by_place.items()}, examples, seconds)
+            self.tallies[place].add(own, examples, seconds)
             if done.ends_window:
                 self.tallies[place].write_row(self._phase, done.step)
 
-    def _give_up(self, place: int, step: int) -> None:
+    def _give_up(self, place: int, step: int, what: str) -> None:
         self.leave(place)
         if not self.tallies:
-            raise NotFinite("the loss", self._phase.name, step)
-        say(f"{self._seeds.label(place)}the loss is not finite at {self._phase.name} step {step}; the others go on")
+            raise NotFinite(what, self._phase.name, step)
+        say(f"{self._seeds.label(place)}{what} is not finite at {self._phase.name} step {step}; the others go on")

@@ -140,6 +140,11 @@ class PhaseLoop:
             self._phase.config.phase(name).patience
         )
         self._say(place, f"step {now.step}: validation {_brief(scores, *scores)}{'  (best)' if is_best else ''}")
+        largest = self._dispatcher.tallies[place].largest
+        if largest.get("reward_spread") == 0:
+            self._say(place, "has learned nothing from its reward: all samples of a source get the same reward")
+        elif largest.get("gradient_norm") == 0:
+            self._say(place, "has learned nothing: its gradient was 0 at every step")
         return is_best
 
     def _save(self) -> None:

@@ -173,7 +173,8 @@ def mean_rewards(
     if needs.greedy:
         parts["greedy_reward"] = rewards["reward"][..., needs.samples]
     if needs.samples > 1:
-        parts["reward_spread"] = rewards["reward"][..., : needs.samples].var(-1, ddof=1)
+        sampled = rewards["reward"][..., : needs.samples]
+        parts["reward_spread"] = (sampled - sampled[..., :1]).var(-1, ddof=1)  # Exactly 0 for equal rewards.
     sums, examples = devices.total((parts, real))
     means = {name: value / examples for name, value in sums.items()}
     return {name: jnp.sqrt(mean) if name == "reward_spread" else mean for name, mean in means.items()}
