@@ -82,7 +82,11 @@ def compiled_programs(
     phase = PHASE_TYPES[TRAINING_WORKS.get(work, "ml")](config, examples)
     rows, length = phase.batches.shard_rows, config.decode.max_length + 1
     source, width = _widths(config, source_length)
-    shape, compile_for = Shape(source, width, rows * width), partial(devices.compile_alone, _mesh(target))
+    shape, mesh = Shape(source, width, rows * width), _mesh(target)
+
+    def compile_for(step: Any, *arguments: Any, donate: bool = False) -> Any:
+        return devices.lower_alone(step, *arguments, mesh=mesh, donate=donate).compile()
+
     shards = jax.tree.map(lambda part: part[0], load_shards(config, phase.examples, phase.load(1)[0], shape)[1])
     params, scalars = param_shapes(phase.generator), phase.scalars(1)
     if work not in TRAINING_WORKS:

@@ -17,8 +17,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from flax.serialization import msgpack_restore, msgpack_serialize
 from jax.experimental import multihost_utils
+from jax.experimental.compilation_cache import compilation_cache
 
 from jaxsumm.config.comparing import differences, in_words
 from jaxsumm.errors import Interrupted, UserError
@@ -26,6 +26,8 @@ from jaxsumm.run.checkpoints import NotFinite
 from jaxsumm.training import devices, launch
 
 _BROKEN_COLLECTIVE = re.compile(r"\b(gloo|nccl)\b", re.IGNORECASE)
+# Each length of message is compiled once, so there are few. The longest bounds what a device holds at a time.
+_MESSAGE_BYTES = (2**12, 2**16, 2**20, 2**24)
 
 
 class SharedError(UserError):
@@ -44,6 +46,8 @@ def membership() -> Iterator[None]:
     if jax.process_count() == 1:
         yield
         return
+    if jax.default_backend() == "gpu":
+        _stop_using_compilation_cache()
     try:
         with redirect_stderr(sys.stderr if is_leader() else _Silence()):
             yield
@@ -85,10 +89,24 @@ def from_leader(work: Callable[[], Any]) -> Any:
         result = work() if is_leader() else None
     if jax.process_count() == 1:
         return result
-    packed = np.frombuffer(msgpack_serialize(result), np.uint8)
-    size = int(multihost_utils.broadcast_one_to_all(np.uint32(len(packed))))
-    received = multihost_utils.broadcast_one_to_all(_padded(packed, size))
-    return msgpack_restore(received[:size].tobytes())
+
+    arrays: list[np.ndarray] = []
+
+    def describe(array: np.ndarray) -> dict[str, Any]:
+        arrays.append(array)
+        return {"array of": array.dtype.name, "shape": array.shape}
+
+    def receive(entry: dict[str, Any]) -> Any:
+        return _broadcast(np.empty(entry["shape"], entry["array of"])) if "array of" in entry else entry
+
+    # The structure goes first, as JSON, and then each array in the order in which JSON met it.
+    structure = np.frombuffer(json.dumps(result, default=describe).encode(), np.uint8)
+    size = gather(len(structure))[0]
+    if not is_leader():
+        return json.loads(_broadcast(np.empty(size, np.uint8)).tobytes(), object_hook=receive)
+    for array in structure, *arrays:
+        _broadcast(array)
+    return result
 
 
 def gather(value: Any) -> list[Any]:
@@ -99,7 +117,8 @@ def gather(value: Any) -> list[Any]:
     sizes = multihost_utils.process_allgather(np.uint32(len(packed))).tolist()
     if not any(sizes):
         return [None] * len(sizes)
-    rows = multihost_utils.process_allgather(_padded(packed, max(sizes)))
+    padded = np.pad(packed, (0, max(_MESSAGE_BYTES[0], 1 << (max(sizes) - 1).bit_length()) - len(packed)))
+    rows = multihost_utils.process_allgather(padded)
     return [json.loads(row[:size].tobytes()) if size else None for row, size in zip(rows, sizes, strict=True)]
 
 
@@ -131,9 +150,25 @@ class _Silence(StringIO):
         return len(text)
 
 
-def _padded(packed: np.ndarray, size: int) -> np.ndarray:
-    """Each length is compiled once, so use few."""
-    return np.pad(packed, (0, max(4096, 1 << (size - 1).bit_length()) - len(packed)))
+def _broadcast(array: np.ndarray) -> np.ndarray:
+    """Fill `array` with the leader's, one message at a time."""
+    data = array.reshape(-1).view(np.uint8)
+    for start in range(0, len(data), _MESSAGE_BYTES[-1]):
+        part = data[start : start + _MESSAGE_BYTES[-1]]
+        size = next(size for size in _MESSAGE_BYTES if size >= len(part))
+        received = multihost_utils.broadcast_one_to_all(np.pad(part, (0, size - len(part))))
+        if not is_leader():
+            part[:] = received[: len(part)]
+    return array
+
+
+def _stop_using_compilation_cache() -> None:
+    """XLA shares a GPU program's autotuning among the processes, and each waits for the others' results.
+
+    A process that found the program in its cache would never send any, and only the leader writes that cache.
+    """
+    jax.config.update("jax_enable_compilation_cache", False)
+    compilation_cache.reset_cache()
 
 
 def _leave_at_once(status: int) -> None:

@@ -97,13 +97,16 @@ def _split_rows(function: Callable[..., Any], static: tuple[Any, ...], weights: 
     return split(weights, jax.tree.map(filled, rows))
 
 
-def compile_alone(mesh: Mesh, step: Callable[..., Any], *arguments: Any, donate: bool = False) -> Any:
-    """One device's part of a step, from the shapes of its arguments. The device need not exist."""
-    whole = PartitionSpec()
+def lower_alone(step: Callable[..., Any], *arguments: Any, mesh: Mesh | None = None, donate: bool = False) -> Any:
+    """One device's part of a step, from the shapes of its arguments. No other process takes part.
+
+    `mesh` has this process's devices by default. It may have devices that do not exist.
+    """
+    mesh, whole = mesh or mesh_of(jax.local_devices()), PartitionSpec()
     shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), arguments)
     alone = jax.shard_map(step, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False)
     jitted = jax.jit(alone, in_shardings=NamedSharding(mesh, whole), donate_argnums=(0,) if donate else ())
-    return jitted.lower(*shapes).compile()
+    return jitted.lower(*shapes)
 
 
 def mesh_of(chosen: Sequence[Any]) -> Mesh:

@@ -161,7 +161,9 @@ class Phase:
         if "discriminator" in state.moments:
             headlines: Any = np.zeros((*shards.rows.shape, 2, self.config.decode.max_length + 1), np.int32)
             judged = WordPairs(cast(Any, shards.batch.source), headlines)
-        return self.update.lower(state, self.scalars(1), self._with_outputs(shards, judged), shape.tokens)
+        own = jax.tree.map(lambda array: array[0], self._with_outputs(shards, judged))
+        update = partial(self._update, capacity=shape.tokens)
+        return devices.lower_alone(update, state, self.scalars(1), own, donate=True)
 
     def _with_outputs(self, shards: Shard, judged: WordPairs | None) -> Shard:
         """With blanks for what a rollout would add."""

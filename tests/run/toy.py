@@ -92,19 +92,20 @@ def started(*arguments, environment=(), cwd=None):
 
 
 @contextmanager
-def started_as_a_job(module, *arguments, cwd=None):
+def started_as_a_job(module, *arguments, cwd=None, devices=1):
     """Two processes that run `module`, and talk on the loopback interface alone."""
     arguments = ("-m", "tests.run.on_loopback", module, *arguments)
     with reserved_port() as port, ExitStack() as stack:
         job = {"JAXSUMM_COORDINATOR": f"127.0.0.1:{port}", "JAXSUMM_PROCESS_COUNT": "2"}
+        job["JAX_NUM_CPU_DEVICES"] = str(devices)
         yield [
             stack.enter_context(started(*arguments, environment=job | {"JAXSUMM_PROCESS_INDEX": index}, cwd=cwd))
             for index in "01"
         ]
 
 
-def ended(process):
-    output, messages = process.communicate(timeout=PATIENCE_SECONDS)
+def ended(process, patience=PATIENCE_SECONDS):
+    output, messages = process.communicate(timeout=patience)
     return subprocess.CompletedProcess(process.args, process.returncode, output, messages)
 
 
