@@ -5,6 +5,7 @@ from typing import Any
 
 from jaxsumm.config import Config, load_config, to_dict
 from jaxsumm.config.loading import Overrides
+from jaxsumm.data.in_memory import as_recorded
 from jaxsumm.errors import UserError
 from jaxsumm.generators import build_generator, count_parameters, origin_of, param_shapes
 from jaxsumm.model.encoders import ENCODERS
@@ -33,7 +34,7 @@ def _describe_run(run: Run) -> dict[str, Any]:
         "parameters": _count_for(run),
         "vocabulary": len(run.vocabulary),
         **_origin(run),
-        "data": run.record.data,
+        "data": as_recorded(run.record.data),
         "progress": asdict(Checkpoints(run).progress())["phases"],
         "versions": run.record.versions,
         "config": to_dict(run.config.fitted_to(run.vocabulary.long_headline)),

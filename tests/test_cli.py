@@ -248,3 +248,24 @@ def test_info_counts_the_parameters_of_a_preset_or_a_run(trained_run):
     facts = json.loads(jaxsumm("info", trained_run, "--json"))
     assert facts["parameters"] == sum(leaf.size for leaf in jax.tree.leaves(load(trained_run).params))
     assert facts["config"]["batch_size"] == SETTINGS["batch_size"]
+
+
+@pytest.mark.parametrize(
+    ("command", "option"),
+    [
+        ("train tiny --data a --out x --out=y", "--out"),
+        ("evaluate run --data a --data b", "--data"),
+        ("ablate le2020 --out x --side-by-side --no-side-by-side", "--side-by-side / --no-side-by-side"),
+        ("ratings export study --out x --raters 2 --raters 3", "--raters"),
+        ("launch check -- export run --out x --out y", "--out"),
+    ],
+)
+def test_a_repeated_option_that_takes_one_value_is_refused(command, option):
+    result = attempt(*command.split())
+    assert result.status == 2
+    assert f"{option} can be given only once" in result.err
+
+
+def test_a_setting_that_a_later_one_replaces_is_named():
+    result = attempt("launch", "check", "--elsewhere", "--", "info", "tiny", "seed=1", "batch_size=8", "seed=2")
+    assert (result.status, result.err) == (0, "seed is set 2 times, and only the last value counts.\n")

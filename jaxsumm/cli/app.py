@@ -1,15 +1,44 @@
 """The Typer application, and the arguments and output that commands share."""
 
 import json
+import re
+from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
-from jaxsumm.terminal import printable
+from jaxsumm.terminal import printable, say
 from jaxsumm.version import __version__
 
-app = typer.Typer(
+_SETTING_KEY = re.compile(r"\s*([\w.]+)\s*=")
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """The parser would keep the last value of a repeated option, and drop the others without a word."""
+        values, _, parameters = self.make_parser(ctx).parse_args(list(args))
+        for parameter, count in Counter(parameters).items():
+            if count > 1 and not parameter.multiple:
+                ctx.fail(f"{' / '.join([*parameter.opts, *parameter.secondary_opts])} can be given only once.")
+        if "settings" in values:
+            # Settings are layers, each over those before it, so that a script can take changes to its own.
+            words = with_encoding(args, values.get("encoding"))
+            keys = Counter(match[1] for match in map(_SETTING_KEY.match, words) if match)
+            for key in (key for key, count in keys.items() if count > 1):
+                say(f"{key} is set {keys[key]} times, and only the last value counts.")
+        return super().parse_args(ctx, args)
+
+
+class Commands(typer.Typer):
+    """Commands that refuse a repeated option, unless it takes a list."""
+
+    def command(self, *args: Any, **options: Any) -> Any:
+        return super().command(*args, cls=_Command, **options)
+
+
+app = Commands(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -25,8 +54,11 @@ RunFolder = Annotated[str, typer.Argument(metavar="RUN", help="The folder that `
 Settings = Annotated[
     list[str] | None, typer.Argument(metavar="[key=value ...]", help="Settings to change; `jaxsumm info` lists them.")
 ]
-DATA_OPTION = typer.Option(metavar="PATH", help="A folder of splits, one file, a prepared store, or nltk:reuters.")
-Data = Annotated[str, DATA_OPTION]
+DATA_OPTION = typer.Option(
+    metavar="PATH",
+    help="A folder of splits, one file, a prepared store, or nltk:reuters. Repeat it to add training pairs.",
+)
+Data = Annotated[list[str], DATA_OPTION]
 Metrics = Annotated[
     list[str] | None, typer.Option(metavar="NAME", help="Also rougeLsum, chrf or module:function. May be repeated.")
 ]

@@ -29,14 +29,16 @@ def check_command(root: Any, words: list[str], elsewhere: bool) -> None:
     given = command.make_context(name, words, parent=root).params
     given["settings"] = with_encoding(given.get("settings"), given.get("encoding"))
     if needed := {"train": "out", "ablate": "data"}.get(name):
-        plans.check_options(given["dry_run"], given["as_json"], given[needed], f"--{needed}")
+        plans.check_options(given["dry_run"], given["as_json"], given[needed] or None, f"--{needed}")
     if given.get("encoding"):
         from jaxsumm.data.formats.lines import require_codec
 
         require_codec(given["encoding"])
     _check_metrics(given.get("metric") or (), elsewhere)
     if not elsewhere:
-        _require_files(given.get(key) for key in ("data", "init", "run", "folder"))
+        data = given.get("data") or ()
+        _require_files([data] if isinstance(data, str) else data)
+        _require_files(given.get(key) for key in ("init", "run", "folder"))
     if check := _CHECKS.get(" ".join(names)):
         check(given, elsewhere)
 

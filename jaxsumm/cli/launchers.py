@@ -13,7 +13,7 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxsumm.cli.app import app
+from jaxsumm.cli.app import Commands, app
 from jaxsumm.errors import UserError
 
 _PACKAGE = Path(__file__).parents[1]
@@ -24,7 +24,7 @@ _UNPARSED: dict[str, Any] = {
     "context_settings": {"ignore_unknown_options": True, "allow_extra_args": True},
 }
 
-launchers = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Start a command on a cluster.")
+launchers = Commands(no_args_is_help=True, rich_markup_mode=None, help="Start a command on a cluster.")
 app.add_typer(launchers, name="launch")
 
 

@@ -8,11 +8,11 @@ import typer
 
 import jaxsumm
 from jaxsumm.cli import plans
-from jaxsumm.cli.app import DATA_OPTION, AsJson, Encoding, Metrics, Settings, app, with_encoding
+from jaxsumm.cli.app import DATA_OPTION, AsJson, Commands, Encoding, Metrics, Settings, app, with_encoding
 from jaxsumm.errors import UserError
 from jaxsumm.terminal import printable, say
 
-ratings = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Have people rate headlines, blind.")
+ratings = Commands(no_args_is_help=True, rich_markup_mode=None, help="Have people rate headlines, blind.")
 app.add_typer(ratings, name="ratings")
 
 StudyFolder = Annotated[str, typer.Argument(metavar="RUN|DIR", help="The folder that `train` or `ablate` wrote.")]
@@ -25,7 +25,7 @@ Encoder = Annotated[
 def ablate(
     suite: Annotated[str, typer.Argument(metavar="SUITE", help="A suite (le2020, xu2019, ...) or a YAML file.")],
     out: Annotated[str, typer.Option(metavar="DIR", help="A new folder, or an ablation to go on with.")],
-    data: Annotated[str | None, DATA_OPTION] = None,
+    data: Annotated[list[str] | None, DATA_OPTION] = None,
     settings: Settings = None,
     split: Annotated[str, typer.Option(metavar="NAME", help="test, or valid to tune without seeing test.")] = "test",
     share: Annotated[str, typer.Option(metavar="I/N", help="Be the Ith of N commands that share the work.")] = "1/1",
@@ -52,7 +52,7 @@ def ablate(
     from jaxsumm.training import cluster, launch
 
     options: dict[str, Any] = {"split": split, "share": part, "metrics": metric or ()}
-    if data is None:
+    if not data:
         runs = {str(job): steps for job, steps in plan(suite, out, settings, **options).items()}
         print(json.dumps({"runs": runs}) if as_json else plans.runs_of({"runs": runs}))
         return

@@ -4,26 +4,37 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 
 from jaxsumm.config.schema import DataConfig
 from jaxsumm.data.formats.layout import find_parts
 from jaxsumm.data.formats.parts import SPLITS, Pair, Part
 from jaxsumm.data.formats.splitting import hold_out
-from jaxsumm.data.in_memory import IN_MEMORY, InMemory
+from jaxsumm.data.in_memory import IN_MEMORY, Corpora, InMemory, as_location, locations_of
 from jaxsumm.errors import UserError
 from jaxsumm.terminal import say
-from jaxsumm.text.cleaning import clean, mask_digits
+from jaxsumm.text.cleaning import clean, mask_digits, source_digests
+from jaxsumm.text.tokens import mostly_tokenized, tokenize
 
-__all__ = ["SPLITS", "Corpus", "Pair", "is_same_place", "lasting_name", "open_corpus", "open_test_set"]
+_SAMPLED_SOURCES = 1000  # These tell whether a corpus came tokenised.
 
 
 class Corpus:
-    """The `splits` of some parts. Those in `held_out` are carved from train, at their given or default size."""
+    """The `splits` of some parts. Those in `held_out` are carved from train, at their given or default size.
+
+    `added` has the training parts of each later corpus. They change none of the other splits.
+    """
 
     def __init__(
-        self, parts: Sequence[Part], splits: Sequence[str], held_out: dict[str, int | None], config: DataConfig
+        self,
+        parts: Sequence[Part],
+        splits: Sequence[str],
+        held_out: dict[str, int | None],
+        config: DataConfig,
+        added: Sequence[Sequence[Part]] = (),
     ) -> None:
+        self._added = added
         self._parts, self.held_out, self._config = parts, held_out, config
         self.splits = tuple(splits)
         self.skipped: Counter[str] = Counter()
@@ -31,9 +42,13 @@ class Corpus:
 
     def pairs(self) -> Iterator[tuple[str, Pair]]:
         """Every pair with its split, in a fixed order. `skipped` is complete when this ends."""
-        if not self._config.mask_digits:
-            return self._pairs(str)
-        return ((split, _masked(pair)) for split, pair in self._pairs(mask_digits))
+        pairs = self._pairs(mask_digits if self._config.mask_digits else str)
+        if self._added:
+            pairs = self._with_added(pairs)
+        return ((split, _masked(pair)) for split, pair in pairs) if self._config.mask_digits else pairs
+
+    def with_training_pairs_of(self, others: Sequence[Sequence[Part]]) -> "Corpus":
+        return Corpus(self._parts, self.splits, self.held_out, self._config, others)
 
     def _pairs(self, as_compared: Callable[[str], str]) -> Iterator[tuple[str, Pair]]:
         self.skipped.clear()
@@ -48,12 +63,37 @@ class Corpus:
                 for pair in pairs:
                     yield split, pair
 
+    def _with_added(self, own: Iterator[tuple[str, Pair]]) -> Iterator[tuple[str, Pair]]:
+        sample, scored = list[str](), list[str]()
+        for split, pair in own:
+            if len(sample) < _SAMPLED_SOURCES:
+                sample.append(pair.source)
+            if split != "train":
+                scored.append(pair.source)
+            yield split, pair
+        tokenized = mostly_tokenized(sample) if self._config.tokenized is None else self._config.tokenized
+        is_scored = _matcher(scored, tokenized, self._config)
+        for parts in self._added:
+            pairs = self._read(parts[0].name, "train", parts)
+            opening = list(islice(pairs, _SAMPLED_SOURCES))
+            if self._config.tokenized is None and mostly_tokenized(pair.source for pair in opening) != tokenized:
+                raise UserError(
+                    f"Of {self._parts[0].name} and {parts[0].name}, only one is already tokenised, and a run reads all "
+                    "its text in one way. Set data.tokenized=false to read both as raw text."
+                )
+            for pair in chain(opening, pairs):
+                if is_scored(pair.source):
+                    self.skipped["added source is in the first corpus's valid or test split"] += 1
+                else:
+                    yield "train", pair
+
     def fingerprint(self) -> str:
         """A hash of the files' bytes and roles, and not of where they lie or when they were written."""
         digest = hashlib.sha256(repr(self.splits).encode())
-        for part in self._parts:
+        roles = [(part.split, part) for part in self._parts] + [("added", part) for part in chain(*self._added)]
+        for role, part in roles:
             content = part.digest()
-            digest.update(f"{part.split} {part.kind} {len(content)} ".encode() + content)
+            digest.update(f"{role} {part.kind} {len(content)} ".encode() + content)
         return digest.hexdigest()
 
     def _read(self, name: str, split: str, parts: Sequence[Part]) -> Iterator[Pair]:
@@ -69,10 +109,12 @@ class Corpus:
 
 def open_corpus(location: str, config: DataConfig) -> Corpus:
     """A corpus to train on: a folder, one file, pairs in memory, or `nltk:reuters`."""
-    parts = _parts(location, config)
+    return corpus_of(location, parts_of(location, config), config)
+
+
+def corpus_of(location: str, parts: Sequence[Part], config: DataConfig) -> Corpus:
+    training_parts(location, parts)
     given = {part.split for part in parts}
-    if not given & {"train", None}:
-        raise UserError(f"{location} has no train split, only {_named(parts)}.")
     for split, size in (("valid", config.valid_size), ("test", config.test_size)):
         if split in given and size is not None:
             say(f"data.{split}_size is not used: {location} has a {split} split of its own.")
@@ -81,9 +123,16 @@ def open_corpus(location: str, config: DataConfig) -> Corpus:
     return Corpus([replace(part, split=part.split or "train") for part in parts], splits, held_out, config)
 
 
+def training_parts(location: str, parts: Sequence[Part]) -> list[Part]:
+    """The train split, or all of a corpus that has no splits."""
+    if found := [part for part in parts if part.split in ("train", None)]:
+        return found
+    raise UserError(f"{location} has no train split, only {_named(parts)}.")
+
+
 def open_test_set(location: str, config: DataConfig, split: str = "test") -> Corpus:
     """One split of a corpus that has splits; or all of a test set that stands alone, under the name `split`."""
-    parts = _parts(location, config)
+    parts = parts_of(location, config)
     given = {part.split for part in parts}
     if given == {None}:
         say(f"{location} names no splits, so all of it is scored.")
@@ -98,6 +147,8 @@ def open_test_set(location: str, config: DataConfig, split: str = "test") -> Cor
 
 def lasting_name(location: str) -> str:
     """How to find it from any folder. A link to a file keeps its own name, which says what the file holds."""
+    if isinstance(location, Corpora):
+        return as_location(list(map(lasting_name, location.locations)))
     path = Path(location)
     if not path.exists():
         return str(location)
@@ -105,11 +156,14 @@ def lasting_name(location: str) -> str:
 
 
 def is_same_place(recorded: str, location: str) -> bool:
-    """Whether `location` names what a run recorded. All pairs in memory have one name, which tells nothing."""
+    """Whether `location` names the corpus that a run took its splits from. Pairs in memory all have one name."""
+    recorded, location = locations_of(recorded)[0], locations_of(location)[0]
     return recorded != IN_MEMORY and Path(recorded).resolve() == Path(location).resolve()
 
 
-def _parts(location: str, config: DataConfig) -> list[Part]:
+def parts_of(location: str, config: DataConfig) -> list[Part]:
+    if isinstance(location, Corpora):
+        raise UserError(f"Give one corpus to score, not {len(location.locations)}.")
     if isinstance(location, InMemory):
         return location.parts(config)
     if location == IN_MEMORY:
@@ -130,6 +184,22 @@ def _held_out(given: set[str | None], config: DataConfig) -> dict[str, int | Non
 
 def _named(parts: Sequence[Part]) -> str:
     return " and ".join(f"{split} ({name})" for split, name in {part.split: part.name for part in parts}.items())
+
+
+def _matcher(sources: Sequence[str], tokenized: bool, config: DataConfig) -> Callable[[str], bool]:
+    """A test of whether a text is one of `sources`, as far as the model reads it, and in any case and punctuation."""
+    limit = config.max_source_tokens
+    has_masks = config.mask_digits or any("#" in source for source in sources)
+    has_long = any(len(tokenize(source, tokenized, limit)) == limit for source in sources)
+
+    def digests(text: str, with_masks: bool) -> list[int]:
+        versions = [text, mask_digits(clean(text))] if with_masks else [text]
+        if has_long:
+            versions += ["".join(tokenize(version, tokenized, limit)) for version in versions]
+        return source_digests(versions).tolist()
+
+    known = {digest for source in sources for digest in digests(source, config.mask_digits)}
+    return lambda text: not known.isdisjoint(digests(text, has_masks))
 
 
 def _masked(pair: Pair) -> Pair:

@@ -1,10 +1,14 @@
-"""Pairs that a program holds, as one more kind of corpus. pandas and `datasets` are known by their methods."""
+"""What `data` may be besides a path: pairs in memory, or several corpora.
+
+pandas and `datasets` are known by their methods.
+"""
 
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from os import PathLike, fspath
+from pathlib import PurePath
 from typing import Any, TypeAlias
 
 from jaxsumm.config.schema import DataConfig
@@ -15,7 +19,8 @@ from jaxsumm.data.formats.records import records_of_columns, table_of_records
 from jaxsumm.data.formats.tables import SPLIT_COLUMN, read_texts, table_parts
 from jaxsumm.errors import UserError
 
-# A path; pairs, as a list of dicts or tuples, a pandas or Arrow table or a Hugging Face dataset; or splits of pairs.
+# A path; pairs, as a list of dicts or tuples, a pandas or Arrow table or a Hugging Face dataset; splits of pairs;
+# or a list of corpora.
 Data: TypeAlias = str | PathLike[str] | Iterable[Any] | Mapping[str, Any]
 
 IN_MEMORY = "<pairs in memory>"
@@ -36,10 +41,28 @@ class InMemory(str):
         return parts
 
 
+class Corpora(str):
+    """Several corpora, of which the later ones add training pairs only. It too goes wherever a path does."""
+
+    locations: list[str]
+
+
+def locations_of(location: str) -> list[str]:
+    return location.locations if isinstance(location, Corpora) else [location]
+
+
+def as_recorded(location: str) -> str | list[str]:
+    """Plain data, from which `as_location` gives the same again."""
+    return location.locations if isinstance(location, Corpora) else location
+
+
 def as_location(data: Data) -> str:
-    """A path as a string, or pairs under the name that stands for them."""
+    """A path as a string, or pairs or several corpora under the name that stands for them."""
     if isinstance(data, str | PathLike):
-        return data if isinstance(data, InMemory) else fspath(data)
+        return data if isinstance(data, InMemory | Corpora) else fspath(data)
+    # No path and no table can be a pair, so a list that holds one is a list of corpora.
+    if isinstance(data, list | tuple) and any(isinstance(each, str | PathLike) or _is_table(each) for each in data):
+        return _combined([location for each in data for location in locations_of(as_location(each))])
     location = InMemory(IN_MEMORY)
     if not isinstance(data, Mapping):
         location.splits = {None: _checked(None, data)}
@@ -54,13 +77,26 @@ def as_location(data: Data) -> str:
     return location
 
 
+def _combined(locations: list[str]) -> str:
+    first, *later = locations
+    if not later:
+        return first
+    corpora = Corpora(" + ".join([first, *(PurePath(location).name for location in later)]))
+    corpora.locations = locations
+    return corpora
+
+
+def _is_table(value: object) -> bool:
+    return hasattr(value, "__len__") and (hasattr(value, "column_names") or hasattr(value, "columns"))
+
+
 def _name(split: str | None) -> str:
     return f"data[{split!r}]" if split else "data"
 
 
 def _checked(split: str | None, pairs: Any) -> Any:
     """A table as it is, and anything else as a list of rows, since pairs are read more than once."""
-    if hasattr(pairs, "__len__") and (hasattr(pairs, "column_names") or hasattr(pairs, "columns")):
+    if _is_table(pairs):
         return pairs
     if isinstance(pairs, Mapping):
         if all(map(_is_collection, pairs.values())):

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
 from os import PathLike
@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 from jaxsumm.config import Config, DataConfig
 from jaxsumm.config.comparing import by_key, differences
 from jaxsumm.data.building import build_store
-from jaxsumm.data.corpus import Corpus, is_same_place, open_corpus, open_test_set
+from jaxsumm.data.corpus import Corpus, corpus_of, is_same_place, open_test_set, parts_of, training_parts
 from jaxsumm.data.formats.layout import places_read
-from jaxsumm.data.in_memory import Data, as_location
+from jaxsumm.data.formats.parts import Pair, Part
+from jaxsumm.data.in_memory import Corpora, Data, as_location, locations_of
 from jaxsumm.data.store import FORMAT_VERSION, MANIFEST, Store, parse_manifest
 from jaxsumm.data.tagging import add_tags
 from jaxsumm.errors import UserError
@@ -55,7 +56,7 @@ def prepare(
     name = as_location(location)
     if used and _is_still_for(used, name, config.data):
         name = used.path
-    open_ = partial(open_corpus, name, config.data)
+    open_ = partial(_open_corpora, name, config.data)
     return _prepare(name, config, "train", Path(out) if out else None, open_, used.fingerprint if used else None)
 
 
@@ -76,7 +77,7 @@ def settings_of_released_store(location: str) -> dict[str, Any]:
 def is_corpus_of(location: str, config: DataConfig, fingerprint: str) -> bool:
     """Whether the store with `fingerprint` was built from these very files, wherever they lay then."""
     try:
-        return not _is_store(location) and _fingerprint(open_corpus(location, config), config) == fingerprint
+        return not _is_store(location) and _fingerprint(_open_corpora(location, config), config) == fingerprint
     except UserError:  # Such as a test set alone.
         return False
 
@@ -95,6 +96,27 @@ def is_whole_store(folder: Path) -> bool:
         return False
 
 
+def _open_corpora(location: str, config: DataConfig) -> Corpus:
+    """The first corpus gives the splits, and later ones add their training pairs."""
+    first, *later = locations_of(location)
+    corpus = corpus_of(first, _parts(first, config), config)
+    return corpus.with_training_pairs_of([training_parts(each, _parts(each, config)) for each in later])
+
+
+def _parts(location: str, config: DataConfig) -> list[Part]:
+    """A store keeps its original texts, so it can be one of several corpora."""
+    if not _is_store(location):
+        return parts_of(location, config)
+    store = _open(location, config, None, None)
+
+    def read(split: str, _: object) -> Iterator[Pair]:
+        for texts in map(store.pairs(split).original, range(store.sizes[split])):
+            yield Pair(texts[0], texts[1:])
+
+    digest = store.fingerprint.encode
+    return [Part(location, "store", split, partial(read, split), digest, store.recall_bytes) for split in store.splits]
+
+
 def _is_still_for(used: UsedStore, location: str, config: DataConfig) -> bool:
     folder = Path(used.path)
     if _is_store(location) or not is_whole_store(folder) or (store := Store(folder)).fingerprint != used.fingerprint:
@@ -102,7 +124,8 @@ def _is_still_for(used: UsedStore, location: str, config: DataConfig) -> bool:
     if is_corpus_of(location, config, used.fingerprint):
         return True
     # Today's reading may find other files there, or refuse some, though none has changed since the store was built.
-    if store.reading_version == READING_VERSION or not is_same_place(used.data, location):
+    are_several = isinstance(location, Corpora) or isinstance(used.data, Corpora)
+    if store.reading_version == READING_VERSION or are_several or not is_same_place(used.data, location):
         return False
     with reaching(location):
         built = (folder / MANIFEST).stat().st_mtime
@@ -143,6 +166,8 @@ def check_out(out: Path) -> None:
 
 
 def _is_store(location: str) -> bool:
+    if isinstance(location, Corpora):
+        return False
     with reaching(location):
         return ("://" in location or Path(location).is_dir()) and (locate(location) / MANIFEST).exists()
 

@@ -16,6 +16,7 @@ from jaxsumm.config import Config
 from jaxsumm.config.command import Command
 from jaxsumm.config.comparing import FREE_KEYS, differences, in_words
 from jaxsumm.config.schema import PHASE_LENGTH_KEYS
+from jaxsumm.data.in_memory import as_location, as_recorded
 from jaxsumm.data.prepare import UsedStore
 from jaxsumm.errors import UserError
 from jaxsumm.run.migrations import record_from_format_1, stored_config
@@ -57,11 +58,13 @@ class Record:
         if version not in (1, FORMAT_VERSION):
             raise UserError(f"it has format {version}, and this jaxsumm reads up to {FORMAT_VERSION}: upgrade it")
         fields = record_from_format_1(fields) if version == 1 else fields
+        if isinstance(fields["data"], list) and fields["data"]:
+            fields["data"] = as_location(list(map(str, fields["data"])))
         command = fields["command"] and Command.from_dict(fields["command"])
         return cls(**fields | {"config": stored_config(fields["config"]), "command": command})
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT_VERSION, **asdict(self)}, indent=2) + "\n"
+        return json.dumps({"format": FORMAT_VERSION, **asdict(self), "data": as_recorded(self.data)}, indent=2) + "\n"
 
     @property
     def used_store(self) -> UsedStore:

@@ -62,7 +62,7 @@ def test_cells_follow_the_rules_of_tables():
     ("data", "message"),
     [
         (7, "data must be a path, a list of dicts .* not int$"),
-        (["a text"], "not rows of str$"),
+        (["a text"], "a text: no such file"),
         ([(1, "a", "b")], "not rows of 3 values$"),
         (set(PAIRS), "not set$"),
         (RECORDS[0], "not a dict of single values$"),

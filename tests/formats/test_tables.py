@@ -3,6 +3,7 @@ import gzip
 import io
 import json
 import random
+import re
 
 import pandas as pd
 import pyarrow as pa
@@ -234,3 +235,29 @@ def test_a_record_of_many_lines_or_in_parquet_meets_the_same_limit(write, read, 
     for path in (tmp_path / "a.csv.gz", parquet):
         with pytest.raises(UserError, match=r"row 2: .* limit of 10,000,000"):
             read(path)
+
+
+BARE = [(f"Mill {number}, by the river, was shut on Monday.", f"Mill {number} shut") for number in range(3)]
+WITHOUT_HEADER = {
+    "a.tsv": "".join(f"{source}\t{target}\n" for source, target in BARE),
+    "ids.tsv": "".join(f"{number}\t{target}\t{source}\n" for number, (source, target) in enumerate(BARE, 2)),
+    "a.csv": "\n" + "".join(f'"{source}",{target}\n' for source, target in BARE),
+    "tabs.csv": "".join(f"{source}\t{target}\n" for source, target in BARE),
+    "semicolons.csv": "".join(f"{source};{target}\n" for source, target in BARE),
+}
+
+
+@pytest.mark.parametrize("name", [*WITHOUT_HEADER, "a.xlsx"])
+def test_a_missing_header_is_named_and_the_advice_reads_every_row(write, read, name):
+    path = write(name, WITHOUT_HEADER.get(name) or workbook(Sheet=BARE))
+    with pytest.raises(UserError, match="seems to have no header") as refusal:
+        read(path)
+    assert read(path, **dict(re.findall(r"data\.(\w+)=(\d)", str(refusal.value)))) == BARE
+
+
+def test_a_header_is_not_read_as_a_pair_when_columns_are_given_by_number(write, read):
+    for header, numbers in [("text\ttitle", "12"), ("Export\ntext\ttitle", "12"), ("0\t1", "01")]:
+        path = write("a.tsv", f"{header}\n{WITHOUT_HEADER['a.tsv']}")
+        assert read(path, source_column=numbers[0], target_column=numbers[1]) == BARE
+    with pytest.raises(UserError, match=r"no column named '1'\. Its columns are: 'id', 'title', 'text'"):
+        read(write("a.tsv", f"id\ttitle\ttext\n{WITHOUT_HEADER['ids.tsv']}"), source_column="1", target_column="2")

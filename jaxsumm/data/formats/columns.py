@@ -18,6 +18,7 @@ _TARGET_NAMES = ("target", "tgt", "summary", "summaries", "headline", "headlines
 _REFERENCE_NAMES = ("reference", "references")
 _NUMBERED = re.compile(r"(\D+)\d\d?")
 _LONGEST_LABEL = 40
+_MOST_WORDS_IN_A_NAME = 4
 # Several words show by a space or, in Thai, Chinese and Japanese, by their length.
 _PHRASE = re.compile(r"\S\s+\S|[\u0e00-\u0eff]{16}|[\u3040-\u9fff]{5}")
 
@@ -36,6 +37,11 @@ class Column:
     key: str | None = None
     may_repeat: bool = False  # as `summary1`, `summary2`
 
+    @property
+    def number(self) -> int | None:
+        """If a setting chose it by a number. Columns count from 1."""
+        return int(self.names[0]) if self.key and re.fullmatch("[0-9]{1,6}", self.names[0]) else None
+
     def matches(self, header: Sequence[str]) -> list[int]:
         names = set(map(fold_name, self.names))
         found = [index for index, name in enumerate(header) if fold_name(name) in names]
@@ -51,6 +57,7 @@ class Table:
     header: list[str]
     cells: Callable[[Sequence[int]], Iterator[tuple[int, Sequence[Any]]]]  # each row's number, and its cells at these
     unit: str = "row"
+    may_lack_header: bool = False  # As a sheet may. Other formats always name their columns.
 
     def place(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"
@@ -58,6 +65,13 @@ class Table:
     def find(self, column: Column) -> list[int]:
         """Where a column is. Two candidates are refused: in a newsroom's export, `source` may be the agency."""
         header, matches = self.header, column.matches(self.header)
+        if not matches and column.number and column.number - 1 in _usual(column).matches(header):
+            return [column.number - 1]  # A number that was meant for another file must not pick an `id` here.
+        if not matches and column.key and self.may_lack_header and any(map(is_sentence, header)):
+            raise UserError(
+                f"{self.name} seems to have no header: its first row holds text, not the names of columns. Add a "
+                f"header that names a source and a target, or give the columns by number: {_by_number(header)}"
+            )
         names = [header[index] for index in matches]
         stems = set(map(_unnumbered, names))
         if column.may_repeat and len(stems) == 1 and None not in stems and len(set(names)) == len(names):
@@ -67,6 +81,8 @@ class Table:
             matches = exact or self._canonical(matches) or matches
         remedy = f" Name the right one with {column.key}=NAME." if column.key else ""
         if not matches:
+            if column.key and self.may_lack_header and not column.number and not has_usual_name(header):
+                remedy += f" If the header is missing, give the columns by number: {_by_number(header)}"
             raise UserError(
                 f"{self.name} has no column named {listed_names(column.names, ' or ')}. "
                 f"Its columns are: {listed_names(filter(None, header), ', ') or 'none'}.{remedy}"
@@ -103,6 +119,26 @@ def pair_columns(config: DataConfig) -> tuple[Column, Column]:
 def names_a_pair(header: Sequence[str]) -> bool:
     """Whether it has a source and a target under their usual names."""
     return all(column.matches(header) for column in pair_columns(DataConfig()))
+
+
+def has_usual_name(header: Sequence[str]) -> bool:
+    return any(column.matches(header) for column in pair_columns(DataConfig()))
+
+
+def is_sentence(cell: str) -> bool:
+    """Whether it is too long for a column's name, in words or in the characters of a script without spaces."""
+    words = cell.split()
+    return len(words) > _MOST_WORDS_IN_A_NAME or any(_PHRASE.search(word) and len(word) > 12 for word in words)
+
+
+def _usual(column: Column) -> Column:
+    return next(usual for usual in pair_columns(DataConfig()) if usual.key == column.key)
+
+
+def _by_number(row: Sequence[str]) -> str:
+    """Settings that take the longest cell for the source, and the next longest for the target."""
+    numbers = sorted(range(1, len(row) + 1), key=lambda number: -len(row[number - 1]))
+    return " ".join(f"data.{side}_column={number}" for side, number in zip(("source", "target"), numbers, strict=False))
 
 
 def listed_names(names: Iterable[str], joint: str) -> str:

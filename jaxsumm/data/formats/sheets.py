@@ -5,15 +5,16 @@ import csv
 import io
 import re
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice
+from itertools import islice, tee
 from typing import Any, BinaryIO, NamedTuple
 
 from jaxsumm.data.formats import workbooks
-from jaxsumm.data.formats.columns import Column, Table, listed_names
+from jaxsumm.data.formats.columns import Column, Table, has_usual_name, is_sentence, listed_names, names_a_pair
 from jaxsumm.data.formats.lines import read_sheet_lines
 from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS, only_file, plain_name, record_too_large
 from jaxsumm.errors import UserError
@@ -40,7 +41,7 @@ Rows = Iterator[tuple[int, list[str]]]  # numbered as a spreadsheet shows them
 
 
 class Header(NamedTuple):
-    above: int  # the number of rows before it
+    above: int  # the number of rows before it, or -1 if the sheet has none and its columns are named 1, 2, ...
     names: list[str]
     origin: str  # the separator that gave these names, or the worksheet that has them
 
@@ -73,7 +74,7 @@ class Sheet:
         def cells(positions: Sequence[int]) -> Iterator[tuple[int, list[Any]]]:
             return ((number, [_value(row[position]) for position in positions]) for number, row in self.rows())
 
-        return Table(self.path, self.header.names, cells)
+        return Table(self.path, self.header.names, cells, may_lack_header=True)
 
 
 def open_sheet(path: str, columns: Sequence[Column], encoding: str = "utf-8") -> Sheet:
@@ -146,6 +147,33 @@ def _open_workbook(path: str, columns: Sequence[Column]) -> Sheet:
 
 
 def _find_header(candidates: Iterable[Header], columns: Sequence[Column]) -> Header | None:
+    """Columns that are asked for by number need no header: unless there plainly is one, every row is data."""
+    candidates, copy = tee(candidates)
+    best = _best_match(candidates, columns)
+    by_number = all(column.number is not None for column in columns)
+    if best is None or not (by_number or (not _score(best, columns)[0] and any(map(is_sentence, best.names)))):
+        return best
+    rows = _split_alike(list(copy))
+    if not by_number:
+        return rows[0]  # It is refused, with the numbers of its columns.
+    for row in rows:
+        is_named = row is rows[0] and (has_usual_name(row.names) or _score(row, columns)[0] == len(columns))
+        if (is_named or names_a_pair(row.names)) and not any(map(is_sentence, row.names)):
+            return row
+    return Header(-1, [str(number) for number in range(1, len(rows[0].names) + 1)], rows[0].origin)
+
+
+def _split_alike(candidates: list[Header]) -> list[Header]:
+    """The rows that one separator gives the commonest number of cells. A text's own commas vary, and lose a tie."""
+    shapes = Counter((row.origin, len(row.names)) for row in candidates if len(row.names) > 1)
+    shape = max(shapes, key=lambda shape: (shapes[shape], shape[0] != ","), default=None)
+    usual = [row for row in candidates if row.origin == candidates[0].origin]  # By the file's suffix.
+    if shape is None or (shape[0] != usual[0].origin and 2 * shapes[shape] <= len(usual)):
+        return usual
+    return [row for row in candidates if (row.origin, len(row.names)) == shape]
+
+
+def _best_match(candidates: Iterable[Header], columns: Sequence[Column]) -> Header | None:
     """Failing a match, the nearest miss."""
     best, best_score = None, (-1, False)
     for header in candidates:
