@@ -4,8 +4,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from jaxsumm.config.checks import idle_keys
 from jaxsumm.config.loading import flatten, to_dict
-from jaxsumm.config.schema import Config
+from jaxsumm.config.schema import PHASES, Config
 
 # These change how a run is watched or fitted into memory, not what it learns. `corpus_pairs` acts through other keys.
 FREE_KEYS = (
@@ -36,6 +37,16 @@ def differences(first: Settings, second: Settings, ignoring: tuple[str, ...] = (
         for key in firsts | seconds
         if firsts.get(key) != seconds.get(key) and key not in ignoring and not key.startswith(sections)
     }
+
+
+def effective_settings(config: Config) -> dict[str, Any]:
+    """The settings by dotted key. Two configs with the same effective settings give the same headlines."""
+    settings = flatten(to_dict(config))
+    idle = idle_keys(config, settings)
+    if idle.pop("validation.metric", None):
+        settings["validation.metric"] = "rougeL"  # It is used when there is no reward.
+    unused = (*FREE_KEYS, *(f"{phase}." for phase in PHASES if not config.runs(phase)))
+    return {key: value for key, value in settings.items() if key not in idle and not key.startswith(unused)}
 
 
 def in_words(found: Differences, first: str = "there", second: str = "here") -> str:

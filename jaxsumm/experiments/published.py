@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxsumm.config import Config, load_config
-from jaxsumm.experiments.effective_settings import effective_settings
+from jaxsumm.config.comparing import effective_settings
 from jaxsumm.experiments.statistics import t_interval
 from jaxsumm.experiments.study import Difference, Study, System
 

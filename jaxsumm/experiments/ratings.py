@@ -18,9 +18,8 @@ from jaxsumm.data.formats.folders import listing
 from jaxsumm.data.formats.opening import plain_name
 from jaxsumm.data.formats.sheets import WORKBOOK_SUFFIXES, read_rows, write_rows
 from jaxsumm.errors import UserError
-from jaxsumm.experiments.json_files import reading_json, write_json
+from jaxsumm.experiments.files import local_folder, reading_json, renew_files, write_json
 from jaxsumm.experiments.load_study import load_study
-from jaxsumm.experiments.output_folder import local_folder, renew_files
 from jaxsumm.experiments.statistics import t_interval
 from jaxsumm.experiments.study import SPLIT_NAMES, Study, System
 from jaxsumm.experiments.tables import Cell, Table, number

@@ -5,14 +5,13 @@ from functools import cache
 from os.path import expanduser
 
 from jaxsumm import plugins
-from jaxsumm.config.comparing import in_words
+from jaxsumm.config.comparing import effective_settings, in_words
 from jaxsumm.data.formats.opening import digest_files
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.ablation.folder import Folder
 from jaxsumm.experiments.ablation.stages import changed_settings, stages_of
 from jaxsumm.experiments.ablation.suite import Job, Suite, blamed_on
-from jaxsumm.experiments.effective_settings import effective_settings
 from jaxsumm.experiments.study import SPLIT_NAMES, Texts
 from jaxsumm.generators import origin_of
 from jaxsumm.run.migrations import completed

@@ -25,7 +25,7 @@ from jaxsumm.experiments.ablation.names import folder_name
 from jaxsumm.experiments.ablation.stages import Stage
 from jaxsumm.experiments.ablation.suite import Job, Suite
 from jaxsumm.experiments.analyses import Measures
-from jaxsumm.experiments.json_files import reading_json, write_json
+from jaxsumm.experiments.files import reading_json, write_json
 from jaxsumm.experiments.study import Texts, Trace, Trial
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.migrations import stored_config

@@ -18,7 +18,7 @@ from jaxsumm import plugins
 from jaxsumm.experiments.ablation.names import folder_name
 from jaxsumm.experiments.ablation.suite import Suite
 from jaxsumm.experiments.analyses import MEASURES, Measures
-from jaxsumm.experiments.json_files import reading_json, write_json
+from jaxsumm.experiments.files import reading_json, write_json
 from jaxsumm.experiments.study import Texts
 from jaxsumm.run.folder import software_versions
 from jaxsumm.scores import ROUGE_NAMES, LoadedMetric, MetricSpec, load_metric, load_metrics, metric_name, score_each

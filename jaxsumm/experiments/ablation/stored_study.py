@@ -6,7 +6,7 @@ from jaxsumm.experiments.ablation.folder import Folder, Versions
 from jaxsumm.experiments.ablation.ranking import with_validation_scores
 from jaxsumm.experiments.ablation.stages import changed_settings, stages_of
 from jaxsumm.experiments.ablation.suite import Job, Suite, blamed_on
-from jaxsumm.experiments.json_files import reading_json
+from jaxsumm.experiments.files import reading_json
 from jaxsumm.experiments.runs import shown_examples, thinned_log
 from jaxsumm.experiments.study import GridPoint, Study, System, first_words_system
 from jaxsumm.run.folder import Run

@@ -14,8 +14,8 @@ from markupsafe import Markup
 
 from jaxsumm.config import DataConfig, to_dict
 from jaxsumm.errors import UserError
+from jaxsumm.experiments.files import renew_files
 from jaxsumm.experiments.load_study import load_study
-from jaxsumm.experiments.output_folder import renew_files
 from jaxsumm.experiments.report import curves, diagnostics, figures, score_tables
 from jaxsumm.experiments.report.examples import browsed_examples, outputs_over_time, side_by_side
 from jaxsumm.experiments.report.figures import Drawing

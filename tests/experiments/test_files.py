@@ -1,6 +1,6 @@
 import json
 
-from jaxsumm.experiments.output_folder import renew_files
+from jaxsumm.experiments.files import renew_files
 
 
 def contents(folder):

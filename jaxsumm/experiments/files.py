@@ -1,18 +1,40 @@
-"""Write a study's tables and figures without overwriting a file that the user has edited."""
+"""A study's files: JSON with a format version, and outputs that never overwrite what the user has edited."""
 
 import hashlib
 import itertools
-from collections.abc import Mapping
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from jaxsumm.errors import UserError
-from jaxsumm.experiments.json_files import reading_json, write_json
 from jaxsumm.storage.lock import lock
-from jaxsumm.storage.paths import Location, in_bucket, listing, locate
+from jaxsumm.storage.paths import Location, in_bucket, listing, locate, reaching
 from jaxsumm.storage.writing import write_whole, writing
 from jaxsumm.terminal import say
 
+FORMAT_VERSION = 1
 _WRITTEN = ".written.json"
+
+
+def write_json(path: Location, fields: Mapping[str, Any], indent: int | None = None) -> None:
+    write_whole(path, json.dumps({"format": FORMAT_VERSION, **fields}, indent=indent) + "\n")
+
+
+@contextmanager
+def reading_json(path: Location) -> Iterator[dict[str, Any]]:
+    """Yield the file's fields. If the block finds a field missing or malformed, the file is reported as damaged."""
+    with reaching(path):
+        content = locate(path).read_bytes()
+    try:
+        fields = json.loads(content)
+        version = fields.pop("format")
+        if version != FORMAT_VERSION:
+            raise UserError(f"{path} has format {version}, and this jaxsumm reads {FORMAT_VERSION}: upgrade it")
+        yield fields
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise UserError(f"{path} is damaged: {error!r}") from None
 
 
 def renew_files(location: Location, files: Mapping[str, bytes]) -> None:
