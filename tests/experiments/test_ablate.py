@@ -157,7 +157,7 @@ def test_a_failed_run_stops_no_other_and_its_reward_can_be_fixed(xu, news, tmp_p
     monkeypatch.setattr(sys, "path", sys.path.copy())
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     variants = {
-        "mine": {"base": "xu2019/rouge", "rl.reward": "ablated_reward:reward"},
+        "mine": {"base": "xu2019/rouge", "rl.reward": "ablated_reward:reward", "validation.metric": "rouge1"},
         "new": {"base": "xu2019/coverage"},
     }
     suite = write_suite(tmp_path, variants=variants, seeds=1)

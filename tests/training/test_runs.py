@@ -105,13 +105,15 @@ def test_a_broken_reward_stops_the_run_by_name(trained_run, corpus, tmp_path, fu
         train("tiny", corpus, tmp_path / "run", settings, init=trained_run)
 
 
-def test_a_sum_with_a_lambda_trains_and_logs_each_term(trained_run, corpus, tmp_path):
+def test_a_sum_with_a_lambda_logs_each_term_and_picks_the_checkpoint(trained_run, corpus, tmp_path):
     reward = {"rouge-rp": 1, (lambda batch, limit: [len(words) <= limit for words in batch.output_tokens]): 0.5}
     settings = SETTINGS | {"ml.steps": 0, "rl.steps": 1, "rl.reward": reward, "rl.reward_args.limit": 5}
     train("tiny", corpus, tmp_path / "run", settings, init=trained_run)
     total, rouge, brief = (logged(tmp_path / "run", "rl", f"reward{part}")[1] for part in ("", "/rouge-rp", "/lambda"))
     assert min(rouge, brief) > 0
     assert total == pytest.approx(rouge + 0.5 * brief, rel=1e-4)
+    best_score = describe(tmp_path / "run")["progress"]["rl"]["best_score"]
+    assert best_score == pytest.approx(logged(tmp_path / "run", "rl", "valid_reward")[1], rel=1e-4)
 
 
 def test_init_starts_from_the_trained_generator_and_leaves_its_run_alone(trained_run, corpus, tmp_path):
