@@ -29,7 +29,7 @@ def check_command(root: Any, words: list[str], elsewhere: bool) -> None:
     given = command.make_context(name, words, parent=root).params
     given["settings"] = with_encoding(given.get("settings"), given.get("encoding"))
     if needed := {"train": "out", "ablate": "data"}.get(name):
-        plans.check_options(given["dry_run"], given["as_json"], given[needed] or None, f"--{needed}")
+        plans.check_options(given["dry_run"], given["as_json"], given[needed], f"--{needed}")
     if given.get("encoding"):
         from jaxsumm.data.formats.lines import require_codec
 

@@ -13,8 +13,8 @@ _SIDES = ("source", "target")
 _NOT_COUNTED = "without compiling; early stopping can only shorten it"
 
 
-def check_options(dry_run: bool, as_json: bool, value: str | None, option: str) -> None:
-    if value is None and not dry_run:
+def check_options(dry_run: bool, as_json: bool, value: object, option: str) -> None:
+    if not value and not dry_run:
         raise typer.BadParameter("it is missing, and only --dry-run does without it", param_hint=f"'{option}'")
     if as_json and not dry_run:
         raise typer.BadParameter("it prints the plan, so it goes with --dry-run", param_hint="'--json'")

@@ -348,7 +348,7 @@ class Config:
 
 
 def _types_by_key(section: Any, prefix: str = "") -> dict[str, Any]:
-    types, hints = {}, get_type_hints(section)
+    types, hints = dict[str, Any](), get_type_hints(section)
     for each in fields(section):
         key, hint = prefix + each.name, hints[each.name]
         types |= _types_by_key(hint, f"{key}.") if is_dataclass(hint) else {key: hint}
