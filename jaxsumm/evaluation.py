@@ -16,6 +16,7 @@ from jaxsumm.data.corpus import is_same_place
 from jaxsumm.data.in_memory import IN_MEMORY, Data, as_location
 from jaxsumm.data.prepare import is_corpus_of, is_whole_store, prepare, prepare_test_set, reads_alike
 from jaxsumm.data.store import MANIFEST, Store
+from jaxsumm.data.tokenized import say_cut_sources
 from jaxsumm.errors import UserError
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.trained_on import TrainedOn, trained_on
@@ -63,7 +64,7 @@ def evaluate(
     # The run's own corpus, even if moved, is split as in training. Otherwise its training pairs would be scored.
     is_own = data is None or is_same_place(folder.record.data, data) or _holds_its_corpus(folder, data)
     if data is None or is_own:
-        store = own_store(folder, config) if data is None else prepare(data, config)
+        store = own_store(folder, config) if data is None else prepare(data, config, to_train=False)
     else:
         store = _store_of_other_data(data, config, split, changes)
     if split not in store.splits:
@@ -73,6 +74,7 @@ def evaluate(
     if is_own:
         _require_same_split(folder, store, split, known)
     leaks = known.checked_count(store, split, f"the {split} split of {data or folder.record.data}")
+    say_cut_sources(examples, summarizer.tokenizer)
     outputs = summarizer.summarize_examples(examples, range(len(examples)))
     references = [examples.references(index) for index in range(len(examples))]
     each = score_each(outputs, references, store.recall_bytes, metrics, texts)
@@ -85,7 +87,8 @@ def own_store(run: Run, config: Config) -> Store:
     record = run.record
     used = record.used_store if reads_alike(config.data, record.config.data) else None
     try:
-        store = prepare(record.store if used and is_whole_store(Path(record.store)) else record.data, config, used=used)
+        location = record.store if used and is_whole_store(Path(record.store)) else record.data
+        store = prepare(location, config, used=used, to_train=False)
     except UserError as error:
         if record.data == IN_MEMORY:
             raise

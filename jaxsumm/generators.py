@@ -1,6 +1,7 @@
 """The one place that knows which tokenizer, generator and first weights a run's settings stand for."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
@@ -16,7 +17,7 @@ from jaxsumm.config import Config, ModelConfig
 from jaxsumm.data.batches import Examples
 from jaxsumm.data.word_vectors import read_word_vectors, require_width, with_word_vectors
 from jaxsumm.errors import UserError
-from jaxsumm.interfaces import SPECIAL_COUNT, Batch, Generator, Params, Tokenizer
+from jaxsumm.interfaces import PAD, SPECIAL_COUNT, Batch, Generator, Params, Tokenizer, padded
 from jaxsumm.model import generator as network
 from jaxsumm.model.encoders import ENCODERS
 from jaxsumm.model.ensemble import Ensemble
@@ -25,12 +26,14 @@ from jaxsumm.objectives.pointer_losses import pointer_losses
 from jaxsumm.pretrained.origin import Origin
 from jaxsumm.pretrained.t5 import T5
 from jaxsumm.terminal import say
+from jaxsumm.text import overlap
+from jaxsumm.text.cleaning import clean
 from jaxsumm.text.pieces import PieceTokenizer
-from jaxsumm.text.vocabulary import Vocabulary
+from jaxsumm.text.vocabulary import EOS, UNK, Vocabulary
 from jaxsumm.text.words import WordTokenizer
 
 _ENCODER = "model.encoder"
-_MEASURED = 2000  # Headlines, for their length in pieces.
+_MEASURED = 2000  # Headlines, for their unknown words and their length in pieces.
 # Real tag sets come from the data. Without data, count as Le does.
 _LE_TAG_COUNTS = {"pos": 40, "dep": 244}
 
@@ -43,17 +46,46 @@ def origin_of(config: Config, vocabulary: Vocabulary | None = None) -> Origin | 
 
 
 def run_vocabulary(config: Config, examples: Examples) -> Vocabulary:
-    """That of `examples`. For a pretrained model it also holds all but the weights, and counts lengths in pieces."""
-    vocabulary = examples.vocabulary
+    """That of `examples`. For a pretrained model it also holds all but the weights, and counts lengths in pieces.
+
+    A corpus is refused if the model could not write most of its headlines' words, however well it learnt.
+    """
+    vocabulary, sample = examples.vocabulary, range(0, len(examples), len(examples) // _MEASURED + 1)
     if not config.model.pretrained:
+        target = examples.batch(np.array(sample), config.data.max_source_tokens, config.data.max_target_tokens).target
+        _require_mostly_known(
+            np.sum(target == UNK) / np.isin(target, (PAD, EOS), invert=True).sum(),
+            "they are neither in the vocabulary nor in their own source. "
+            "Check the target column, lower data.min_count or raise data.vocab_size",
+        )
         return vocabulary
     vocabulary = replace(
         vocabulary, pretrained=vocabulary.pretrained or Origin.fetch(config.model.pretrained).to_record()
     )
-    tokenizer, sample = build_tokenizer(config, vocabulary), range(0, len(examples), len(examples) // _MEASURED + 1)
-    targets = tokenizer.targets([examples.references(index)[0] for index in sample], list(map(examples.source, sample)))
+    tokenizer = build_tokenizer(config, vocabulary)
+    headlines, sources = [examples.references(index)[0] for index in sample], list(map(examples.source, sample))
+    targets = tokenizer.targets(headlines, sources)
+    _require_mostly_known(
+        _share_lost(headlines, tokenizer.texts(padded(targets), sources)),
+        f"{config.model.pretrained} has no pieces for their letters. Train a pointer-generator, such as `default`",
+    )
     lengths = [len(ids) - 1 for ids in targets]
     return replace(vocabulary, long_headline=int(np.percentile(lengths, 99, method="higher")))
+
+
+def _share_lost(headlines: Sequence[str], printed: Sequence[str]) -> float:
+    """The share of the headlines' words that do not come back from their own ids."""
+    lost = total = 0
+    for headline, line in zip(headlines, printed, strict=True):
+        words = Counter(overlap.words(clean(headline)))
+        lost += (words - Counter(overlap.words(line))).total()
+        total += words.total()
+    return lost / max(total, 1)
+
+
+def _require_mostly_known(unknown_share: float, cause: str) -> None:
+    if unknown_share > 0.5:
+        raise UserError(f"the model cannot write {unknown_share:.0%} of the words of the training headlines: {cause}")
 
 
 def build_tokenizer(config: Config, vocabulary: Vocabulary) -> Tokenizer:

@@ -278,3 +278,8 @@ def test_the_command_takes_several_metrics_and_the_sources(tmp_path, monkeypatch
     options = "--metric chrf --metric scoring_lab:size --metric rougeLsum --sources sources.txt --json"
     scores = json.loads(jaxsumm("score", "out.txt", "out.txt", *options.split()))
     assert (scores["chrf"], scores["size"], scores["rougeLsum"]) == (100, 4, 100)
+
+
+@pytest.mark.parametrize(("output", "reference"), [("ithalat azaldı", "İTHALAT AZALDI"), ("ışık yandı", "Işık yandı")])
+def test_the_case_of_a_turkish_i_does_not_count(output, reference):
+    assert score([output], [reference])["rouge1"] == pytest.approx(100)

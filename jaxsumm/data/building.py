@@ -53,7 +53,7 @@ def build_store(folder: Path, corpus: Corpus, location: str, config: DataConfig,
     forms = numbering()
     counts = np.zeros((0, 3), np.int64)
     digests = defaultdict(list)
-    cut_sources = cut_targets = backwards = 0
+    cut_sources, cut_targets, backwards = Counter[str](), Counter[str](), 0
     with progress("Preparing pairs", None) as advance:
         for chunk in map_on_cores(encode, _chunks(chain(voters, pairs)), FEW_CHUNKS, _MAX_WORKERS):
             form_ids = np.fromiter(map(forms.__getitem__, chunk.forms), np.int32)
@@ -63,8 +63,8 @@ def build_store(folder: Path, corpus: Corpus, location: str, config: DataConfig,
             if chunk.split == "train":
                 counts[form_ids] += chunk.counts
             digests[chunk.split].append(chunk.digests)
-            cut_sources += chunk.cut_sources
-            cut_targets += chunk.cut_targets
+            cut_sources[chunk.split] += chunk.cut_sources
+            cut_targets[chunk.split] += chunk.cut_targets
             backwards += int((chunk.pairs.sources.lengths < chunk.pairs.targets.lengths).sum())
             advance(len(chunk.digests))
 
@@ -72,10 +72,10 @@ def build_store(folder: Path, corpus: Corpus, location: str, config: DataConfig,
     for split in corpus.splits:
         if split not in digests:
             raise UserError(" ".join([f"{location} has no pairs in its {split} split.", *notes]))
-    if cut_sources:
-        notes.append(f"Sources cut to data.max_source_tokens={config.max_source_tokens}: {cut_sources:,}.")
-    if cut_targets:
-        notes.append(f"Targets cut to data.max_target_tokens={config.max_target_tokens}: {cut_targets:,}.")
+    for side, cut in ("source", cut_sources), ("target", cut_targets):
+        if by_split := ", ".join(f"{cut[split]:,} {split}" for split in corpus.splits if cut[split]):
+            key = f"max_{side}_tokens"
+            notes.append(f"{side.capitalize()}s cut to data.{key}={getattr(config, key)}: {by_split}.")
     split_digests = {split: np.concatenate(digests[split]) for split in corpus.splits}
     train = np.sort(split_digests.get("train", []))
     for split, values in split_digests.items():

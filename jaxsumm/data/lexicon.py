@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxsumm.data.ragged import Ragged
+from jaxsumm.text.cleaning import lower_case
 from jaxsumm.text.tokens import SENTENCE_OPENERS, split_on_spaces, tokenize
 from jaxsumm.text.vocabulary import word_of
 
@@ -130,11 +131,11 @@ def rank_words(lexicon: Lexicon, counts: Int[np.ndarray, "forms 3"]) -> list[tup
     for word, spellings in seen.items():
         (inside, at_start, _), usual = max((places, spelling) for spelling, places in spellings.items())
         if not inside and not at_start and (usual.isupper() or usual.istitle()):
-            usual = usual.title() if "." in usual else usual.lower()  # "S.AFRICA"
+            usual = usual.title() if "." in usual else lower_case(usual)  # "S.AFRICA"
         total, in_headlines = sum(map(sum, spellings.values())), sum(places[2] for places in spellings.values())
-        often_lower = inside < _HEADLINESE_RATIO * spellings.get(usual.lower(), (0,))[0]
+        often_lower = inside < _HEADLINESE_RATIO * spellings.get(lower_case(usual), (0,))[0]
         if usual.istitle() and often_lower and in_headlines > _HEADLINESE_RATIO * (total - in_headlines):
-            usual = usual.lower()
+            usual = lower_case(usual)
         if total:
             ranked.append((lexicon.words[word], total, usual))
     return sorted(ranked, key=lambda entry: (-entry[1], entry[0]))

@@ -28,7 +28,7 @@ from jaxsumm.terminal import say
 from jaxsumm.text.tags import require_tagger
 
 # Raise it whenever the same bytes would give another store. The cache then serves no new run with a stale one.
-READING_VERSION = 2
+READING_VERSION = 3
 _APPLIED_ON_OPENING = ("vocab_size", "min_count", "spacy_model", "word_vectors")
 _LENGTH_LIMITS = ("max_source_tokens", "max_target_tokens")
 # Runs know their corpus by its fingerprint, so this list never grows. A later key is in the cache's key alone.
@@ -47,7 +47,11 @@ class UsedStore(NamedTuple):
 
 
 def prepare(
-    location: Data, config: Config, out: str | PathLike[str] | None = None, used: UsedStore | None = None
+    location: Data,
+    config: Config,
+    out: str | PathLike[str] | None = None,
+    used: UsedStore | None = None,
+    to_train: bool = True,
 ) -> Store:
     """The store for a corpus, in `out` or else in the cache, with tags if the model reads them.
 
@@ -57,7 +61,12 @@ def prepare(
     if used and _is_still_for(used, name, config.data):
         name = used.path
     open_ = partial(_open_corpora, name, config.data)
-    return _prepare(name, config, "train", Path(out) if out else None, open_, used.fingerprint if used else None)
+    store = _prepare(name, config, "train", Path(out) if out else None, open_, used.fingerprint if used else None)
+    # These count words, in every split. A pretrained model counts its own pieces, and `evaluate` its own split.
+    if to_train and not config.model.pretrained:
+        for note in filter(_is_about_cuts, store.notes):
+            say(note)
+    return store
 
 
 def prepare_test_set(location: str, config: Config, split: str = "test") -> Store:
@@ -150,12 +159,17 @@ def _prepare(
         if needed_split not in store.splits:
             raise UserError(f"{location} has no {needed_split} split, only {', '.join(store.splits)}.")
         sizes = ", ".join(f"{size:,} {split}" for split, size in store.sizes.items())
-        say("\n".join([f"Pairs: {sizes} ({'already tokenised' if store.tokenized else 'raw text'}).", *store.notes]))
+        notes = [note for note in store.notes if not _is_about_cuts(note)]
+        say("\n".join([f"Pairs: {sizes} ({'already tokenised' if store.tokenized else 'raw text'}).", *notes]))
         if config.model.tags:
             add_tags(store, config.data.spacy_model)
     except (OSError, ImportError) as error:  # A bucket's driver is imported on first use.
         raise UserError(f"Cannot prepare {location}: {error}") from error
     return store
+
+
+def _is_about_cuts(note: str) -> bool:
+    return note.startswith(("Sources cut", "Targets cut"))
 
 
 def check_out(out: Path) -> None:

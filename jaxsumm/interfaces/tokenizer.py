@@ -76,6 +76,12 @@ class Tokenizer(Protocol):
     @property
     def special(self) -> SpecialIds: ...
 
+    @property
+    def max_source_tokens(self) -> int: ...
+
+    def is_cut(self, text: str, source: Source) -> bool:
+        """Whether the model reads only the start of `text`, from which `source` was read."""
+
     def read(self, texts: Sequence[str]) -> list[Source]: ...
 
     def source_ids(self, source: Source) -> list[int]:

@@ -64,8 +64,8 @@ headlines = [tokenizer.convert_tokens_to_string(result.hypotheses[0]) for result
 ## What it writes
 
 A headline in {case}.
-jaxsumm then gives each word the source's or the corpus's spelling, and closes or drops stray brackets, so a few of its
-lines differ in those ways.
+jaxsumm then drops stray brackets and quotes, and gives a line without any capital those of its source and its corpus,
+so a few of its lines differ in those ways.
 """
 
 

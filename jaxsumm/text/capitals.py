@@ -33,7 +33,7 @@ class Capitals:
     """The habits of a corpus. With none, words keep their spelling, but for the first."""
 
     raised: tuple[str, ...] = ()  # The positions at which a word in lower case gets a capital.
-    small: dict[str, tuple[str, ...]] = field(default_factory=dict)  # For a position, the words that have none there.
+    small: dict[str, tuple[str, ...]] = field(default_factory=dict)  # For such a position, the words that get none.
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Capitals":
@@ -54,11 +54,11 @@ class Capitals:
         return form.removesuffix(spelling) + "-".join(self._word(*each) for each in words)
 
     def _word(self, word: str, position: str | None) -> str:
-        if position is None or not is_plain(word):
+        if position not in self.raised or not is_plain(word):
             return word
-        if word.lower() in self.small.get(position, ()):
+        if word.lower() in self.small.get(str(position), ()):
             return word.lower() if len(word) > 1 else word  # "Plan A"
-        return word.capitalize() if position in self.raised else word
+        return word if word[0].isupper() else word.capitalize()
 
 
 _NO_HABITS = Capitals()
@@ -67,7 +67,7 @@ _NO_HABITS = Capitals()
 def with_capitals(forms: Sequence[str], capitals: Capitals | None) -> list[str]:
     """A line's forms, with the capitals of its corpus."""
     habits = capitals or _NO_HABITS
-    if not (habits.raised or habits.small) and len(forms) > 1 and forms[0][1:].isalnum() and forms[1][0] == " ":
+    if not habits.raised and len(forms) > 1 and forms[0][1:].isalnum() and forms[1][0] == " ":
         return [habits.applied(forms[0], START), *forms[1:]]  # The same, and much faster.
     return list(map(habits.applied, forms, positions(forms, spare_verbatim=capitals is not None)))
 

@@ -12,11 +12,16 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 PENN_ESCAPES = {"-lrb-": "(", "-rrb-": ")", "-lsb-": "[", "-rsb-": "]", "-lcb-": "{", "-rcb-": "}"}
+# Scripts that put no spaces between words, for a character class: Thai, Lao, Tibetan, Burmese, Khmer, kana and Chinese.
+UNSPACED = (
+    "\u0e00-\u109f\u1780-\u17ff\u3005-\u312f\u31f0-\u31ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff"
+)
 
 # Quotes become straight. Byte-order marks, soft hyphens and zero-width spaces go.
 _PLAIN = dict.fromkeys("‘’‚‛ʼ´＇", "'") | dict.fromkeys("“”„‟", '"') | dict.fromkeys("\ufeff\xad\u200b\u2060", "")
 _TYPOGRAPHY = re.compile(f"[{''.join(_PLAIN)}]")
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+_TURKISH_WORD = re.compile(" [a-zçöşü]*[ğı]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _ENTITY = re.compile(r"&(#[0-9]{1,7};|#[xX][0-9a-fA-F]{1,6};|\w{2,32};)")
 
@@ -56,6 +61,23 @@ def clean(text: str) -> str:
 
 def straighten(text: str) -> str:
     return text if text.isascii() else _TYPOGRAPHY.sub(lambda match: _PLAIN[match[0]], text)
+
+
+def fold_case(text: str) -> str:
+    """Equal for all the cases of a word. Turkish pairs İ with i and I with ı, so those four are one letter."""
+    if text.isascii():
+        return text.lower()
+    return unicodedata.normalize("NFC", text.casefold().replace("i\u0307", "i").replace("ı", "i"))
+
+
+def lower_case(text: str) -> str:
+    """`str.lower` would make two characters of İ."""
+    return text.replace("İ", "i").lower()
+
+
+def is_turkish(text: str) -> bool:
+    """Whether the capital of its i is İ. Names do not count, since English texts have them too."""
+    return not text.isascii() and _TURKISH_WORD.search(text) is not None
 
 
 def whole_characters(text: str) -> str:

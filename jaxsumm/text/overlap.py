@@ -8,13 +8,10 @@ from collections.abc import Hashable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from jaxsumm.text.cleaning import UNSPACED, fold_case
 from jaxsumm.text.memo import memoized
 
-# Thai, Lao, Tibetan, Burmese, Khmer, kana and Chinese characters.
-_UNSPACED = (
-    "\u0e00-\u109f\u1780-\u17ff\u3005-\u312f\u31f0-\u31ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff"
-)
-_WORD = re.compile(rf"[{_UNSPACED}]|\w[^ {_UNSPACED}]*")
+_WORD = re.compile(rf"[{UNSPACED}]|\w[^ {UNSPACED}]*")
 _ASCII_WORD = re.compile("[a-z0-9]+")
 # After a word in lower case, so not after "Mr." or "U.S."; or standing free, as in tokenised text.
 _SENTENCE_END = re.compile(r"""(\b[a-z0-9]{2,}+[.!?]["')]*+ (?=["'(]*[A-Z])| [.!?] |[。！？])""")
@@ -36,7 +33,7 @@ def words(text: str) -> list[str]:
     """
     if text.isascii():  # The same, and much faster.
         return _ASCII_WORD.findall(text.lower())
-    return _WORD.findall("".join(map(_kept_or_space, unicodedata.normalize("NFC", text.casefold()))))
+    return _WORD.findall("".join(map(_kept_or_space, fold_case(text))))
 
 
 def sentences(text: str) -> list[str]:
@@ -58,7 +55,7 @@ def rouge(name: str, output: str, reference: str) -> Overlap:
     else:
         parts = [stems(sentence) for sentence in sentences(output)]
         united = Counter(
-            part[place] for part in map(stems, sentences(reference)) for place in _common_subsequences(part, parts)
+            part[index] for part in map(stems, sentences(reference)) for index in _common_subsequences(part, parts)
         )
         hits = (united & Counter(ours)).total()
     return Overlap(hits / max(len(ours), 1), hits / max(len(theirs), 1))
@@ -73,14 +70,14 @@ def _shared(ours: Sequence[Hashable], theirs: Sequence[Hashable]) -> int:
 
 
 def _common_subsequences(reference: Sequence[str], outputs: Sequence[Sequence[str]]) -> set[int]:
-    """The places in `reference` of a longest common subsequence with each output, with rouge-score's ties.
+    """The indices in `reference` of a longest common subsequence with each output, with rouge-score's ties.
 
     A row of the usual table is one integer, whose bits are 0 where the length grows.
     """
     matches: defaultdict[str, int] = defaultdict(int)
-    for place, word in enumerate(reference):
-        matches[word] |= 1 << place
-    everywhere, places = (1 << len(reference)) - 1, set()
+    for index, word in enumerate(reference):
+        matches[word] |= 1 << index
+    everywhere, indices = (1 << len(reference)) - 1, set()
     for output in outputs:
         row, rows = everywhere, []
         for word in output:
@@ -92,8 +89,8 @@ def _common_subsequences(reference: Sequence[str], outputs: Sequence[Sequence[st
             end = ((match | ~row) & ((1 << end) - 1)).bit_length()
             if end and match >> (end - 1) & 1:
                 end -= 1
-                places.add(end)
-    return places
+                indices.add(end)
+    return indices
 
 
 @functools.cache

@@ -1,7 +1,7 @@
 """T5's `Tokenizer`: a token is a SentencePiece.
 
-T5 reads a source as it stands, and learns to write a headline as `detokenize` prints it. So a corpus's capitals cost no
-pieces, and a name has the same ones on both sides.
+T5 reads a source as it stands, learns a headline as it is given, and is printed as it writes. Only text all in one case
+is cased anew, so that headlines in capitals cost no more pieces, and a name has the same ones on both sides.
 """
 
 from collections.abc import Sequence
@@ -14,9 +14,18 @@ from jaxtyping import Int
 
 from jaxsumm.config import DataConfig
 from jaxsumm.interfaces import CONTINUES_WORD, PAD, STARTS_WORD, Source, SpecialIds, Tokenizer
-from jaxsumm.text.detokenize import detokenize
+from jaxsumm.text.cleaning import lower_case
+from jaxsumm.text.detokenize import detokenize, recased, well_formed
 from jaxsumm.text.stand_ins import Alphabet, StandIns
-from jaxsumm.text.tokens import as_texts, is_in_capitals, tokenize, tokenize_source
+from jaxsumm.text.tokens import (
+    UNSPACED_CHARACTER,
+    as_texts,
+    has_capitals,
+    has_more_words,
+    is_in_capitals,
+    tokenize,
+    tokenize_source,
+)
 from jaxsumm.text.vocabulary import EOS, UNK, Vocabulary, word_of
 
 END, UNKNOWN = 1, 2
@@ -55,31 +64,50 @@ class PieceTokenizer(Tokenizer):
     def special(self) -> SpecialIds:
         return special_ids(len(self._pieces), self._rows)
 
+    @property
+    def max_source_tokens(self) -> int:
+        return self._config.max_source_tokens
+
+    def is_cut(self, text: str, source: Source) -> bool:
+        limit = self.max_source_tokens  # The end token counts too.
+        return has_more_words(text, source, limit) or len(self._source_pieces(source)) > max(limit - 1, 1)
+
     def read(self, texts: Sequence[str]) -> list[Source]:
         return [tokenize_source(text, self._config, self._vocabulary) for text in as_texts(texts)]
 
     def source_ids(self, source: Source) -> list[int]:
         if not source.forms:
             return []
-        forms = _without_capitals(source.forms)
-        return [*self._encode(forms, forms)[: max(self._config.max_source_tokens - 1, 1)], END]
+        return [*self._source_pieces(source)[: max(self._config.max_source_tokens - 1, 1)], END]
+
+    def _source_pieces(self, source: Source) -> list[int]:
+        """All of them, before they are cut to the limit."""
+        forms = _as_read(source)
+        return self._encode(forms, forms)
 
     def tag_ids(self, source: Source) -> dict[str, list[int]]:
         return {}
 
     def all_target_ids(self, headlines: Sequence[str], sources: Sequence[Source]) -> list[list[int]]:
-        sources = [replace(source, forms=_without_capitals(source.forms)) for source in sources]
-        forms = list(map(_without_capitals, map(_all_forms, headlines, sources)))
-        printed = [detokenize(own, source, self._vocabulary) for own, source in zip(forms, sources, strict=True)]
-        pairs = zip(printed, sources, strict=True)
-        return [[*self._encode(_all_forms(text, source), source.forms), END] for text, source in pairs]
+        targets = []
+        for headline, source in zip(headlines, sources, strict=True):
+            source, forms = replace(source, forms=_as_read(source)), _all_forms(headline, source)
+            if is_in_capitals("".join(forms)):
+                forms = _all_forms(detokenize(_without_capitals(forms), source, self._vocabulary), source)
+            targets.append([*self._encode(self._cased(forms, source), source.forms), END])
+        return targets
 
     def texts(self, ids: Int[np.ndarray, "batch time"], sources: Sequence[Source]) -> list[str]:
-        rows = zip(ids.tolist(), sources, strict=True)
-        return [detokenize(self._forms(row, source), source, self._vocabulary) for row, source in rows]
+        lines = []
+        for row, source in zip(ids.tolist(), sources, strict=True):
+            forms = self._forms(row, source)
+            forms = self._cased(forms if source.tokenized else well_formed(forms), source)
+            lines.append("".join(forms).lstrip(" "))
+        return lines
 
     def words(self, ids: Sequence[int], source: Source) -> list[str]:
-        return list(map(word_of, self._forms(ids, source)))
+        text = "".join(self._forms(ids, source))
+        return list(map(word_of, tokenize(text, source.tokenized, len(text), self._vocabulary.by_character)))
 
     def tokens(self, ids: Sequence[int], source: Source) -> tuple[list[str], list[str]]:
         read = [self._spellings[token] for token in self.source_ids(source)]
@@ -116,18 +144,24 @@ class PieceTokenizer(Tokenizer):
 
     def _forms(self, ids: Sequence[int], source: Source) -> list[str]:
         text = "".join(map(self._spellings.__getitem__, takewhile(END.__ne__, map(int, ids))))
-        text = StandIns(self._alphabet, _without_capitals(source.forms)).restored(text)
-        forms = _all_forms(text, source)
-        if known := self._alphabet.known_words:  # The corpus's "año", which the source does not have.
-            known = {word: known[word] for word in (known.keys() & map(word_of, forms)) - {*map(word_of, source.forms)}}
-            return [form.replace(form.strip(), known.get(word_of(form), form.strip())) for form in forms]
-        return forms
+        stand_ins = StandIns(self._alphabet, _as_read(source))
+        return stand_ins.with_corpus_words(_all_forms(stand_ins.restored(text), source))
+
+    def _cased(self, forms: Sequence[str], source: Source) -> Sequence[str]:
+        """A line with any capital has a case of its own."""
+        return forms if has_capitals("".join(forms)) else recased(forms, source, self._vocabulary)
 
 
 def _all_forms(text: str, source: Source) -> list[str]:
-    return tokenize(text, source.tokenized, len(text))
+    """A name in Chinese stays whole, and so gets one stand-in."""
+    return tokenize(text, source.tokenized, len(text), by_character=False)
+
+
+def _as_read(source: Source) -> Sequence[str]:
+    text = "".join(source.forms)
+    return _without_capitals(_all_forms(text, source) if UNSPACED_CHARACTER.search(text) else source.forms)
 
 
 def _without_capitals(forms: Sequence[str]) -> Sequence[str]:
     """A text in capitals, in lower case. Any other stays as it is."""
-    return [form.lower() for form in forms] if is_in_capitals("".join(forms)) else forms
+    return list(map(lower_case, forms)) if is_in_capitals("".join(forms)) else forms

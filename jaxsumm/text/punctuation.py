@@ -11,7 +11,7 @@ from itertools import pairwise
 from jaxsumm.interfaces import CONTINUES_WORD, JOINS_WORDS, STARTS_WORD
 from jaxsumm.text.cleaning import straighten
 from jaxsumm.text.memo import memoized
-from jaxsumm.text.tokens import NEGATION
+from jaxsumm.text.tokens import NEGATION, UNSPACED_CHARACTER
 from jaxsumm.text.vocabulary import HYPHEN
 
 _SUBJECTS = "i you he she it we they who what that there"
@@ -34,15 +34,17 @@ _NEVER_POSSESS = frozenset(
 _OPENER_OF = {")": "(", "]": "[", "}": "{", "»": "«", '"': '"', "'": "'"}
 _MARKS = frozenset({*_OPENER_OF, *_OPENER_OF.values()})
 _QUOTES = frozenset("\"'")
-# spaCy leaves some marks inside a token, as in `said:"no`. An apostrophe between letters is no mark.
-_MARK = re.compile(r"""([()\[\]{}«»"]|(?<![\w.])'|'(?!\w))""")
+# spaCy leaves some marks inside a token, as in `said:"no`. An apostrophe between letters is no mark,
+# and nor is a doubled one, as in 65''.
+_MARK = re.compile(r"""([()\[\]{}«»"]|(?<![\w.'])'(?!')|(?<!')'(?![\w']))""")
+_INCHES = re.compile(r"\d{1,3}(\.\d+)?")
 _DECADE = re.compile(r"\d\ds?")
 
 _FULL_STOPS = frozenset(".!?")
 _STOPS = _FULL_STOPS | frozenset(",;:")
 _NEVER_AT_AN_END = frozenset([*",;:-–—/", "--"])
-_GLUED_TO_LEFT = frozenset({*_CLITICS, *_STOPS, *"%>…/", "..."})
-_GLUED_TO_RIGHT = frozenset("<¿¡/")
+_GLUED_TO_LEFT = frozenset({*_CLITICS, *_STOPS, *"%…/", "...", "''"})
+_GLUED_TO_RIGHT = frozenset("¿¡/")
 
 
 class _Role(Enum):
@@ -81,6 +83,7 @@ def punctuate(
         if fixed == tokens:
             break
         tokens = fixed
+    _pair_angle_brackets(tokens)
     return [" " * _are_spaced(left, right, source) + right.text for left, right in pairwise([_EDGE, *tokens])]
 
 
@@ -100,6 +103,20 @@ class _Source:
 
     def has_space_before(self, token: _Token) -> bool:
         return token.index is not None and not token.part and self._forms[token.index].startswith(" ")
+
+    def sets_apart(self, token: _Token) -> bool:
+        """Whether it has a space on both sides."""
+        following = "" if token.index is None else "".join(self._forms[token.index + 1 : token.index + 2])
+        return self.has_space_before(token) and following.startswith(" ")
+
+    @cached_property
+    def spaces_other_scripts(self) -> bool:
+        """Whether it puts a space between a script such as Chinese and the words of another."""
+        return any(
+            right.startswith(" ")
+            and bool(UNSPACED_CHARACTER.match(left[-1])) != bool(UNSPACED_CHARACTER.match(right, 1))
+            for left, right in pairwise(self._forms)
+        )
 
     def word_after(self, token: _Token) -> str:
         if token.index is None or not token.is_last_part or token.index + 1 == len(self._forms):
@@ -187,13 +204,23 @@ def _with_paired_marks(tokens: Sequence[_Token], source: _Source) -> list[_Token
     return [token for token in tokens if token.role or token.text not in _MARKS]
 
 
+def _pair_angle_brackets(tokens: Sequence[_Token]) -> None:
+    """Around one word, as in <IBM>, they are brackets. Anywhere else they compare."""
+    for before, token, after in _with_neighbours(tokens):
+        is_copied = _are_neighbours(before, token) and _are_neighbours(token, after)
+        if before.text == "<" and after.text == ">" and token.text[0].isalpha() and not is_copied:
+            before.role, after.role = _Role.OPENS, _Role.CLOSES
+
+
 def _guessed_role(before: _Token, rest: Sequence[_Token], is_open: bool) -> _Role:
     """The role of the quote that starts `rest`, where the source does not show it."""
     if is_open:
         return _Role.CLOSES
+    is_odd_one = sum(token.text == rest[0].text for token in rest) % 2 == 1
+    if is_odd_one and rest[0].index is None and _INCHES.fullmatch(before.text):
+        return _Role.STANDS_ALONE
     owner = before.text.lower()
     is_plural = owner.endswith("s") and owner != "'s" and owner not in _NEVER_POSSESS
-    is_odd_one = sum(token.text == "'" for token in rest) % 2 == 1
     is_possessive = rest[0].text == "'" and is_plural and is_odd_one and len(rest) > 1 and rest[1].text not in _STOPS
     return _Role.STANDS_ALONE if is_possessive else _Role.OPENS
 
@@ -202,6 +229,9 @@ def _without_strays(tokens: Sequence[_Token], source: _Source) -> list[_Token]:
     """Drop the punctuation that follows nothing, or leads to nothing."""
 
     def is_stray(before: _Token, token: _Token, after: _Token) -> bool:
+        if token.text == "''":  # An inch mark, a double prime, or the end of ``a quote in LaTeX''.
+            has_opener = any(other.text.startswith("`") for other in tokens)
+            return before is _EDGE or not (has_opener or before.text[-1].isdigit() or _are_neighbours(before, token))
         cannot_end = token.text in _NEVER_AT_AN_END
         if not cannot_end and token.text not in _STOPS:
             return False
@@ -228,13 +258,18 @@ def _are_spaced(left: _Token, right: _Token, source: _Source) -> bool:
     quote_follows_word = right.role is _Role.OPENS and right.text in _QUOTES and left.text[-1].isalnum()
     if _are_neighbours(left, right) and not (word_follows_quote or quote_follows_word):
         return source.has_space_before(right)
+    if any(token.text == "/" and source.sets_apart(token) for token in (left, right)):
+        return True
+    unspaced_sides = sum(UNSPACED_CHARACTER.match(side) is not None for side in (left.text[-1], right.text[0]))
+    if unspaced_sides == 2 or (unspaced_sides == 1 and not source.spaces_other_scripts):
+        return False
     return not (
         left.is_hyphen
         or right.is_hyphen
         or left.text in _GLUED_TO_RIGHT
         or right.text.lower() in _GLUED_TO_LEFT
         or (right.text[0].isdigit() and _ends_in_currency(left.text))
-        or (right.role is _Role.STANDS_ALONE and left.text.lower().endswith("s"))
+        or (right.role is _Role.STANDS_ALONE and left.text[-1] in "sS0123456789")
         or (left.index is None and right.index is None and right.part == left.part + 1)
     )
 
@@ -268,7 +303,7 @@ def _parts(text: str) -> list[str]:
 
 @memoized
 def _is_plain_word(text: str) -> bool:
-    return text.isalnum() and text.lower() not in _WHOLE_VERBS
+    return text.isalnum() and text.lower() not in _WHOLE_VERBS and not UNSPACED_CHARACTER.search(text)
 
 
 def _ends_in_currency(text: str) -> bool:

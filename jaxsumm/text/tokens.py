@@ -12,7 +12,7 @@ from typing import Any
 from jaxsumm.config import DataConfig
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import Source
-from jaxsumm.text.cleaning import clean, whole_characters
+from jaxsumm.text.cleaning import UNSPACED, clean, whole_characters
 from jaxsumm.text.memo import memoized
 from jaxsumm.text.vocabulary import UNK, Vocabulary, word_of
 
@@ -22,10 +22,14 @@ NEGATION = "n't"
 # What may stand just before a capital that only starts a sentence.
 SENTENCE_OPENERS = frozenset({".", "!", "?", ":", "...", "…", '"', "``", "''"})
 
-_SPACY_TURN = Lock()  # The end of a memory zone frees what any thread has made in it.
+_SPACY_LOCK = Lock()  # The end of a memory zone frees what any thread has made in it.
 _INSPECTED_CHARACTERS = 5000
 _CAPITALS_PER_SMALL_LETTER = 3
 _INITIALS = re.compile(r"\b([a-z]\.){2,}")
+# A character of a script without spaces, or of its punctuation.
+UNSPACED_CHARACTER = re.compile(f"([{UNSPACED}\u3001-\u3004\uff01-\uff0f\uff1a-\uff20])")
+_SPACE_INSIDE_UNSPACED = re.compile(f"[{UNSPACED}] (?={UNSPACED_CHARACTER.pattern})")
+_LONGEST_MEAN_WORD = 7  # In characters. Thai's phrases, which do have spaces between them, are far longer.
 _RAW_SIGN = re.compile(
     r"""
     [,.!?'"($%]                             # The mark comes first, since a search skips quickly to a mark.
@@ -62,12 +66,13 @@ def kind_of(value: object) -> str:
     return f"a {type(value).__name__}" + (': pick its column, as in data["text"]' if _has_columns(value) else "")
 
 
-def tokenize(text: str, tokenized: bool, limit: int) -> list[str]:
-    """The first `limit` forms of `text`, once it is cleaned."""
+def tokenize(text: str, tokenized: bool, limit: int, by_character: bool = True) -> list[str]:
+    """The first `limit` forms of `text`, once it is cleaned. `by_character` splits scripts such as Chinese."""
     pieces = split_on_spaces(text, limit)
     if tokenized:
         return [" " + piece for piece in pieces]
-    return list(islice(chain.from_iterable(map(_split_piece, pieces)), limit))
+    split = _split_by_character if by_character else _split_piece
+    return list(islice(chain.from_iterable(map(split, pieces)), limit))
 
 
 def split_on_spaces(text: str, limit: int) -> list[str]:
@@ -80,7 +85,14 @@ def tokenize_source(text: str, config: DataConfig, vocabulary: Vocabulary) -> So
         tokenized = looks_tokenized(text)
     if tokenized is None:
         tokenized = vocabulary.tokenized and (vocabulary.cased or not has_capitals(clean(text)))
-    return Source(tuple(tokenize(text, tokenized, config.max_source_tokens)), tokenized)
+    return Source(tuple(tokenize(text, tokenized, config.max_source_tokens, vocabulary.by_character)), tokenized)
+
+
+def has_more_words(text: str, source: Source, limit: int) -> bool:
+    """Whether `text` goes on after `source`, which holds its first `limit` tokens at most."""
+    if len(source.forms) < limit:
+        return False
+    return sum(map(len, split_on_spaces(text, limit + 1))) > sum(len(form.lstrip(" ")) for form in source.forms)
 
 
 def extended_ids(forms: Sequence[str], source: Source, vocabulary: Vocabulary) -> list[int]:
@@ -89,9 +101,9 @@ def extended_ids(forms: Sequence[str], source: Source, vocabulary: Vocabulary) -
     unknown = in_source = _unknown_words(forms, ids)
     if unknown and forms is not source.forms:
         in_source = _unknown_words(source.forms, list(map(vocabulary.id_of_form, source.forms)))
-    first_places, known = {word: place for place, word in reversed(in_source)}, len(vocabulary)
-    for place, word in unknown:
-        ids[place] = known + first_places[word] if word in first_places else UNK
+    first_indices, known = {word: index for index, word in reversed(in_source)}, len(vocabulary)
+    for index, word in unknown:
+        ids[index] = known + first_indices[word] if word in first_indices else UNK
     return ids
 
 
@@ -100,6 +112,8 @@ def looks_tokenized(text: str) -> bool | None:
     text = clean(text)
     if len(text) > 2 * _INSPECTED_CHARACTERS:
         text = text[:_INSPECTED_CHARACTERS] + text[-_INSPECTED_CHARACTERS:]
+    if _is_segmented(text):
+        return True
     if _RAW_SIGN.search(text):
         return False
     # People do type "Acme , Zenith merge", so a free comma counts only in lower-case text.
@@ -122,8 +136,16 @@ def is_in_capitals(text: str) -> bool:
     return sum(map(str.isupper, text)) > _CAPITALS_PER_SMALL_LETTER * sum(map(str.islower, text))
 
 
+def _is_segmented(text: str) -> bool:
+    """Whether it is mostly in a script without spaces, and someone has put them between its words."""
+    if text.isascii():
+        return False
+    characters, spaces = len(UNSPACED_CHARACTER.findall(text)), len(_SPACE_INSIDE_UNSPACED.findall(text))
+    return spaces > 2 and len(text) / 3 < characters < _LONGEST_MEAN_WORD * spaces
+
+
 def _unknown_words(forms: Sequence[str], ids: list[int]) -> list[tuple[int, str]]:
-    return [(place, word_of(forms[place])) for place, known in enumerate(ids) if known == UNK]
+    return [(index, word_of(forms[index])) for index, known in enumerate(ids) if known == UNK]
 
 
 def _has_columns(value: object) -> bool:
@@ -146,12 +168,22 @@ def _as_text(value: object) -> str:
 
 
 @memoized
+def _split_by_character(piece: str) -> tuple[str, ...]:
+    """In a script without spaces each character is a token, as it is a word for the scores."""
+    if not UNSPACED_CHARACTER.search(piece):
+        return _split_piece(piece)
+    parts = filter(None, UNSPACED_CHARACTER.split(piece))
+    first, *rest = (form.lstrip(" ") for part in parts for form in _split_piece(part))
+    return " " + first, *rest
+
+
+@memoized
 def _split_piece(piece: str) -> tuple[str, ...]:
     if piece.isalnum() or len(piece) == 1 or len(piece) > LONGEST_SPLIT_PIECE:
         return (" " + piece,)
     # Masked digits stay together as digits do, and "u.s." as "U.S." does.
     shown = _INITIALS.sub(lambda initials: initials[0].upper(), piece.replace("#", "0"))
-    with _SPACY_TURN, (tokenizer := _spacy_tokenizer()).vocab.memory_zone():  # or it would keep every string it saw
+    with _SPACY_LOCK, (tokenizer := _spacy_tokenizer()).vocab.memory_zone():  # or it would keep every string it saw
         # spaCy also cuts between the letters of "wed" and "100M", which no rule of spacing could undo.
         cuts = [
             token.idx

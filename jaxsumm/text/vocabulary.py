@@ -10,7 +10,7 @@ from typing import Any
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import PAD, SPECIAL_COUNT, SpecialIds
 from jaxsumm.text.capitals import INSIDE, Capitals
-from jaxsumm.text.cleaning import straighten
+from jaxsumm.text.cleaning import fold_case, straighten
 from jaxsumm.text.memo import memoized
 
 # The special tokens are indices with no spelling, so no text can be read as one.
@@ -27,7 +27,7 @@ def word_of(form: str) -> str:
     """Fold a form's case and spacing away. The glued hyphen of "three-day" stays apart from a free-standing "-"."""
     if form == "-":
         return HYPHEN
-    word = form.lstrip(" ").casefold()
+    word = fold_case(form.lstrip(" "))
     return "unk" if word == "<unk>" else word
 
 
@@ -49,6 +49,7 @@ class Vocabulary:
     pretrained: dict[str, Any] | None = field(default=None, repr=False)  # A T5's origin, sizes and pieces.
     capitals: Capitals | None = field(default=None, repr=False)  # Of the training headlines. 0.1.0 learnt none.
     drops_denials: bool = False  # Its headlines mostly leave out a source's denial, as the titles of papers do.
+    by_character: bool = True  # Scripts without spaces are split by character. Earlier releases did not.
 
     @classmethod
     def from_words(
@@ -82,7 +83,12 @@ class Vocabulary:
 
     @cached_property
     def id_of_form(self) -> Callable[[str], int]:
-        return memoized(lambda form: self.id_of(word_of(form)))
+        def find(form: str) -> int:
+            # Earlier releases kept words apart that differ only in the dot of an i.
+            unfolded = None if form.isascii() else self._ids.get(form.lstrip(" ").casefold())
+            return unfolded or self.id_of(word_of(form))
+
+        return memoized(find)
 
     @cached_property
     def usual_spelling(self) -> Callable[[str], str]:
@@ -113,9 +119,9 @@ class Vocabulary:
 
     @cached_property
     def _ids(self) -> dict[str, int]:
-        """If a run of 0.1.0 knows a word only with curly quotes, the commonest such form stands for the clean one."""
+        """If an older run knows a word only with curly quotes or İ, the commonest such form stands for today's."""
         ids = {word: index for index, word in enumerate(self.words, SPECIAL_COUNT)}
-        return {straighten(word): index for word, index in reversed(ids.items())} | ids
+        return {fold_case(straighten(word)): index for word, index in reversed(ids.items())} | ids
 
     @cached_property
     def _digits_masked(self) -> bool:
@@ -123,7 +129,7 @@ class Vocabulary:
         return "##" in words and not _DIGIT.search(words)
 
     def to_json(self) -> str:
-        optional = "pretrained", "capitals", "drops_denials"
+        optional = "pretrained", "capitals", "by_character", "drops_denials"
         saved = {key: value for key, value in asdict(self).items() if value or key not in optional}
         return json.dumps({"format_version": FORMAT_VERSION, **saved})
 
@@ -139,6 +145,9 @@ class Vocabulary:
             facts = saved["tagger"], int(saved.get("long_headline") or 0) or None, saved.get("pretrained")
             capitals = Capitals.from_record(saved["capitals"]) if "capitals" in saved else None
             habits = capitals, bool(saved.get("drops_denials"))
-            return cls(tuple(saved["words"]), saved["spellings"], saved["tokenized"], tags, *facts, *habits)
+            by_character = bool(saved.get("by_character"))
+            return cls(
+                tuple(saved["words"]), saved["spellings"], saved["tokenized"], tags, *facts, *habits, by_character
+            )
         except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
             raise UserError(f"The vocabulary is damaged: {error!r}") from error

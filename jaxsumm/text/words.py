@@ -18,10 +18,10 @@ from jaxsumm.text.detokenize import detokenize
 from jaxsumm.text.memo import memoized
 from jaxsumm.text.punctuation import boundary
 from jaxsumm.text.tags import Tagger
-from jaxsumm.text.tokens import as_texts, extended_ids, tokenize, tokenize_source
+from jaxsumm.text.tokens import as_texts, extended_ids, has_more_words, tokenize, tokenize_source
 from jaxsumm.text.vocabulary import EOS, SPECIAL_IDS, Vocabulary, word_of
 
-_TAGGER_TURN = Lock()  # A spaCy pipeline serves one thread at a time.
+_TAGGER_LOCK = Lock()  # A spaCy pipeline serves one thread at a time.
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,12 +30,19 @@ class WordTokenizer(Tokenizer):
     vocabulary: Vocabulary
     special = SPECIAL_IDS
 
+    @property
+    def max_source_tokens(self) -> int:
+        return self.config.data.max_source_tokens
+
+    def is_cut(self, text: str, source: Source) -> bool:
+        return has_more_words(text, source, self.max_source_tokens)
+
     def read(self, texts: Sequence[str]) -> list[Source]:
         """Tokenise and, if the model takes tags, tag."""
         sources = [tokenize_source(text, self.config.data, self.vocabulary) for text in as_texts(texts)]
         if not self.config.model.tags:
             return sources
-        with _TAGGER_TURN:
+        with _TAGGER_LOCK:
             return self._tagger.tag(sources)
 
     def source_ids(self, source: Source) -> list[int]:
@@ -45,10 +52,11 @@ class WordTokenizer(Tokenizer):
         return {stream: self.vocabulary.tag_ids(stream, source.tags[stream]) for stream in self.vocabulary.tags}
 
     def all_target_ids(self, headlines: Sequence[str], sources: Sequence[Source]) -> list[list[int]]:
-        return [
-            [*extended_ids(tokenize(headline, source.tokenized, MAX_LENGTH + 1), source, self.vocabulary), EOS]
-            for headline, source in zip(headlines, sources, strict=True)
-        ]
+        targets = []
+        for headline, source in zip(headlines, sources, strict=True):
+            forms = tokenize(headline, source.tokenized, MAX_LENGTH + 1, self.vocabulary.by_character)
+            targets.append([*extended_ids(forms, source, self.vocabulary), EOS])
+        return targets
 
     def texts(self, ids: Int[np.ndarray, "batch time"], sources: Sequence[Source]) -> list[str]:
         lines = []

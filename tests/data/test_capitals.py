@@ -78,8 +78,8 @@ def test_a_corpus_may_keep_words_small_after_a_hyphen_or_a_colon(learnt):
         assert printed(vocabulary, title) == title
 
 
-def test_sentence_case_drops_only_the_capitals_that_its_corpus_drops(learnt):
-    vocabulary, headline = learnt([*SENTENCES, *TITLES[:2]]), "Rules: learning sparse parsers with LLMs in Oslo"
+def test_sentence_case_keeps_the_capitals_of_its_source_though_the_corpus_mostly_drops_them(learnt):
+    vocabulary, headline = learnt([*SENTENCES, *TITLES[:2]]), "Rules: learning Sparse Parsers with LLMs in Oslo"
     assert printed(vocabulary, headline) == headline
     assert printed(vocabulary, headline, SOURCE.lower()) == headline.lower()
     vocabulary = learnt([sentence.replace(": a", ": A").replace(": l", ": L") for sentence in SENTENCES])

@@ -11,7 +11,7 @@ from jaxsumm.interfaces import JOINS_WORDS, PAD, STARTS_WORD
 from jaxsumm.text.cleaning import clean
 from jaxsumm.text.detokenize import detokenize
 from jaxsumm.text.tokens import tokenize, tokenize_source
-from jaxsumm.text.vocabulary import BOS, EOS, HYPHEN, UNK, Vocabulary
+from jaxsumm.text.vocabulary import BOS, EOS, HYPHEN, UNK, Vocabulary, word_of
 from jaxsumm.text.words import WordTokenizer
 
 KNOWN = """the of in at to says buys sees rates bank banks general new deal talks three day or no wo do n't 's
@@ -71,6 +71,75 @@ def test_words_outside_the_source_get_their_usual_case_and_natural_spacing(headl
 )
 def test_the_source_decides_the_spelling_of_names(source, headline):
     assert rendered(source, headline.upper()) == headline
+
+
+def round_trip(source, headline, usual=()):
+    """With a vocabulary that has the headline's words, in lower case but for `usual`."""
+    words = [*usual, *map(word_of, tokenize(headline, False, 99))]
+    return rendered(source, headline, Vocabulary.from_words(words, tokenized=False))
+
+
+@pytest.mark.parametrize("usual", [(), ("May", "US", "WHO", "Will")])
+@pytest.mark.parametrize(
+    ("source", "headline"),
+    [
+        ("US officials wrote to us about the drug.", "US bans drug"),
+        ("Officials wrote to us after US talks.", "Drug is banned in US"),
+        ("Tessaly is selling its IT arm.", "Tessaly arm is up, says it was weak"),
+        ("Tessaly said it is selling its IT arm.", "Tessaly quits IT business"),
+        ("Tessaly could reopen the mine in May.", "Tessaly may reopen mine"),
+        ("Tessaly said output rose in May.", "Tessaly May output rises"),
+        ("Tessaly said May output rose.", "Output rises in May"),
+        ("A nurse quit, the WHO said.", "Nurse who warned of virus quits"),
+        ("A nurse who quit was praised by the WHO.", "WHO thanks nurse"),
+        ("Coach Will Arden is to resign.", "Arden will resign"),
+        ("Rice with vitamin A was approved.", "Rice gets a permit"),
+    ],
+)
+def test_a_small_word_is_no_name_just_because_the_source_has_one_like_it(source, headline, usual):
+    assert round_trip(source, headline, usual) == headline
+
+
+@pytest.mark.parametrize(
+    ("source", "headline"),
+    [
+        ("Tessaly showed a 55'' television.", "Tessaly 55'' screen"),
+        ("Tessaly showed a 55-inch television.", "Tessaly 55'' screen"),
+        ("Tessaly showed a 55-inch television.", 'Tessaly 55" screen'),
+        ("It bounds f'' for ``smooth'' maps.", "Bounds on f'' for ``smooth'' maps"),
+        ("Orders passed nine.", "Orders > 9, returns < 2"),
+        ("Only a rate > 9 counts.", "Orders > 9"),
+        ("Tessaly said <TSY> fell.", "Shares of <TSY> fall"),
+        ("The east / west line shut.", "Rail / road link shuts"),
+    ],
+)
+def test_signs_keep_their_shape_and_their_spaces(source, headline):
+    assert round_trip(source, headline) == headline
+
+
+@pytest.mark.parametrize(
+    ("source", "headline"),
+    [
+        ("Bu yıl ithalat hızla azaldı, dedi.", "İthalat azaldı"),
+        ("Bu gece ışık yandı, dedi.", "Işık yandı"),
+        ("Işık yandı ve ışık söndü, dedi.", "Söndü ışık"),
+        ("Minister Aydın said imports fell.", "Imports fell"),
+        ("青川电力周一表示将关闭两座电厂。", "青川电力关闭电厂"),
+        ("青川电力周一发布Volt3电池，售价900元。", "青川Volt3售价900元"),
+        ("港町の図書館が来月、新しい分館を開く。", "図書館が分館を開く"),
+        ("The 青川 plant will close, it said.", "Plant 青川 will close"),
+    ],
+)
+def test_words_of_other_languages_are_copied_in_any_case_and_spaced_as_their_script_is(source, headline):
+    assert rendered(source, headline) == headline
+
+
+def test_an_older_vocabulary_reads_and_prints_as_it_did():
+    words = ("kır", "kir", "i\u0307l")
+    vocabulary = Vocabulary.from_json(Vocabulary(words, tokenized=False, by_character=False).to_json())
+    tokenizer = WordTokenizer(Config(), vocabulary)
+    assert tokenizer.encode(["kır kir İl 青川"]).source.tolist() == [[4, 5, 6, len(vocabulary) + 3]]
+    assert tokenizer.decode([[4, 5]], ["yok, dedi."]) == ["kır kir"]
 
 
 def test_tokenised_in_tokenised_out():

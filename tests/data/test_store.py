@@ -9,8 +9,11 @@ from jaxsumm.config import Config, DataConfig
 from jaxsumm.data import building
 from jaxsumm.data.prepare import prepare, prepare_test_set
 from jaxsumm.data.store import Store
+from jaxsumm.data.tokenized import say_cut_sources
 from jaxsumm.errors import UserError
+from jaxsumm.generators import run_vocabulary
 from jaxsumm.text.vocabulary import EOS, UNK, Vocabulary
+from jaxsumm.text.words import WordTokenizer
 
 
 def config(**data):
@@ -76,10 +79,33 @@ def test_skipped_cut_and_leaked_pairs_are_reported_each_time(write_corpus, capsy
         assert skipped.startswith("Pairs skipped (")
         assert skipped.endswith("): 1.")
         assert rest == [
-            "Sources cut to data.max_source_tokens=3: 1.",
-            "Targets cut to data.max_target_tokens=2: 2.",
             "Pairs of test whose source is also in train: 2.",
+            "Sources cut to data.max_source_tokens=3: 1 train.",
+            "Targets cut to data.max_target_tokens=2: 1 train, 1 test.",
         ]
+
+
+def test_scoring_counts_the_cut_sources_of_its_own_split(write_corpus, capsys):
+    test = [("One, two, three", "a"), ("One, two", "b"), ("One, two.", "c"), ("<p>One, <b>two</b></p>", "d")]
+    settings = config(max_source_tokens=3)
+    store = prepare(write_corpus(test=test), settings, to_train=False)
+    vocabulary = store.vocabulary(settings)
+    say_cut_sources(store.examples("test", vocabulary), WordTokenizer(settings, vocabulary))
+    assert capsys.readouterr().err.splitlines()[1:] == ["Sources cut to data.max_source_tokens=3: 2 of 4."]
+
+
+def test_a_corpus_in_chinese_has_targets_that_can_be_copied(write_corpus):
+    store = prepare(write_corpus(train=[("青川电力周一关闭电厂。", "青川关闭电厂")]), config())
+    examples = store.examples("train", Vocabulary.from_words([]))
+    assert examples.batch(np.array([0]), 20, 7).target.tolist() == [[4, 5, 10, 11, 6, 13, EOS]]
+
+
+def test_a_corpus_whose_targets_are_mostly_unknown_is_refused(write_corpus):
+    train = [(f"The bank said so {number}.", f"Bank a{number} b{number} c{number}") for number in range(3)]
+    store, rare = prepare(write_corpus(train=train), config()), config(min_count=2)
+    assert run_vocabulary(config(), store.examples("train", store.vocabulary(config()))).id_of("a1") != UNK
+    with pytest.raises(UserError, match=r"cannot write 75% .* data\.min_count"):
+        run_vocabulary(rare, store.examples("train", store.vocabulary(rare)))
 
 
 def test_sources_that_are_shorter_than_their_targets_are_questioned(write_corpus):

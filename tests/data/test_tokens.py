@@ -55,6 +55,10 @@ def test_the_unknown_word_of_a_corpus_is_one_ordinary_word():
     assert Vocabulary.from_words(["<unk>"]).id_of(word_of(" UNK")) == SPECIAL_COUNT
 
 
+def test_scripts_without_spaces_are_split_by_character():
+    assert raw("青川卖出Volt-3，共900台。 ไทย") == [*(" 青", *"川卖出", "Volt-3", *"，共", "900", *"台。"), " ไ", *"ทย"]
+
+
 def test_a_dash_is_another_word_than_a_hyphen():
     _, hyphen, _, dash, _ = words("three-day - talks")
     assert hyphen != dash
@@ -83,6 +87,8 @@ def test_a_long_line_is_cut_and_a_long_run_of_punctuation_stays_whole():
         ("Is that so ?", None),
         ("a .22 rifle", None),
         ("", None),
+        ("青川 电力 周一 关闭 3% 的 电厂 。", True),
+        ("青川电力关闭电厂 股价下跌", None),
     ],
 )
 def test_signs_of_tokenised_text(text, expected):

@@ -6,13 +6,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from jaxsumm.config import DataConfig
+from jaxsumm.config import DataConfig, load_config
+from jaxsumm.data.batches import Examples
+from jaxsumm.data.tokenized import TokenizedExamples
+from jaxsumm.errors import UserError
+from jaxsumm.generators import run_vocabulary
 from jaxsumm.interfaces import STARTS_WORD
 from jaxsumm.text.capitals import INSIDE, Capitals
 from jaxsumm.text.pieces import END, UNKNOWN, PieceTokenizer
 from jaxsumm.text.tokens import extended_ids, tokenize
 from jaxsumm.text.vocabulary import EOS, Vocabulary
-from tests.support.t5 import PIECES, ROWS
+from tests.support.t5 import PIECES, ROWS, write_t5
 
 VOCABULARY = Vocabulary.from_words(["to", "buy", "buys", "Japan", "U.S.", "año", "<unk>", "``", "a"], tokenized=False)
 
@@ -33,6 +37,22 @@ def tokenizer(pieces):
         ("It sells Acme™ at ½ price, for ¥500 😀.", "Acme™ at ½ price, ¥500 😀", None),
         ("It rose this year, it said.", "Record año", None),
         ("It proves x^2 < y for \\alpha and ~5 cases.", "Proof of x^2 < y for \\alpha", None),
+        (
+            "Costs will be ≤ 9% of sales, and ≥2 lines stay.",
+            "Margin ≥ 2 as fees fall ≤ 9%",
+            "Margin ≥2 as fees fall ≤ 9%",
+        ),
+        ("It found x=1 but y ≠ 2 → z > 3.", "Why x=1, y ≠ 2 → z > 3", None),
+        ("Le Soir wrote «non» as doses < 7 failed.", "Doses < 7 get «non»", None),
+        ("Key points • trains run ~8 minutes late.", "Late • ~8 minutes", None),
+        ("It maps 5′ ends in n^2 steps.", "Mapping 5′ ends in n^2", None),
+        ("Doses of at most 7 failed.", "Doses < 7 fail", None),
+        ("Its IT arm closes in May, it told us.", "Norvale says it may close US arm in march", None),
+        ("The élan of Élan Foods faded.", "Élan loses its élan", None),
+        ("Bu yıl ihracat hızla arttı, dedi.", "İhracat hızla arttı", None),
+        ("It sells a 55'' set, and sales rose.", "New 55'' set lifts sales > 9, n=3", None),
+        ("The <unk> group buys a bank .", "Group buys <unk>", None),
+        ("It said no.", 'Norvale (says "no deal,', "Norvale says no deal"),
         ("the <unk> group buys a bank .", "`` <unk> buys bank", None),
         ("the group buys a bank .", "<unk> buys bank", None),
         ("the tag </s> ends <extra_id_0> and <pad> .", "</s> ends <extra_id_0> <pad>", None),
@@ -52,7 +72,7 @@ def test_any_word_that_is_copied_piece_for_piece_comes_out_as_the_source_has_it(
     for _ in range(200):
         words = ["".join(rng.choices("aonñøαжx北", k=rng.randint(1, 4))) for _ in range(6)]
         (source,) = tokenizer.read([" ".join(words)])
-        assert tokenizer.words(tokenizer.source_ids(source), source) == words
+        assert tokenizer.text(tokenizer.source_ids(source), source).split() == words
 
 
 def test_capitals_cost_no_pieces(tokenizer):
@@ -64,17 +84,35 @@ def test_capitals_cost_no_pieces(tokenizer):
     assert tokenizer.target_ids("NORVALE SAID IT WILL.", usual) == tokenizer.source_ids(usual)
 
 
-def test_title_case_is_learnt_as_it_is_printed_so_that_an_export_writes_it(pieces):
+def test_a_headline_in_capitals_is_learnt_as_it_is_printed_so_that_an_export_writes_it(pieces):
     vocabulary = replace(VOCABULARY, capitals=Capitals((INSIDE,), {INSIDE: ("to",)}))
     tokenizer, title = PieceTokenizer(DataConfig(), vocabulary, pieces, ROWS), "Norvale to Buy eBay"
     (source,) = tokenizer.read(["Norvale said it will buy eBay."])
-    written = tokenizer.target_ids("Norvale To buy Ebay", source)
+    written = tokenizer.target_ids(title.upper(), source)
     assert tokenizer._pieces.decode(written) == tokenizer.text(written, source) == title
 
 
 def test_a_blank_has_no_ids_and_a_long_source_is_cut_in_pieces(tokenizer):
     blank, long = (tokenizer.source_ids(source) for source in tokenizer.read([" ", "zq" * 500]))
     assert (blank, len(long), long[-1]) == ([], DataConfig.max_source_tokens, END)
+
+
+def test_what_is_cut_is_counted_in_pieces(pieces, capsys):
+    tokenizer = PieceTokenizer(DataConfig(max_source_tokens=9), VOCABULARY, pieces, ROWS)
+    sources, targets = ["zq" * 9, "zq" * 20, "a", "a " * 10], ["a", "zq" * 9, "a", "a"]
+    words = Examples.from_texts(sources, targets, VOCABULARY, max_source_tokens=9, max_target_tokens=5)
+    assert TokenizedExamples.of(words, tokenizer).lengths[0].max() == 9
+    assert [line for line in capsys.readouterr().err.splitlines() if "cut" in line] == [
+        "Sources cut to data.max_source_tokens=9: 3 of 4.",
+        "Targets cut to data.max_target_tokens=5: 1 of 4.",
+    ]
+
+
+def test_a_corpus_in_a_script_that_t5_lacks_is_refused(pieces, tmp_path):
+    write_t5(tmp_path, pieces)
+    examples = Examples.from_texts(["青川电力周一关闭电厂"], ["青川关闭电厂"], VOCABULARY)
+    with pytest.raises(UserError, match="no pieces for their letters"):
+        run_vocabulary(load_config("t5/small", [f"model.pretrained={tmp_path}"]), examples)
 
 
 def test_word_ids_are_the_pointers_however_the_words_were_cut_into_pieces(tokenizer):
