@@ -1,8 +1,8 @@
-"""Text in, headlines out. Validation decodes through here too."""
+"""Text in, headlines out: tokenize, search, detokenize. Validation decodes through here too."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -12,14 +12,12 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxsumm import plugins
-from jaxsumm.config import Config, DecodeConfig, override
+from jaxsumm.config import Config, override
 from jaxsumm.config.loading import Overrides, parse_overrides
 from jaxsumm.config.schema import MAX_BEAM_SIZE, MAX_LENGTH
 from jaxsumm.data.batches import Examples
-from jaxsumm.data.shapes import shaped_batches
+from jaxsumm.data.shapes import decoding_rows, shaped_batches
 from jaxsumm.data.threads import map_on_threads
-from jaxsumm.decoding.rollout import Hypotheses
-from jaxsumm.decoding.search import search
 from jaxsumm.errors import UserError
 from jaxsumm.generators import build_generator, build_tokenizer
 from jaxsumm.interfaces import PAD, Batch, Generator, Params, Scored, Source, Tokenizer, padded
@@ -28,7 +26,7 @@ from jaxsumm.randomness import row_seeds
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.tagger import require_trusted_tagger
-from jaxsumm.searching import Searcher
+from jaxsumm.searching import Outputs, Searcher
 from jaxsumm.terminal import progress, say
 from jaxsumm.text.tokens import as_texts
 from jaxsumm.text.vocabulary import Vocabulary
@@ -36,6 +34,8 @@ from jaxsumm.text.words import WordTokenizer
 
 _LINES_AT_ONCE, _BATCHES_AT_ONCE = 2048, 8
 _SAMPLES_AT_ONCE = 32
+_NUMBERS_SHOWN = 20
+NEGATION_RESTORED, HEADLINE_CUT = "negation-restored", "headline-cut"
 _LONGEST_FOR_A_LOSS = 30
 KEYS_OF_A_TRAINED_RUN = (
     "decode.",
@@ -52,7 +52,36 @@ KEYS_OF_A_TRAINED_RUN = (
 
 class Candidate(NamedTuple):
     text: str
-    log_prob: float  # The model's own, of its tokens and the end token.
+    log_prob: float  # What `Summarizer.log_probs` gives for this text.
+    flags: tuple[str, ...] = ()
+
+
+@dataclass
+class FlagReport:
+    """Tells the user which headlines are not simply the model's own."""
+
+    unit: str  # What the numbers count, such as "line".
+    seen: int = 0
+    cut: int = 0
+    restored: list[int] = field(default_factory=list)
+
+    def add(self, found: Iterable[Sequence[Candidate]]) -> None:
+        for candidates in found:
+            flags = {flag for candidate in candidates for flag in candidate.flags}
+            self.seen += 1
+            self.cut += HEADLINE_CUT in flags
+            if NEGATION_RESTORED in flags:
+                self.restored.append(self.seen)
+
+    def say(self) -> None:
+        if self.restored:
+            numbers, more = ", ".join(map(str, self.restored[:_NUMBERS_SHOWN])), len(self.restored) - _NUMBERS_SHOWN
+            say(
+                f"The model dropped a negation, so the headline was rewritten from the source's words, in {self.unit}"
+                f"{'s' * (len(self.restored) > 1)} {numbers}{f' and {more:,} more' * (more > 0)}."
+            )
+        if self.cut:
+            say(f"A length limit cut the headline in {self.cut:,} of {self.seen:,} {self.unit}s.")
 
 
 class Explanation(NamedTuple):
@@ -84,63 +113,83 @@ class Summarizer:
         return build_tokenizer(self.config, self.vocabulary)
 
     @property
+    def searcher(self) -> Searcher:
+        return Searcher(self.config, self.vocabulary, self.tokenizer, self.generator, self.params)
+
+    @property
     def lines_at_once(self) -> int:
-        """Enough to fill most batches. One thread reads or prints as many while the device searches another's."""
-        return max(_LINES_AT_ONCE, _BATCHES_AT_ONCE * self.config.decode.batch_size)
+        """Enough to fill most batches."""
+        return max(_LINES_AT_ONCE, _BATCHES_AT_ONCE * decoding_rows(self.config.decode))
 
     def summarize(self, texts: Sequence[str]) -> list[str]:
         """One headline for each text; a blank text gets a blank."""
-        return [line for lines in self._in_chunks(self.read, as_texts(texts)) for line in lines]
+        return [best.text for found in self.stream(self._chunks(as_texts(texts))) for (best,) in found]
+
+    def stream(
+        self, chunks: Iterable[Sequence[Any]], n: int | None = None, read: Callable[[Any], list[Source]] | None = None
+    ) -> Iterator[list[list[Candidate]]]:
+        """For each chunk of texts, each text's headline, or its n best. Their `log_prob` is only the search's.
+
+        Later chunks are tokenized on other threads while this one is searched.
+        """
+        threads = 1 if isinstance(chunks, list) and len(chunks) < 2 else 2
+        for sources in map_on_threads(read or self.read, chunks, threads):
+            yield self._as_candidates(self._search(sources, n), sources)
 
     def summarize_examples(self, examples: Examples, indices: Sequence[int]) -> list[str]:
-        headlines: list[str] = []
+        headlines, report = list[str](), FlagReport("example")
         with progress("Summarising", len(indices)) as advance:
-            for lines in self._in_chunks(lambda some: list(map(examples.source, some)), indices):
-                headlines += lines
-                advance(len(lines))
+            for found in self.stream(self._chunks(indices), read=lambda some: list(map(examples.source, some))):
+                headlines += [best.text for (best,) in found]
+                report.add(found)
+                advance(len(found))
+        if len(indices) == len(examples):  # The numbers of a sample would mean nothing.
+            report.say()
         return headlines
 
-    def candidates(self, texts: Sequence[str], n: int) -> list[list[Candidate]]:
-        """For each text, the n best headlines of a beam search at least n wide, best first."""
-        _require_count("n", n, 1, MAX_BEAM_SIZE)
+    def summarize_with_flags(self, texts: Sequence[str]) -> list[Candidate]:
+        """What `summarize` gives, with each headline's log-probability and flags."""
         sources = self.read(texts)
-        return self._as_candidates(self._searcher.widened(sources, n), sources)
+        return [best for (best,) in self._scored_as_printed(self._search(sources), sources)]
 
     def n_best(self, texts: Sequence[str], n: int) -> list[list[str]]:
-        """The texts of `candidates`, with `decode.keep_denials` applied to each."""
+        """For each text, the n best headlines of a beam search at least n wide, under `decode.keep_denials`."""
+        _require_count("n", n, 1, MAX_BEAM_SIZE)
+        chunks = self.stream(self._chunks(as_texts(texts)), n)
+        return [[candidate.text for candidate in candidates] for found in chunks for candidates in found]
+
+    def candidates(self, texts: Sequence[str], n: int) -> list[list[Candidate]]:
+        """For each text, the model's own n best headlines from a beam search at least n wide, best first."""
         _require_count("n", n, 1, MAX_BEAM_SIZE)
         sources = self.read(texts)
-        rows = np.array([ids for own in self._searcher.n_best(sources, n) for ids in own])
-        spelt = self.spell(rows, [source for source in sources for _ in range(n)])
-        return [spelt[start : start + n] for start in range(0, len(spelt), n)]
+        found = self._scored_as_printed(self.searcher.n_best(sources, n), sources)
+        if self.config.decode.length_penalty:
+            return found
+        # Scoring a headline as it is printed can move it.
+        return [
+            sorted(own, key=lambda each: (not each.text, HEADLINE_CUT in each.flags, -each.log_prob)) for own in found
+        ]
 
     def sample(self, texts: Sequence[str], n: int, temperature: float = 1, seed: int = 0) -> list[list[Candidate]]:
-        """For each text, n independent draws, within the `decode.*` limits. They follow from the seed and its place."""
+        """For each text, n independent draws, within the `decode.*` limits. They follow from the seed and its index."""
         _require_count("n", n, 1, 1_000_000)
         _require_count("seed", seed, 0, 2**32 - 1)
         settings = {"decode.samples": min(max(n, 2), _SAMPLES_AT_ONCE), "decode.temperature": temperature}
         config, sources = override(self.config, settings, KEYS_OF_A_TRAINED_RUN).decode, self.read(texts)
         rounds = [
-            self._searcher.search(
-                sources, config, 1, _seeds(np.uint32(seed), "sample", number, np.arange(len(sources)))
-            )
+            self.searcher.search(sources, config, 1, _seeds(np.uint32(seed), "sample", number, np.arange(len(sources))))
             for number in range(math.ceil(n / config.samples))
         ]
-        drawn = zip(*(self._as_candidates(found, sources) for found in rounds), strict=True)
-        return [[candidate for some in own for candidate in some][:n] for own in drawn]
+        drawn = Outputs(*(np.concatenate(parts, axis=1)[:, :n] for parts in zip(*rounds, strict=True)))
+        return self._scored_as_printed(drawn, sources)
 
     def log_probs(self, texts: Sequence[str], headlines: Sequence[str]) -> list[float]:
-        """log P(headline | text) for each pair: one sum over its tokens, the end token included."""
+        """log P(headline | text) for each pair, the end token included. It is -inf if the model cannot write it."""
         sources, headlines = self.read(texts), as_texts(headlines)
         targets = self.tokenizer.targets(headlines, sources)
         if any(len(ids) > MAX_LENGTH + 1 for ids in targets):
             raise UserError(f"a headline may have {MAX_LENGTH:,} tokens at most. Are texts and headlines swapped?")
-        sums = [float(scored.log_probs.sum()) for scored in self._score(sources, targets)]
-        # A blank text always gets a blank.
-        return [
-            total if source.forms else -math.inf if headline.strip() else 0.0
-            for total, source, headline in zip(sums, sources, headlines, strict=True)
-        ]
+        return self._log_probs(sources, targets)
 
     def discriminate(self, articles: Sequence[str], headlines: Sequence[str]) -> list[float]:
         """The discriminator's probability that each headline is its article's real one."""
@@ -149,29 +198,29 @@ class Summarizer:
         words, model = WordTokenizer(self.config, self.vocabulary), build_discriminator(self.config, self.vocabulary)
         sources, probabilities = self.read(articles), dict[int, float]()
         targets = [ids[: model.headline_limit + 1] for ids in words.targets(as_texts(headlines), sources)]
-        for places, batch in shaped_batches(self.config, words, sources, targets):
-            judged = _judge(model, self.discriminator_params, batch.source, batch.target[:, None])
-            probabilities.update(zip(places, np.asarray(judged)[:, 0].tolist(), strict=False))
-        return [probabilities[place] for place in range(len(sources))]
+        for indices, batch in shaped_batches(self.config, words, sources, targets):
+            found = _discriminate(model, self.discriminator_params, batch.source, batch.target[:, None])
+            probabilities.update(zip(indices, np.asarray(found)[:, 0].tolist(), strict=False))
+        return [probabilities[index] for index in range(len(sources))]
 
     def read(self, texts: Sequence[str]) -> list[Source]:
         return self.tokenizer.read(texts)
 
     def headlines(self, sources: Sequence[Source]) -> list[str]:
-        return self.spell(self.decode(sources)[:, 0], sources)
-
-    def spell(self, decoded: Int[np.ndarray, "sources time"], sources: Sequence[Source]) -> list[str]:
-        return self._searcher.spell(decoded, sources)
+        return self.detokenize(self.decode(sources)[:, 0], sources)
 
     def decode(self, sources: Sequence[Source]) -> Int[np.ndarray, "sources 1 time"]:
-        return self._searcher.decode(sources)[:, None]
+        return self._search(sources).tokens
+
+    def detokenize(self, decoded: Int[np.ndarray, "sources time"], sources: Sequence[Source]) -> list[str]:
+        return list(map(self._within_max_words, self.tokenizer.texts(decoded, sources)))
 
     def explain(self, sources: Sequence[Source]) -> list[Explanation]:
         end, explanations = self.tokenizer.special.end, []
         outputs: list[list[int]] = [
             ids[: ids.index(end)] if end in ids else [] for ids in self.decode(sources)[:, 0].tolist()
         ]
-        headlines, scores = self.spell(padded(outputs), sources), self._score(sources, outputs)
+        headlines, scores = self.detokenize(padded(outputs), sources), self._score(sources, outputs)
         for source, ids, headline, scored in zip(sources, outputs, headlines, scores, strict=True):
             source_tokens, tokens = self.tokenizer.tokens(ids, source)
             attention, copied = scored.extras["attention"][:, : len(source_tokens)], scored.extras.get("copied")
@@ -187,35 +236,64 @@ class Summarizer:
         targets = [ids[: limit + 1] for ids in self.tokenizer.targets(headlines, sources)]
         return -float(np.concatenate([scored.log_probs for scored in self._score(sources, targets)]).mean())
 
-    def _in_chunks(self, read: Callable[[Any], list[Source]], inputs: Sequence[Any]) -> Iterator[list[str]]:
-        chunks = [inputs[start : start + self.lines_at_once] for start in range(0, len(inputs), self.lines_at_once)]
-        return map_on_threads(lambda chunk: self.headlines(read(chunk)), chunks, 2 if len(chunks) > 1 else 1)
+    def _chunks(self, inputs: Sequence[Any]) -> list[Sequence[Any]]:
+        return [inputs[start : start + self.lines_at_once] for start in range(0, len(inputs), self.lines_at_once)]
 
-    @property
-    def _searcher(self) -> Searcher:
-        return Searcher(self.config, self.vocabulary, self.tokenizer, self._dispatch_search)
+    def _search(self, sources: Sequence[Source], n: int | None = None) -> Outputs:
+        searcher = self.searcher
+        return searcher.with_negations(searcher.n_best(sources, n) if n else searcher.best(sources), sources)
 
-    def _dispatch_search(self, config: DecodeConfig, best: int, *rows: Any) -> Hypotheses:
-        return search(self.generator, config, best, self.params, *rows)
+    def _as_candidates(self, found: Outputs, sources: Sequence[Source]) -> list[list[Candidate]]:
+        _, n, width = found.tokens.shape
+        texts = self.tokenizer.texts(found.tokens.reshape(-1, width), [source for source in sources for _ in range(n)])
+        candidates = []
+        for text, log_prob, is_cut, is_restored in zip(
+            texts, *(part.ravel().tolist() for part in found[1:]), strict=True
+        ):
+            printed = self._within_max_words(text)
+            flags = (HEADLINE_CUT,) * (is_cut or printed != text) + (NEGATION_RESTORED,) * is_restored
+            candidates.append(Candidate(printed, log_prob, flags))
+        return [candidates[start : start + n] for start in range(0, len(candidates), n)]
+
+    def _within_max_words(self, text: str) -> str:
+        """Spacing can add a word that the search did not count."""
+        most = self.config.decode.max_words
+        return " ".join(text.split(" ")[:most]) if most else text
+
+    def _scored_as_printed(self, found: Outputs, sources: Sequence[Source]) -> list[list[Candidate]]:
+        """A printed text can be read back as other tokens than the search chose. Such a text is scored again."""
+        candidates = self._as_candidates(found, sources)
+        slots = [(row, rank) for row, own in enumerate(candidates) for rank in range(len(own))]
+        texts = [candidates[row][rank].text for row, rank in slots]
+        changed = {}
+        for slot, ids in zip(slots, self.tokenizer.targets(texts, [sources[row] for row, _ in slots]), strict=True):
+            if found.is_restored[slot] or ids != np.trim_zeros(found.tokens[slot], "b").tolist():
+                changed[slot] = ids
+        log_probs = self._log_probs([sources[row] for row, _ in changed], list(changed.values()))
+        for (row, rank), log_prob in zip(changed, log_probs, strict=True):
+            candidates[row][rank] = candidates[row][rank]._replace(log_prob=log_prob)
+        return candidates
+
+    def _log_probs(self, sources: Sequence[Source], targets: Sequence[list[int]]) -> list[float]:
+        totals = []
+        for source, ids, scored in zip(sources, targets, self._score(sources, targets), strict=True):
+            if not source.forms:  # A blank text always gets a blank.
+                totals.append(0.0 if len(ids) == 1 else -math.inf)
+            elif set(ids).isdisjoint(self.tokenizer.special.unprintable):
+                totals.append(float(scored.log_probs.sum()))
+            else:  # The unknown token's probability is that of all unknown words, and no search writes it.
+                totals.append(-math.inf)
+        return totals
 
     def _score(self, sources: Sequence[Source], targets: Sequence[list[int]]) -> list[Scored]:
         """Each pair's own, cut to its tokens."""
         found = {}
-        for places, batch in shaped_batches(self.config, self.tokenizer, sources, targets):
+        for indices, batch in shaped_batches(self.config, self.tokenizer, sources, targets):
             scored = jax.device_get(_teacher_force(self.generator, self.params, batch))
-            for row, place in enumerate(places):
-                own = row, 0, slice(len(targets[place]))
-                found[place] = jax.tree.map(lambda part, own=own: part[own].copy(), scored)
-        return [found[place] for place in range(len(sources))]
-
-    def _as_candidates(self, found: Sequence[Hypotheses], sources: Sequence[Source]) -> list[list[Candidate]]:
-        pairs = list(zip(found, sources, strict=True))
-        rows = np.array([ids for each in found for ids in each.tokens])
-        texts = iter(self.spell(rows, [source for each, source in pairs for _ in each.tokens]))
-        return [
-            [Candidate(next(texts), log_prob if source.forms else 0.0) for log_prob in each.log_probs.tolist()]
-            for each, source in pairs
-        ]
+            for row, index in enumerate(indices):
+                own = row, 0, slice(len(targets[index]))
+                found[index] = jax.tree.map(lambda part, own=own: part[own].copy(), scored)
+        return [found[index] for index in range(len(sources))]
 
 
 def load(location: Location, overrides: Overrides = (), checkpoint: str = "best") -> Summarizer:
@@ -226,7 +304,7 @@ def load(location: Location, overrides: Overrides = (), checkpoint: str = "best"
     if selected is None:
         raise UserError(f"{run.path} has no checkpoint yet")
     if changes.get("decode.keep_denials") and run.vocabulary.drops_denials:
-        say("decode.keep_denials has no effect: this run's corpus leaves most denials out, or is not in English.")
+        say("decode.keep_denials has no effect: this run's corpus leaves most negations out, or is not in English.")
     parts, phase, step = jax.device_put(selected.parts), selected.phase, selected.step
     config = config.fitted_to(run.vocabulary.long_headline)
     return Summarizer(config, run.vocabulary, parts["generator"], parts.get("discriminator"), phase, step)
@@ -250,7 +328,7 @@ _seeds = jax.jit(row_seeds, static_argnames="phase")
 
 
 @partial(jax.jit, static_argnames="model")
-def _judge(
+def _discriminate(
     model: Discriminator, params: Params, articles: Int[Array, "batch source"], headlines: Int[Array, "batch 1 time"]
 ) -> Float[Array, "batch 1"]:
     return jax.nn.sigmoid(model.logits(params, articles, headlines))

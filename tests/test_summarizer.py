@@ -1,7 +1,6 @@
 import re
 from dataclasses import replace
 from pathlib import Path
-from threading import Semaphore
 from types import SimpleNamespace
 
 import numpy as np
@@ -162,11 +161,32 @@ def test_misuse_is_explained(summarizer, trained_run):
 
 def test_candidates_come_best_first_with_the_probabilities_that_scoring_gives(summarizer, texts):
     for text, found in zip(texts[:4], summarizer.candidates(texts[:4], 3), strict=True):
-        headlines, log_probs = zip(*found, strict=True)
+        headlines, log_probs, _ = zip(*found, strict=True)
         assert list(log_probs) == sorted(log_probs, reverse=True)
         assert summarizer.log_probs([text] * 3, headlines) == pytest.approx(log_probs, abs=1e-3)
-    assert summarizer.candidates([""], 3) == [[("", 0)] * 3]
+    assert summarizer.candidates([""], 3) == [[("", 0, ())] * 3]
     assert summarizer.log_probs(["", ""], ["", "Rates rise"]) == [0, -np.inf]
+
+
+def test_a_candidate_is_scored_as_it_is_printed(summarizer):
+    """Hot samples hold stray brackets and clitics, which printing changes."""
+    text = "Norvale's co-owner (Ostrand) won't pay $5 million, it said."
+    drawn = summarizer.sample([text], 32, temperature=3)[0]
+    expected = summarizer.log_probs([text] * 32, [each.text for each in drawn])
+    assert [each.log_prob for each in drawn] == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_headline_that_the_model_cannot_write_has_no_probability(summarizer):
+    made_up, unlikely = summarizer.log_probs([UNSEEN_NAME] * 2, ["Zzyzx", "rate rate the on Quexbridge on its"])
+    assert made_up == -np.inf < unlikely
+
+
+@pytest.mark.parametrize("settings", [{}, {"beam_size": 3}], ids=["greedy", "beam"])
+def test_a_headline_is_flagged_if_a_length_limit_cut_it(summarizer, texts, settings):
+    free = decoding(summarizer, **settings).summarize_with_flags(texts)
+    assert not any(each.flags for each in free)
+    limited = decoding(summarizer, min_length=2, max_length=2, **settings).summarize_with_flags(texts)
+    assert {each.flags for each in limited} == {("headline-cut",)}
 
 
 def test_samples_come_as_often_as_their_probability_and_follow_the_seed(summarizer, texts):
@@ -213,7 +233,6 @@ def test_threads_change_no_headline_and_compile_nothing_twice(summarizer, texts,
         for name, value in {"_LINES_AT_ONCE": 7, "_BATCHES_AT_ONCE": 0}.items():
             patch.setattr(summarizing, name, value)
         patch.setattr("jaxsumm.searching._CPU_SEARCHES", 2)
-        patch.setattr("jaxsumm.searching._CPU_TURNS", Semaphore(2))
         together = summarizer.summarize(lines)
     sources = summarizer.read(lines)
     assert together == summarizer.headlines(sources)

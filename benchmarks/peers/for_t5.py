@@ -68,7 +68,7 @@ def _decoding(work: str, summarizer: Summarizer, store: Store, batches: int) -> 
         start = time.perf_counter()
         read = summarizer.read(texts)
         decoded = np.asarray(summarizer.decode(read))[:, 0]
-        summarizer.spell(decoded, read)
+        summarizer.detokenize(decoded, read)
         outputs = [row[row > 0].tolist() for row in decoded]
         return timed(start, sources, outputs) | {"outputs": outputs}
 

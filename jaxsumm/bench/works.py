@@ -122,6 +122,6 @@ class _Decoding:
         start = time.perf_counter()
         decoded = self._summarizer.decode(self._sources)
         decoded_at = time.perf_counter()
-        self._summarizer.spell(decoded[:, 0], self._sources)
+        self._summarizer.detokenize(decoded[:, 0], self._sources)
         end = time.perf_counter()
         return replace(self._size, seconds=end - start, host_seconds={"rendering": end - decoded_at})

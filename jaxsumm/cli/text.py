@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sys
+from collections.abc import Generator, Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Annotated
@@ -51,8 +52,8 @@ def summarize(
     from jaxsumm.data.formats.lines import read_line_chunks
     from jaxsumm.data.formats.new_columns import add_columns
     from jaxsumm.data.formats.tables import is_table
-    from jaxsumm.data.threads import map_on_threads
     from jaxsumm.storage.writing import require_not_read
+    from jaxsumm.summarizer import FlagReport
 
     file, settings = file_and_settings([*filter(None, [file]), *(settings or [])])
     require_not_read("/dev/stdout", ["/dev/stdin" if file in (None, "-") else file], "standard output")
@@ -61,16 +62,20 @@ def summarize(
     if n_best == 1:
         say_idle_keys(summarizer.config, parse_overrides(settings))
 
-    def headlines(texts: list[str]) -> list[list[str]]:
-        return summarizer.n_best(texts, n_best) if n_best > 1 else [[best] for best in summarizer.summarize(texts)]
+    report = FlagReport("row" if file and is_table(file) else "line")
+
+    def headlines(chunks: Iterable[list[str]]) -> Generator[list[list[str]], None, None]:
+        for found in summarizer.stream(chunks, n_best if n_best > 1 else None):
+            report.add(found)
+            yield [[candidate.text for candidate in candidates] for candidates in found]
 
     if file and is_table(file):
         names = ["headline"] if n_best == 1 else [f"headline_{rank}" for rank in range(1, n_best + 1)]
         add_columns(file, summarizer.config.data, names, headlines, sys.stdout.buffer, summarizer.lines_at_once)
-        return
-    chunks = read_line_chunks(file, summarizer.config.data.encoding, summarizer.lines_at_once)
-    for lines in map_on_threads(headlines, chunks):
-        print("\n".join(printable("\t".join(best).rstrip()) for best in lines), flush=True)
+    else:
+        for lines in headlines(read_line_chunks(file, summarizer.config.data.encoding, summarizer.lines_at_once)):
+            print("\n".join(printable("\t".join(best).rstrip()) for best in lines), flush=True)
+    report.say()
 
 
 @app.command()

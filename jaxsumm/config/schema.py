@@ -241,7 +241,7 @@ class DecodeConfig:
     max_words: Length | None = None
     length_penalty: Annotated[float, Field(ge=0, le=10)] = 0.0
     block_ngrams: Annotated[int, Field(ge=0, le=100)] = 0
-    batch_size: Annotated[int, Field(ge=1, le=2**16)] = 32
+    batch_size: Annotated[int, Field(ge=1, le=2**16)] | None = None
 
 
 @dataclass(frozen=True)

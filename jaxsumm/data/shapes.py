@@ -3,31 +3,35 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from jaxsumm.config import Config
+from jaxsumm.config import Config, DecodeConfig
 from jaxsumm.interfaces import Batch, Source, Tokenizer, padded
 
 _NARROWEST = _FEWEST_ROWS = 32
 
 
+def decoding_rows(config: DecodeConfig) -> int:
+    return config.batch_size or _FEWEST_ROWS
+
+
 def shaped_batches(
     config: Config, tokenizer: Tokenizer, sources: Sequence[Source], targets: Sequence[list[int]] | None = None
 ) -> Iterator[tuple[list[int], Batch]]:
-    """Each batch, with the places of its sources.
+    """Each batch, with the indices of its sources.
 
     A pair's widths follow from its own lengths, so up to a `decode.batch_size` of 32 not even rounding depends on the
     rest of the input. A larger batch is only as large as the input needs.
     """
     ids, limit, by_shape = list(map(tokenizer.source_ids, sources)), config.data.max_source_tokens, defaultdict(list)
-    for place, length in enumerate(map(len, ids)):
+    for index, length in enumerate(map(len, ids)):
         width = min(_rung(length), limit) if length <= limit else _rung(length)
-        by_shape[width, 0 if targets is None else _rung(len(targets[place]))].append(place)
-    for (width, target_width), places in by_shape.items():
-        rows = min(config.decode.batch_size, max(_FEWEST_ROWS, _power_of_two(len(places))))
-        for start in range(0, len(places), rows):
-            chosen = places[start : start + rows]
-            batch = tokenizer.batch([sources[place] for place in chosen], [ids[place] for place in chosen], rows, width)
+        by_shape[width, 0 if targets is None else _rung(len(targets[index]))].append(index)
+    for (width, target_width), indices in by_shape.items():
+        rows = min(decoding_rows(config.decode), max(_FEWEST_ROWS, _power_of_two(len(indices))))
+        for start in range(0, len(indices), rows):
+            chosen = indices[start : start + rows]
+            batch = tokenizer.batch([sources[index] for index in chosen], [ids[index] for index in chosen], rows, width)
             if targets is not None:
-                batch = batch._replace(target=padded([targets[place] for place in chosen], rows, target_width))
+                batch = batch._replace(target=padded([targets[index] for index in chosen], rows, target_width))
             yield chosen, batch
 
 

@@ -26,7 +26,7 @@ from jaxsumm.data.ragged import map_array
 from jaxsumm.errors import UserError
 from jaxsumm.text.capitals import Capitals
 from jaxsumm.text.cleaning import source_digests
-from jaxsumm.text.denials import drops_denials
+from jaxsumm.text.negation import drops_negations
 from jaxsumm.text.tags import require_tagger
 from jaxsumm.text.vocabulary import Vocabulary, tag_set
 
@@ -34,7 +34,7 @@ FORMAT_VERSION = 1
 MANIFEST = "store.json"
 DIGESTS = "digests.bin"
 TAG_DTYPE = np.uint16
-_PAIRS_READ_FOR_DENIALS = 10_000
+_PAIRS_READ_FOR_NEGATIONS = 10_000
 
 
 class Store:
@@ -75,7 +75,7 @@ class Store:
         long_headline, capitals = self._long_headline or base.long_headline, self._capitals or base.capitals
         untagged = replace(base, tags={}, tagger=None, long_headline=long_headline, capitals=capitals)
         if config.decode.keep_denials and "train" in self.splits:
-            untagged = replace(untagged, drops_denials=self._drops_denials)
+            untagged = replace(untagged, drops_denials=self._drops_negations)
         if not config.model.tags:
             return untagged
         tagger = self.tagger_for(config.data.spacy_model)
@@ -127,10 +127,10 @@ class Store:
         return learn_capitals(self.pairs("train"), self.lexicon, names)
 
     @cached_property
-    def _drops_denials(self) -> bool:
+    def _drops_negations(self) -> bool:
         pairs, spell = self.pairs("train"), self.lexicon.spell
-        sample = range(0, len(pairs.sources), len(pairs.sources) // _PAIRS_READ_FOR_DENIALS + 1)
-        return drops_denials((spell(pairs.sources[index]), spell(pairs.targets[index])) for index in sample)
+        sample = range(0, len(pairs.sources), len(pairs.sources) // _PAIRS_READ_FOR_NEGATIONS + 1)
+        return drops_negations((spell(pairs.sources[index]), spell(pairs.targets[index])) for index in sample)
 
     def _tag_index(self, tagger: str) -> dict[str, dict[str, list[str]]]:
         if not self.tag_folder(tagger).is_dir():

@@ -4,7 +4,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
 from queue import Queue
 from typing import Any, TypeVar
@@ -15,41 +15,26 @@ Result = TypeVar("Result")
 _BLOCKS_AHEAD = 256
 
 
-class _Worker(threading.local):
-    stops: tuple[threading.Event, ...] = ()  # One for each map that this thread works for.
-
-
-_worker = _Worker()
-
-
 def map_on_threads(
     function: Callable[[Chunk], Result], chunks: Iterable[Chunk], threads: int = 2
 ) -> Generator[Result, None, None]:
     """Yield `function(chunk)` for each chunk, in order. An empty one gives nothing, but waits for all before it.
 
-    Chunks are read in the caller's thread, a few ahead. When the caller stops, as on Ctrl-C, so does any map inside
-    `function`, at its next chunk.
+    Chunks are read in the caller's thread, a few ahead.
     """
-    stops, running = (*_worker.stops, threading.Event()), deque[Future[Result]]()
-
-    def work(chunk: Chunk) -> Result:
-        if any(stop.is_set() for stop in stops):
-            raise CancelledError
-        return function(chunk)
-
-    pool = ThreadPoolExecutor(threads, initializer=lambda: setattr(_worker, "stops", stops))
+    pool, running = ThreadPoolExecutor(threads), deque[Future[Result]]()
     try:
         # What a block such as `with jax.default_device(...)` sets does not reach other threads.
         if threads == 1 or pool.submit(_jax_settings).result() != _jax_settings():
-            yield from (work(chunk) for chunk in chunks if len(chunk))  # `map` takes a stray StopIteration for its end.
+            # `map` would take a stray StopIteration for its end.
+            yield from (function(chunk) for chunk in chunks if len(chunk))
             return
         for chunk in chain(chunks, [None]):
             if chunk:
-                running.append(pool.submit(work, chunk))
+                running.append(pool.submit(function, chunk))
             while len(running) > (threads if chunk else 0):
                 yield running.popleft().result()
     finally:
-        stops[-1].set()
         pool.shutdown(cancel_futures=True)
 
 

@@ -7,16 +7,19 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxsumm.decoding.choices import top_k
-from jaxsumm.decoding.constraints import BANNED, Constraints
-from jaxsumm.decoding.rollout import Hypotheses, State, StepFunction, probability_of, safe_log
+from jaxsumm.decoding.constraints import BANNED, Allowed, Constraints
+from jaxsumm.decoding.rollout import Hypotheses, State, StepFunction, safe_log
 from jaxsumm.interfaces import PAD
+
+# In nats. It ranks a cut hypothesis below any that ended by itself, except one that the model finds absurd.
+_CUT_PENALTY = 10.0
 
 
 class _Search(NamedTuple):
     position: Int[Array, ""]
     state: State
     previous: Int[Array, "batch beam"]
-    alive: Hypotheses  # An empty place has log-probability -inf.
+    alive: Hypotheses  # An empty slot has log-probability -inf.
     finished: Hypotheses  # The best so far, best first.
     finished_scores: Float[Array, "batch best"]
 
@@ -27,6 +30,7 @@ def beam_search(
 ) -> Hypotheses:
     """The `best` finished hypotheses of each example, ranked by log-probability / length ** length_penalty.
 
+    Those that ended by themselves come before those that a length limit cut.
     The beam is as wide as `state`'s second axis. Each step keeps the likeliest continuations, and those that end leave
     the beam, so a beam of 1 is greedy decoding. The search stops once nothing alive can enter the best, so an example's
     result does not depend on how long the rest of its batch goes on.
@@ -46,24 +50,29 @@ def beam_search(
 
     def advance(search: _Search) -> _Search:
         state, probs = step(search.state, jnp.where(promising(search), search.previous, special.end))
-        word_log_probs, words = _continuations(probs, search, constraints)
+        with jax.named_scope("choose"):
+            allowed = constraints.apply(probs, search.alive.tokens, search.position)
+            word_log_probs, words = _continuations(allowed, special.end)
         log_probs, kept = jax.lax.top_k((search.alive.log_probs[..., None] + word_log_probs).reshape(batch, -1), beam)
         words = _select(words.reshape(batch, -1), kept)
-        state, tokens = _select((state, search.alive.tokens), kept // beam)
+        state, tokens, is_cut = _select((state, search.alive.tokens, allowed.would_be_cut), kept // beam)
         tokens = tokens.at[..., search.position].set(words)
 
-        ended = Hypotheses(tokens, jnp.where(words == special.end, log_probs, -jnp.inf))
+        ended = Hypotheses(tokens, jnp.where(words == special.end, log_probs, -jnp.inf), is_cut)
         pool, pool_scores = jax.tree.map(
             lambda old, new: jnp.concatenate([old, new], axis=1),
             (search.finished, search.finished_scores),
-            (ended, score(ended.log_probs, search.position + 1)),
+            (ended, score(ended.log_probs, search.position + 1) - _CUT_PENALTY * is_cut),
         )
         scores, ranked = jax.lax.top_k(pool_scores, best)
-        alive = Hypotheses(tokens, jnp.where(words == special.end, -jnp.inf, log_probs))
+        alive = Hypotheses(tokens, jnp.where(words == special.end, -jnp.inf, log_probs), search.alive.is_cut)
         return _Search(search.position + 1, state, words, alive, _select(pool, ranked), scores)
 
     def empty(count: int) -> Hypotheses:
-        return Hypotheses(jnp.full((batch, count, length), PAD), jnp.full((batch, count), -jnp.inf, jnp.float32))
+        shape = batch, count
+        return Hypotheses(
+            jnp.full((*shape, length), PAD), jnp.full(shape, -jnp.inf, jnp.float32), jnp.zeros(shape, bool)
+        )
 
     alive = empty(beam)._replace(log_probs=empty(beam).log_probs.at[:, 0].set(jnp.where(real, 0, -jnp.inf)))
     start = _Search(
@@ -72,20 +81,15 @@ def beam_search(
     return jax.lax.while_loop(can_improve, advance, start).finished
 
 
-@jax.named_scope("choose")
-def _continuations(
-    probs: Float[Array, "batch beam words"], search: _Search, constraints: Constraints
-) -> tuple[Float[Array, "batch beam beam"], Int[Array, "batch beam beam"]]:
-    """Each hypothesis's likeliest allowed words. Where a token is forced, it is the only one."""
-    beam, end = probs.shape[1], constraints.special.end
-    probs, forced = constraints.apply(probs, search.alive.tokens, search.position)
-    word_probs, words = top_k(probs, beam)
-    only_forced = jnp.full(word_probs.shape, BANNED).at[..., 0].set(probability_of(forced, probs))
-    is_free = (forced == PAD)[..., None]
-    word_probs, words = jnp.where(is_free, word_probs, only_forced), jnp.where(is_free, words, forced[..., None])
-    possible = (word_probs > 0) | ((word_probs == 0) & ((words == end) | ~is_free))
+def _continuations(allowed: Allowed, end: int) -> tuple[Float[Array, "batch beam beam"], Int[Array, "batch beam beam"]]:
+    """Each hypothesis's likeliest allowed words, and their log-probabilities. One that must end has only that."""
+    word_probs, words = top_k(allowed.probs, allowed.probs.shape[1])
+    only_end = jnp.full(word_probs.shape, BANNED).at[..., 0].set(allowed.probs[..., end])
+    must_end = allowed.must_end[..., None]
+    word_probs, words = jnp.where(must_end, only_end, word_probs), jnp.where(must_end, end, words)
+    possible = (word_probs > 0) | ((word_probs == 0) & (words == end))
     return jnp.where(possible, safe_log(word_probs), -jnp.inf), words
 
 
-def _select(tree: State, places: Int[Array, "batch chosen"]) -> State:
-    return jax.tree.map(lambda part: part[jnp.arange(len(places))[:, None], places], tree)
+def _select(tree: State, indices: Int[Array, "batch chosen"]) -> State:
+    return jax.tree.map(lambda part: part[jnp.arange(len(indices))[:, None], indices], tree)

@@ -1,6 +1,7 @@
-"""How an output must open, and what it may not do: print an unknown token, be too short or long, repeat an n-gram."""
+"""What an output may not do: print an unknown token, be too short or too long, or repeat an n-gram."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
@@ -16,15 +17,20 @@ Probs = Float[Array, "batch hyp ids"]
 History = Int[Array, "batch hyp time"]
 
 
+class Allowed(NamedTuple):
+    probs: Probs  # BANNED for each token that may not come next.
+    must_end: Bool[Array, "batch hyp"]
+    would_be_cut: Bool[Array, "batch hyp"]  # It has reached a length limit, and the model would rather go on.
+
+
 @dataclass(frozen=True)
 class Constraints:
     config: DecodeConfig
     special: SpecialIds
     word_boundaries: Int[Array, "batch known"] | None = None  # Needed only for a length in words.
-    openings: Int[Array, "batch time"] | None = None  # The tokens that each output starts with, then padding.
 
-    def apply(self, probs: Probs, history: History, position: Int[Array, ""]) -> tuple[Probs, Int[Array, "batch hyp"]]:
-        """Mark the tokens that may not come at `position`, after `history`; and give the one that must, or padding."""
+    def apply(self, probs: Probs, history: History, position: Int[Array, ""]) -> Allowed:
+        """What may come at `position`, after `history`."""
         config, shape = self.config, history.shape[:2]
         too_short = jnp.full(shape, position < config.min_length)
         must_end = jnp.full(shape, position == config.max_length)
@@ -35,14 +41,15 @@ class Constraints:
             words, starts = _count_words(self.word_boundaries, history, position, probs.shape[-1])
             too_short |= (words < (config.min_words or 0)) & ~must_end
         probs = _ban(probs, jnp.concatenate([*banned, jnp.where(too_short, self.special.end, PAD)[..., None]], -1))
-        given = PAD if self.openings is None else self.openings[:, position, None]
+        wanted, is_full = most_likely(probs), must_end
         if config.max_words:
             # A full headline may finish its last word. Forced to go on, it would only fill up with punctuation.
-            too_long = starts & (words >= config.max_words)[..., None]
-            wanted = jnp.where(given == PAD, most_likely(probs), given)
+            has_all_words = words >= config.max_words
+            too_long = starts & has_all_words[..., None]
+            is_full |= has_all_words
             must_end |= jnp.take_along_axis(too_long, wanted[..., None], -1)[..., 0] & ~too_short
             probs = jnp.where(too_long, BANNED, probs)
-        return probs, jnp.where(must_end, self.special.end, given)
+        return Allowed(probs, must_end, is_full & (wanted != self.special.end))
 
 
 def _ban(probs: Probs, banned: Int[Array, "batch hyp banned"]) -> Probs:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxsumm.decoding.choices import draw, most_likely
 from jaxsumm.decoding.constraints import Constraints
@@ -19,8 +19,9 @@ _SMALL_STATE = 500_000
 # Any pytree whose arrays start with the axes "batch hyp".
 State = Any
 StepFunction = Callable[[State, Int[Array, "batch hyp"]], tuple[State, Float[Array, "batch hyp words"]]]
-# From the next word's distribution, the tokens so far and the position: the words chosen, and their probabilities.
-Chooser = Callable[[Array, Array, Array], tuple[Int[Array, "batch hyp"], Float[Array, "batch hyp"]]]
+# From the next word's distribution, the tokens so far and the position: the words chosen, their probabilities, and
+# whether to end here is to be cut by a length limit.
+Chooser = Callable[[Array, Array, Array], tuple[Int[Array, "batch hyp"], Float[Array, "batch hyp"], ArrayLike]]
 
 
 class Hypotheses(NamedTuple):
@@ -28,6 +29,7 @@ class Hypotheses(NamedTuple):
 
     tokens: Int[Array, "batch hyp time"]
     log_probs: Float[Array, "batch hyp"]
+    is_cut: Bool[Array, "batch hyp"]  # A length limit ended it, where the model would have gone on.
 
 
 class _Rollout(NamedTuple):
@@ -70,13 +72,13 @@ def policy_samples(
     """
     _, length, samples, _ = uniforms.shape
 
-    def choose(probs: Array, history: Array, position: Array) -> tuple[Array, Array]:
+    def choose(probs: Array, history: Array, position: Array) -> tuple[Array, Array, ArrayLike]:
         # Choosing both ways for every hypothesis costs less than cutting the wide distribution in two.
         greedy_count = probs.shape[1] - samples
         words = draw(probs, jnp.pad(uniforms[:, position], ((0, 0), (0, greedy_count), (0, 0))))
         if greedy_count:
             words = words.at[:, samples:].set(most_likely(probs)[:, samples:])
-        return words, probability_of(words, probs)
+        return words, probability_of(words, probs), False
 
     return _rollout(step, state, real, special, length, choose)
 
@@ -88,10 +90,10 @@ def _constrained(
     constraints: Constraints,
     pick: Callable[[Array, Array], Array],
 ) -> Hypotheses:
-    def choose(probs: Array, history: Array, position: Array) -> tuple[Array, Array]:
-        probs, forced = constraints.apply(probs, history, position)
-        words = jnp.where(forced == PAD, pick(probs, position), forced)
-        return words, probability_of(words, probs)
+    def choose(probs: Array, history: Array, position: Array) -> tuple[Array, Array, ArrayLike]:
+        probs, must_end, would_be_cut = constraints.apply(probs, history, position)
+        words = jnp.where(must_end, constraints.special.end, pick(probs, position))
+        return words, probability_of(words, probs), would_be_cut
 
     return _rollout(step, state, real, constraints.special, constraints.config.max_length + 1, choose)
 
@@ -106,10 +108,11 @@ def _rollout(
     def advance(now: _Rollout, position: Array) -> _Rollout:
         state, probs = step(now.state, jnp.where(now.ended, special.end, now.previous))
         with jax.named_scope("choose"):
-            words, word_probs = choose(probs, now.so_far.tokens, position)
+            words, word_probs, would_be_cut = choose(probs, now.so_far.tokens, position)
         so_far = Hypotheses(
             now.so_far.tokens.at[..., position].set(jnp.where(now.ended, PAD, words)),
             now.so_far.log_probs + jnp.where(now.ended, 0, safe_log(word_probs)),
+            jnp.where(now.ended, now.so_far.is_cut, would_be_cut),
         )
         return _Rollout(state, words, now.ended | (words == special.end), so_far)
 
@@ -121,7 +124,7 @@ def _rollout(
         return jax.lax.cond(~largest_of_batch(~now.ended.all()), lambda now: now, go_on, now), None
 
     shape = jax.tree.leaves(state)[0].shape[:2]
-    nothing = Hypotheses(jnp.full((*shape, length), PAD), jnp.zeros(shape))
+    nothing = Hypotheses(jnp.full((*shape, length), PAD), jnp.zeros(shape), jnp.zeros(shape, bool))
     start = _Rollout(state, jnp.full(shape, special.start), jnp.broadcast_to(~real[:, None], shape), nothing)
     start = reduce(advance, map(jnp.int32, range(length % stride)), start)
     return jax.lax.scan(advance_unless_all_ended, start, jnp.arange(length % stride, length, stride))[0].so_far

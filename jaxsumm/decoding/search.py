@@ -34,10 +34,9 @@ def search(
     batch: Batch,
     seeds: UInt32[ArrayLike, " batch"],
     word_boundaries: Int[Array, "batch known"] | None = None,
-    openings: Int[Array, "batch time"] | None = None,
 ) -> Hypotheses:
     """The `best` outputs of each source; or, drawn from its seed, `config.samples` samples."""
-    constraints, length = Constraints(config, generator.special, word_boundaries, openings), config.max_length + 1
+    constraints, length = Constraints(config, generator.special, word_boundaries), config.max_length + 1
     hypotheses, real = config.samples if draws_samples(config) else config.beam_size or 1, jax.numpy.asarray(batch.real)
     step, state = begin(generator, params, batch, hypotheses, length)
     if draws_samples(config):

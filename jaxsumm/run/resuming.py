@@ -36,6 +36,7 @@ def as_begun(config: Config, command: Command, begun: Config, begun_by: Command 
     config, begun_by = sized_for(config, begun.corpus_pairs), begun_by or released_command(begun, command)
     # Any `rl.*` key used to set `rl.min_pairs`, so a command that now leaves it alone may be the same command.
     asked_for = (*command.keys, *({*begun_by.keys} - {"rl.min_pairs"}), "data.spacy_model", "log.wandb")
+    asked_for += ("decode.batch_size",)  # Older runs stored 32 where they meant automatic.
     if any(key in asked_for for key in differences(begun, config).keys() & GOAL_KEYS):
         asked_for += SELECTION_KEYS  # They follow from the reward and the objective.
     if begun.corpus_pairs and "rl.min_pairs" in command.keys:  # It asks for the phase, which `begun` may have skipped.

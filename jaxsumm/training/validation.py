@@ -76,7 +76,7 @@ class Validation:
             decoded = summarizer.decode(sources)
             reward = self._total_reward(devices.on_one_device(weights), decoded) if self._by_reward else 0.0
             surprise = self._total_surprise(summarizer.generator, weights["generator"])
-        own_results = [summarizer.spell(decoded[:, 0], sources), reward, surprise]
+        own_results = [summarizer.detokenize(decoded[:, 0], sources), reward, surprise]
         shares, rewards, surprises = zip(*cluster.gather(own_results), strict=True)
         headlines = [shares[place % count][place // count] for place in range(len(indices))]
         references, texts = zip(
@@ -92,7 +92,7 @@ class Validation:
 
     def _total_surprise(self, generator: Generator, params: Params) -> float:
         """Σ -log P of the references' tokens, without noise or smoothing, in batches of one shape."""
-        rows, own = self._config.decode.batch_size, self._own_indices
+        rows, own = self._rows * jax.local_device_count(), self._own_indices
         sources, targets = (lengths[self._indices] for lengths in self._examples.lengths)
         capacity, sums = round_up(int(np.sort(targets)[-self._rows :].sum()), 8), []
         for indices in np.pad(own, (0, -len(own) % rows), constant_values=FILLER).reshape(-1, rows):

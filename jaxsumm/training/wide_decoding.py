@@ -5,9 +5,11 @@ from typing import Any
 
 from jaxsumm import platforms
 from jaxsumm.config import DecodeConfig
+from jaxsumm.data.shapes import decoding_rows
 from jaxsumm.decoding.rollout import Hypotheses
 from jaxsumm.decoding.search import search
 from jaxsumm.interfaces import Generator, Tokenizer
+from jaxsumm.searching import Searcher
 from jaxsumm.summarizer import Summarizer
 from jaxsumm.training import devices, memory
 
@@ -23,14 +25,20 @@ class WideSummarizer(Summarizer):
     generator: Generator = field()
     tokenizer: Tokenizer = field()
 
-    def _dispatch_search(self, config: DecodeConfig, best: int, *rows: Any) -> Hypotheses:
-        return devices.split_rows(search, (self.generator, config, best), self.params, *rows)
+    @property
+    def searcher(self) -> Searcher:
+        return _WideSearcher(self.config, self.vocabulary, self.tokenizer, self.generator, self.params)
+
+
+class _WideSearcher(Searcher):
+    def _run(self, config: DecodeConfig, n: int, *rows: Any) -> Hypotheses:
+        return devices.split_rows(search, (self.generator, config, n), self.params, *rows)
 
 
 def rows_for_a_device(config: DecodeConfig, generator: Generator, source_width: int) -> int:
-    """An accelerator takes about as long for many rows as for few. A `batch_size` that is not the default stands."""
-    rows, hypotheses = config.batch_size, config.beam_size or config.samples or 1
-    if rows != DecodeConfig.batch_size or not platforms.tuning().batches:
+    """An accelerator takes about as long for many rows as for few. A `batch_size` that is set stands."""
+    rows, hypotheses = decoding_rows(config), config.beam_size or config.samples or 1
+    if config.batch_size or not platforms.tuning().batches:
         return rows
     features, positions = generator.feature_size * generator.members, hypotheses * (config.max_length + 1)
     row_bytes = _SHARE_OF_A_STEP * memory.step_bytes(features, source_width, positions)

@@ -35,23 +35,15 @@ def test_an_error_comes_after_the_results_before_it():
         next(results)
 
 
-@pytest.mark.parametrize("inner_threads", [1, 2])
-def test_an_interrupt_stops_the_maps_inside_and_leaves_no_thread(inner_threads):
-    began, done, before = threading.Event(), [], set(threading.enumerate())
-
-    def inner(chunk):
-        began.set()
-        time.sleep(0.01)
-        done.append(chunk)
+def test_an_interrupt_leaves_no_thread():
+    before = set(threading.enumerate())
 
     def chunks():
-        yield [0]
-        began.wait(PATIENCE)
+        yield [0.01]
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        list(map_on_threads(lambda _: list(map_on_threads(inner, [[0]] * 2000, inner_threads)), chunks()))
-    assert len(done) < 2000
+        list(map_on_threads(lambda chunk: time.sleep(*chunk), chunks()))
     assert set(threading.enumerate()) <= before
 
 

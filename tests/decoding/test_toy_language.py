@@ -12,9 +12,9 @@ from jaxsumm.config import DecodeConfig
 from jaxsumm.decoding.beam import beam_search
 from jaxsumm.decoding.constraints import Constraints
 from jaxsumm.decoding.rollout import greedy, policy_samples, tempered_samples
-from jaxsumm.interfaces import PAD
+from jaxsumm.interfaces import CONTINUES_WORD, PAD, STARTS_WORD
 from jaxsumm.text.vocabulary import BOS, EOS, SPECIAL_IDS, UNK
-from tests.support.search import allowed, brute_force, log_prob, plain_beam, unpadded
+from tests.support.search import allowed, brute_force, is_cut, log_prob, plain_beam, unpadded
 
 WORDS, STATES, EXAMPLES = 7, 499, 24
 TABLE = np.random.default_rng(0).dirichlet([1, 2, 1, 0.7, 2, 2, 2], STATES).astype(np.float32)
@@ -60,31 +60,32 @@ def greedily(config, table=TABLE):
     )
 
 
-def assert_finds(found, search, best):
-    tokens, log_probs = jax.device_get(found)
+def assert_finds(found, search, config, best):
+    tokens, log_probs, cut = jax.device_get(found)
     for example in range(EXAMPLES - 1):
         language = partial(next_word, example)
-        expected = search(language)[:best]
+        expected = search(language, config)[:best]
         assert unpadded(tokens[example]) == expected
         assert log_probs[example].tolist() == pytest.approx([log_prob(language, each) for each in expected], abs=1e-4)
+        assert cut[example].tolist() == [is_cut(language, each, config) for each in expected]
     assert (tokens[~REAL] == PAD).all()
 
 
 @pytest.mark.parametrize("config", CONFIGS.values(), ids=CONFIGS)
 def test_a_wide_beam_finds_what_brute_force_does(config):
-    assert_finds(beam(config, 200, 5), partial(brute_force, config=config), best=5)
+    assert_finds(beam(config, 200, 5), brute_force, config, best=5)
 
 
 @pytest.mark.parametrize("config", CONFIGS.values(), ids=CONFIGS)
 def test_a_narrow_beam_finds_what_a_plain_one_does(config):
-    assert_finds(beam(config, 3, 2), partial(plain_beam, config=config, width=3), best=2)
+    assert_finds(beam(config, 3, 2), partial(plain_beam, width=3), config, best=2)
 
 
 @pytest.mark.parametrize("name", ["free", "long, with no bigram twice"])
 def test_a_beam_of_one_is_greedy_decoding(name):
     config = CONFIGS[name]
     for found in greedily(config), beam(config, 1, 1):
-        assert_finds(found, partial(plain_beam, config=config, width=1), best=1)
+        assert_finds(found, partial(plain_beam, width=1), config, best=1)
 
 
 def test_a_beam_does_not_depend_on_the_rest_of_its_batch():
@@ -120,7 +121,7 @@ def test_policy_samples_come_as_often_as_the_model_says_with_nothing_banned():
     def sample(uniforms):
         return policy_samples(step, jnp.zeros((1, count + 1), int), jnp.ones(1, bool), SPECIAL_IDS, uniforms)
 
-    tokens, log_probs = jax.device_get(sample(np.random.default_rng(1).random((1, 2, count, 2), np.float32)))
+    tokens, log_probs, _ = jax.device_get(sample(np.random.default_rng(1).random((1, 2, count, 2), np.float32)))
     *samples, likeliest = [(EOS,) if first == EOS else (first, second) for first, second in tokens[0].tolist()]
     outputs = [(EOS,), *((first, second) for first in range(WORDS) if first != EOS for second in range(WORDS))]
     assert_frequencies(samples, {output: np.exp(log_prob(language, output)) for output in outputs})
@@ -150,22 +151,19 @@ def test_samples_for_a_user_are_tempered_and_constrained():
     assert_frequencies(samples, {output: probability(output) for output in brute_force(language, config)})
 
 
-@pytest.mark.parametrize("width", [1, WORDS**2])
-def test_a_search_goes_on_from_a_given_opening(width):
-    config, openings = DecodeConfig(max_length=4), np.zeros((EXAMPLES, 5), np.int32)
-    openings[:, :2] = np.random.default_rng(1).integers(EOS + 1, WORDS, (EXAMPLES, 2))
-    constraints = Constraints(config, SPECIAL_IDS, openings=jnp.asarray(openings))
-    found = beam_search(step, start(jnp.asarray(FIRST_STATES), width), jnp.ones(EXAMPLES, bool), constraints)
-    if width == 1:
-        same = greedy(step, start(jnp.asarray(FIRST_STATES), 1), jnp.ones(EXAMPLES, bool), constraints)
-        assert (same.tokens == found.tokens).all()
-    words = range(EOS + 1, WORDS)
-    for example, opening in enumerate(openings[:, :2].tolist()):
-        endings = [[], *([word] for word in words), *([first, second] for first in words for second in words)]
-        totals = {
-            (*tokens,): sum(np.log(next_word(example, tokens[:at])[token]) for at, token in enumerate(tokens))
-            for tokens in ([*opening, *ending, EOS] for ending in endings)
-        }
-        tokens = tuple(token for token in found.tokens[example, 0].tolist() if token != PAD)
-        assert found.log_probs[example, 0] == pytest.approx(totals[tokens], abs=1e-4)
-        assert width == 1 or tokens == max(totals, key=totals.get)
+def test_under_a_word_limit_a_beam_prefers_a_headline_that_ends_by_itself():
+    buy, to, mills = range(EOS + 1, WORDS)
+    table = np.zeros((WORDS, WORDS), np.float32)  # By the last word. "mills to" is likelier than "mills buy".
+    table[BOS, mills] = table[buy, EOS] = table[EOS, EOS] = 1
+    table[mills, [to, buy]], table[to, [buy, EOS]] = (0.98, 0.02), (0.6, 0.4)
+    boundaries = jnp.array([[CONTINUES_WORD] * buy + [STARTS_WORD] * 3])
+    constraints, real = Constraints(DecodeConfig(max_words=2, max_length=4), SPECIAL_IDS, boundaries), jnp.ones(1, bool)
+
+    def by_last_word(state, previous):
+        return state, jnp.asarray(table)[previous]
+
+    found = beam_search(by_last_word, jnp.zeros((1, 2)), real, constraints, best=2)
+    assert unpadded(found.tokens[0]) == [(mills, buy, EOS), (mills, to, EOS)]
+    assert found.is_cut.tolist() == [[False, True]]
+    np.testing.assert_allclose(np.exp(found.log_probs[0]), [0.02, 0.98 * 0.4], rtol=1e-5)
+    assert greedy(by_last_word, jnp.zeros((1, 1)), real, constraints).is_cut.tolist() == [[True]]

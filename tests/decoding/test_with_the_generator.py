@@ -55,7 +55,7 @@ def test_the_log_probability_summed_while_decoding_is_the_teacher_forced_one():
         real = BATCH.real
         sampled = policy_samples(*begin(MODEL, params, BATCH, 5, 5), real, SPECIAL_IDS, uniforms)
         searched = beam_search(*begin(MODEL, params, BATCH, 3, 5), real, Constraints(CONFIG, SPECIAL_IDS), best=2)
-        tokens, log_probs = jax.tree.map(lambda *both: jax.numpy.concatenate(both, axis=1), sampled, searched)
+        tokens, log_probs, _ = jax.tree.map(lambda *both: jax.numpy.concatenate(both, axis=1), sampled, searched)
         mask = (tokens == EOS).cumsum(-1) - (tokens == EOS) == 0
         return log_probs, (score(MODEL, params, BATCH, tokens, mask).log_probs * mask).sum(-1)
 

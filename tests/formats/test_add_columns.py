@@ -15,8 +15,8 @@ from jaxsumm.errors import UserError
 from tests.support.files import arrow, workbook, zipped
 
 
-def shout(sources):
-    return [[source.upper()] for source in sources]
+def shout(chunks):
+    return ([[source.upper()] for source in sources] for sources in chunks)
 
 
 def extended(path, names=("headline",), compute=shout, **settings):
@@ -97,7 +97,9 @@ def test_a_json_document_comes_back_as_an_array_even_from_an_archive(write):
 def test_a_workbook_keeps_its_cells_and_gets_no_new_formula(write):
     path = write("a.xlsx", workbook(news=[["Export"], ["id", "text"], [7, "a"], [], ["=1+1", "b"]]))
     output = io.BytesIO()
-    add_columns(path, DataConfig(), ["headline"], lambda texts: [[f"={text}"] for text in texts], output)
+    add_columns(
+        path, DataConfig(), ["headline"], lambda chunks: ([[f"={text}"] for text in texts] for texts in chunks), output
+    )
     sheet = openpyxl.load_workbook(output)["news"]
     assert list(sheet.values)[1:] == [("id", "text", "headline"), (7, "a", "=a"), (None,) * 3, ("=1+1", "b", "=b")]
     assert (sheet["A5"].data_type, sheet["C5"].data_type) == ("f", "s")
@@ -131,9 +133,8 @@ def test_parquet_keeps_its_types_even_into_a_pipe(tmp_path):
 def test_a_long_table_is_computed_in_chunks(write):
     sizes = []
 
-    def compute(sources):
-        sizes.append(len(sources))
-        return shout(sources)
+    def compute(chunks):
+        return shout(sizes.append(len(sources)) or sources for sources in chunks)
 
     result = extended(write("a.csv", "text\n" + "".join(f"a{n}\n" for n in range(2000))), compute=compute)
     assert result.splitlines()[1:] == [f"a{n},A{n}" for n in range(2000)]

@@ -78,11 +78,9 @@ def test_a_beam_reports_the_log_probability_that_its_tokens_have(run, texts):
     """Its caches have moved with their hypotheses, and no hypothesis that was given up has come back."""
     summarizer = jaxsumm.load(run)
     sources = summarizer.read(texts)
-    found = summarizer._searcher.search(sources, summarizer.config.decode, 1)
-    scored = summarizer._score(sources, [each.tokens[each.tokens > 0].tolist() for each in found])
-    np.testing.assert_allclose(
-        [each.log_probs[0] for each in found], [each.log_probs.sum() for each in scored], atol=1e-3
-    )
+    found = summarizer.searcher.search(sources, summarizer.config.decode, 1)
+    scored = summarizer._score(sources, [tokens[tokens > 0].tolist() for tokens in found.tokens])
+    np.testing.assert_allclose(found.log_probs[:, 0], [each.log_probs.sum() for each in scored], atol=1e-3)
 
 
 def test_it_resumes_bit_for_bit_without_the_model_it_began_from(run, settings, tiny_t5, corpus, tmp_path, monkeypatch):

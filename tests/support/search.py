@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,8 +22,20 @@ def log_prob(next_word, tokens):
     return sum(math.log(next_word(tokens[:place])[token]) for place, token in enumerate(tokens))
 
 
+def is_cut(next_word, tokens, config):
+    """Whether it has the greatest length, and an allowed word is likelier than its end."""
+    *words, _ = tokens
+    if len(words) < config.max_length:
+        return False
+    probs, longer = next_word(tuple(words)), replace(config, max_length=config.max_length + 1)
+    return any(probs[word] > probs[EOS] and allowed((*words, word), longer) for word in printable_words(next_word))
+
+
 def ranked(next_word, outputs, config):
-    return sorted(outputs, key=lambda tokens: -log_prob(next_word, tokens) / len(tokens) ** config.length_penalty)
+    def rank(tokens):
+        return is_cut(next_word, tokens, config), -log_prob(next_word, tokens) / len(tokens) ** config.length_penalty
+
+    return sorted(outputs, key=rank)
 
 
 def printable_words(next_word):

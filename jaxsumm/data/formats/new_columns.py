@@ -2,7 +2,7 @@
 
 import codecs
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import chain, islice
 from typing import BinaryIO, TypeVar
@@ -13,7 +13,6 @@ from jaxsumm.data.formats.columns import Column, fold_name, pair_columns
 from jaxsumm.data.formats.lines import marked_encoding, read_lines
 from jaxsumm.data.formats.opening import first_bytes, only_file
 from jaxsumm.data.formats.tables import open_table, read_texts, table_kind
-from jaxsumm.data.threads import map_on_threads
 
 _CHUNK_ROWS = 512
 
@@ -25,19 +24,19 @@ def add_columns(
     path: str,
     config: DataConfig,
     names: Sequence[str],
-    compute: Callable[[list[str]], list[list[str]]],
+    compute: Callable[[Iterable[list[str]]], Generator[list[list[str]], None, None]],
     output: BinaryIO,
     rows_at_once: int = _CHUNK_ROWS,
 ) -> None:
     """Write the table to `output` in its own format, uncompressed, with more columns.
 
-    `compute` takes a chunk of sources and gives, for each, its cells under `names`; those it leaves out stay empty.
-    Two threads call it.
+    `compute` takes chunks of sources and yields, for each chunk, each source's cells under `names`. Cells that it
+    leaves out stay empty.
     """
     path, source = only_file(path), pair_columns(config)[0]
     table = open_table(path, [source], config.encoding)
     sources = ("\n".join(texts) for (texts,) in read_texts(table, table.find(source)))
-    with closing(map_on_threads(compute, _chunks(sources, rows_at_once))) as computed:
+    with closing(compute(_chunks(sources, rows_at_once))) as computed:
         added = ([*cells, *[""] * (len(names) - len(cells))] for cells in chain.from_iterable(computed))
         match kind := table_kind(path):
             case "jsonl":
