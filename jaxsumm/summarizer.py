@@ -47,6 +47,7 @@ KEYS_OF_A_TRAINED_RUN = (
     "data.max_source_tokens",
     "data.spacy_model",
     "model.encoder",
+    "accept_code",
 )
 
 
@@ -314,6 +315,9 @@ def config_for_loading(run: Run, changes: dict[str, Any]) -> Config:
     """A run's settings with `changes`, if all the code that they name may be loaded."""
     plugins.require_trusted("model.encoder", run.config.model.encoder, changes.get("model.encoder"))
     config = override(run.config, changes, KEYS_OF_A_TRAINED_RUN)
+    if plugins.is_outside(config.model.encoder, "model.encoder"):
+        now = {"encoder": plugins.version(config.model.encoder, "model.encoder")}
+        plugins.require_same_code(run.path, run.record.versions, now, config.accept_code)
     if "data.spacy_model" not in changes:
         require_trusted_tagger(run)
     return config

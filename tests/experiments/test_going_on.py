@@ -299,12 +299,16 @@ def test_outside_code_of_each_kind_reaches_one_table_and_goes_out_of_date_with_w
         assert system.values("near words=3").tolist() == [expected]
     assert {"risk", "valid_near"} <= {key for row in study["lab"].logs[0] for key in row}
 
-    run = "ablation/runs/lab/seed-0"
+    run, encoder = "ablation/runs/lab/seed-0", {"model.encoder": "study_lab:Bag"}
     write_module("study_unit", "UNIT = 1\n")
     assert load_study(run, encoder="study_lab:Bag").scored[0].trials[0].headlines == study["lab"].trials[0].headlines
 
     write_module("study_unit", "UNIT = 1  # A harmless edit.\n")
-    with pytest.raises(jaxsumm.UserError, match=r"the code of model\.encoder and .* has changed") as refusal:
+    with pytest.raises(jaxsumm.UserError, match=r"the code of model\.encoder has changed") as refusal:
+        jaxsumm.evaluate(run, overrides=encoder)
+    accept = dict([str(refusal.value).split()[-1].split("=")])
+    assert jaxsumm.load(run, encoder | accept).summarize(study.texts.sources) == study["lab"].trials[0].headlines
+    with pytest.raises(jaxsumm.UserError, match=r"the code of model\.encoder and .* has changed"):
         ablate()
     assert [warning for warning in ablate(str(refusal.value).split()[-1]).warnings if "lab (" in warning] == [
         f"Made with another version of their {kind} than is now in use: lab (seed 0)."
