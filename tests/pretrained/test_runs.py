@@ -1,6 +1,7 @@
 """A tiny random T5 through everything that the pointer-generator goes through."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -15,7 +16,7 @@ from jaxsumm.training.run_writer import RunWriter
 from tests.run.toy import ended, started
 from tests.support import command
 from tests.support.runs import json_lines, logged, same_weights
-from tests.support.t5 import peer, write_t5
+from tests.support.t5 import PIECES, ROWS, peer, write_t5
 
 SETTINGS = {
     "batch_size": 8,
@@ -150,26 +151,56 @@ def test_a_run_that_lacks_its_record_fetches_nothing(run, texts, tmp_path, monke
         jaxsumm.load(path.parent).summarize(texts)
 
 
-def test_an_export_decodes_alike_in_transformers_and_ctranslate2(run, settings, texts, tmp_path):
-    transformers, ctranslate2, out = peer("transformers"), peer("ctranslate2"), tmp_path / "out"
+@pytest.fixture(scope="module")
+def export(run, tmp_path_factory):
+    out = tmp_path_factory.mktemp("export") / "out"
     command.jaxsumm("export", run, "--out", out, "--checkpoint", "ml")
-    ours = jaxsumm.load(run, ["decode.beam_size=1"], "ml")
-    expected = [ids[ids > 1].tolist() for ids in ours.decode(ours.read(texts))[:, 0]]
-    assert len(set(map(tuple, expected))) > 1
-    tokenizer, model = (
-        transformers.AutoTokenizer.from_pretrained(out),
-        transformers.AutoModelForSeq2SeqLM.from_pretrained(out),
-    )
-    inputs = tokenizer(texts, padding=True, truncation=True, return_tensors="pt")
-    assert inputs.input_ids.tolist() == ours.tokenizer.encode(texts).source.tolist()
-    assert [ids[ids > 1].tolist() for ids in model.generate(**inputs)] == expected
+    return out
 
-    translator = ctranslate2.Translator(
-        ctranslate2.converters.TransformersConverter(str(out)).convert(str(tmp_path / "ct2"))
-    )
-    pieces = [tokenizer.convert_ids_to_tokens(ids[ids > 0]) for ids in inputs.input_ids]
-    results = translator.translate_batch(
-        pieces, beam_size=1, max_decoding_length=15, disable_unk=True, suppress_sequences=[["<pad>"]]
-    )
-    assert [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results] == expected
-    assert settings["model.pretrained"] not in (out / "README.md").read_text("utf-8")
+
+def examples_in_card(export):
+    return re.findall(r"```python\n(.*?)```", (export / "README.md").read_text("utf-8"), re.DOTALL)
+
+
+def test_an_export_decodes_alike_in_transformers_alone(export, run, settings, texts):
+    peer("transformers")
+    texts = [*texts, "The ﬁrm  said: 5² café"]
+    script = f"""
+import json, sys
+sys.modules.update(dict.fromkeys(["sentencepiece", "google.protobuf", "tiktoken"]))
+folder, texts = sys.argv[1], json.loads(sys.argv[2])
+{examples_in_card(export)[0]}
+print(json.dumps([inputs.input_ids.tolist(), model.generate(**inputs).tolist()]))
+"""
+    with started("-c", script, str(export), json.dumps(texts)) as process:
+        result = ended(process)
+    assert result.returncode == 0, result.stderr
+    read, written = json.loads(result.stdout)
+    ours = jaxsumm.load(run, ["decode.beam_size=1"], "ml")
+    assert read[:-1] == ours.tokenizer.encode(texts[:-1]).source.tolist()
+    pieces = peer("sentencepiece").SentencePieceProcessor(str(export / "spiece.model"))
+    assert [token for token in read[-1] if token > 1] == pieces.encode(texts[-1])
+    expected = [ids[ids > 1].tolist() for ids in ours.decode(ours.read(texts[:-1]))[:, 0]]
+    assert len(set(map(tuple, expected))) > 1
+    assert [[token for token in ids if token > 1] for ids in written[:-1]] == expected
+    assert settings["model.pretrained"] not in (export / "README.md").read_text("utf-8")
+
+
+def test_an_export_decodes_alike_in_ctranslate2_and_bans_every_spare_row(export, run, texts, tmp_path):
+    from safetensors.numpy import load_file, save_file
+
+    # Every banned row now outscores a piece that the model would write, so a missing ban shows.
+    ours, folder = jaxsumm.load(run, ["decode.beam_size=1"], "ml"), shutil.copytree(export, tmp_path / "tempted")
+    expected = [ids[ids > 1].tolist() for ids in ours.decode(ours.read(texts))[:, 0]]
+    tensors = load_file(folder / "model.safetensors")
+    tensors["lm_head.weight"][[0, 2, *range(PIECES, ROWS)]] = 2 * tensors["lm_head.weight"][expected[0][0]]
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    converted = peer("ctranslate2").converters.TransformersConverter(str(folder)).convert(str(tmp_path / "ct2"))
+    names = {"folder": folder, "converted": converted, "texts": texts}
+    exec(examples_in_card(export)[1], names)
+    assert [names["tokenizer"].convert_tokens_to_ids(each.hypotheses[0]) for each in names["results"]] == expected
+
+
+def test_an_export_is_a_pretrained_model_for_another_run(export, tiny_t5):
+    exported, first = Origin.fetch(str(export)), Origin.fetch(str(tiny_t5))
+    assert (exported.architecture, exported.pieces) == (first.architecture, first.pieces)
