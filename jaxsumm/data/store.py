@@ -34,6 +34,7 @@ FORMAT_VERSION = 1
 MANIFEST = "store.json"
 DIGESTS = "digests.bin"
 TAG_DTYPE = np.uint16
+_FIRST_READING_BY_CHARACTER = 3  # Older stores hold a run of Chinese characters as one token.
 _PAIRS_READ_FOR_NEGATIONS = 10_000
 
 
@@ -74,6 +75,7 @@ class Store:
             base = self._commonest_words(config.data.vocab_size, config.data.min_count)
         long_headline, capitals = self._long_headline or base.long_headline, self._capitals or base.capitals
         untagged = replace(base, tags={}, tagger=None, long_headline=long_headline, capitals=capitals)
+        untagged = replace(untagged, by_character=self.reading_version >= _FIRST_READING_BY_CHARACTER)
         if config.decode.keep_denials and "train" in self.splits:
             untagged = replace(untagged, drops_denials=self._drops_negations)
         if not config.model.tags:

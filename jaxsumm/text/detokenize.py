@@ -25,7 +25,7 @@ _AUXILIARIES = frozenset(
 )
 _CLAUSE_OPENERS = frozenset("after as because but if said say says that when why".split())  # noqa: SIM905
 _BEFORE_A_BARE_VERB = _AUXILIARIES - {"had", "has", "is", "was", "'s"} | {"to", "not", "n't", "also", "soon"}
-_NOT_A_BARE_VERB = re.compile(r"([^su]s|[^e]ed|..ing|tion)$")
+_NOT_A_BARE_VERB = re.compile(r"([^su]s|..[^e]ed|....ing)$")
 # Small words that a source may have as a name: IT, WHO, May, vitamin A, Portland, OR.
 _PRONOUNS, _MODALS = frozenset({"it", "us", "who"}), frozenset({"can", "may", "will"})
 _HOMOGRAPHS = _PRONOUNS | _MODALS | frozenset("a an and are as at be in is of on or the to".split())  # noqa: SIM905
@@ -110,7 +110,7 @@ class _Context:
         before, word, after = ["", *words, ""][position : position + 3]
         spellings = {self._text(index): index for index in self._indices_of(word)}
         if word in _MODALS:
-            has_verb = self._may_be_verb(after) if word.capitalize() in spellings else after.isalpha()
+            has_verb = self._may_be_verb(after, is_in_doubt=any(map(has_capitals, spellings)))
             is_name = not before or before in _PREPOSITIONS or not has_verb
         elif word == "it":
             is_name = before in _PREPOSITIONS or not (before in _CLAUSE_OPENERS or after in _AUXILIARIES)
@@ -127,15 +127,15 @@ class _Context:
         names = (text for text, index in spellings.items() if text != word and self._shows_case(index))
         return next(names, None) if word in _PRONOUNS | _MODALS else None
 
-    def _may_be_verb(self, word: str) -> bool:
-        """Whether it could follow "may". If the source has it, that must be where a bare verb stands."""
+    def _may_be_verb(self, word: str, is_in_doubt: bool) -> bool:
+        """Whether it could follow "may". If the source has "May" and this word, it must use the word as a bare verb."""
         if word in ("be", "have", "not"):
             return True
         if not word.isalpha() or word in _FUNCTION_WORDS or _NOT_A_BARE_VERB.search(word):
             return False
-        if copies := self._indices_of(word):
+        if is_in_doubt and (copies := self._indices_of(word)):
             return any(self.words[index - 1] in _BEFORE_A_BARE_VERB for index in copies)
-        return not has_capitals(self.vocabulary.usual_spelling(word))
+        return not (is_in_doubt and has_capitals(self.vocabulary.usual_spelling(word)))
 
     def _spelling(self, form: str, word: str, index: int | None) -> str:
         """A word as the source has it at `index`, unless its capitals there say nothing about the word itself."""

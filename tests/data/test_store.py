@@ -100,6 +100,13 @@ def test_a_corpus_in_chinese_has_targets_that_can_be_copied(write_corpus):
     assert examples.batch(np.array([0]), 20, 7).target.tolist() == [[4, 5, 10, 11, 6, 13, EOS]]
 
 
+def test_a_run_splits_text_as_its_store_did(write_corpus):
+    store, older = prepare(write_corpus(), config()), Vocabulary(("bank",), by_character=False)
+    assert store.vocabulary(config(), base=older).by_character
+    store.reading_version = 2
+    assert not store.vocabulary(config()).by_character
+
+
 def test_a_corpus_whose_targets_are_mostly_unknown_is_refused(write_corpus):
     train = [(f"The bank said so {number}.", f"Bank a{number} b{number} c{number}") for number in range(3)]
     store, rare = prepare(write_corpus(train=train), config()), config(min_count=2)
