@@ -159,6 +159,7 @@ def files_to_write(outputs: Path | None, per_example: Path | None, run: str, dat
 def _require_safe_to_write(outputs: Path, option: str, location: str, data: str | None) -> None:
     """An earlier file of headlines or of examples may be replaced, also in the run's folder."""
     from jaxsumm.data.formats.layout import places_read
+    from jaxsumm.data.in_memory import locations_of
     from jaxsumm.run.folder import Run
     from jaxsumm.storage.paths import in_bucket, listing
     from jaxsumm.storage.writing import require_not_read
@@ -169,7 +170,7 @@ def _require_safe_to_write(outputs: Path, option: str, location: str, data: str 
     settings = run.config
     named = (
         data,
-        run.record.data,
+        *locations_of(run.record.data),
         run.record.store,
         settings.data.word_vectors,
         settings.data.spacy_model,

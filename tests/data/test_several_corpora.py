@@ -76,3 +76,4 @@ def test_a_run_on_two_corpora_resumes_and_is_scored_on_the_first(corpus, tmp_pat
     assert [examples.source_text(index) for index in range(len(examples))] == sources
     with pytest.raises(UserError, match="trained on 10 of the 10 sources"):
         evaluate(run, data=farms)
+    assert "would write over" in attempt("evaluate", run, "--outputs", farms).err

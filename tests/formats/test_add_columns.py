@@ -139,3 +139,10 @@ def test_a_long_table_is_computed_in_chunks(write):
     result = extended(write("a.csv", "text\n" + "".join(f"a{n}\n" for n in range(2000))), compute=compute)
     assert result.splitlines()[1:] == [f"a{n},A{n}" for n in range(2000)]
     assert max(sizes) < 1000
+
+
+def test_a_sheet_with_no_header_comes_back_with_none(write):
+    assert extended(write("a.tsv", "7\tRain.\n8\tSun.\n"), source_column="2") == "7\tRain.\tRAIN.\n8\tSun.\tSUN.\n"
+    output, path = io.BytesIO(), write("a.xlsx", workbook(News=[["7", "Rain."], ["8", "Sun."]]))
+    add_columns(path, DataConfig(source_column="2"), ["headline"], shout, output)
+    assert list(openpyxl.load_workbook(output)["News"].values) == [("7", "Rain.", "RAIN."), ("8", "Sun.", "SUN.")]

@@ -55,14 +55,16 @@ def _extend_sheet(sheet: sheets.Sheet, encoding: str, names: list[str], added: _
     if marked_encoding(first_bytes(sheet.path, 4)) or codecs.lookup(encoding).name != "utf-8":
         output.write(codecs.BOM_UTF8)
     rows = (cells + new for (_, cells), new in zip(sheet.rows(keep_spaces=True), added, strict=True))
-    sheets.write_rows([sheet.header.names + names], output, sheet.header.origin)
+    if sheet.header.above >= 0:
+        sheets.write_rows([sheet.header.names + names], output, sheet.header.origin)
     for chunk in _chunks(rows):
         sheets.write_rows(chunk, output, sheet.header.origin)
 
 
 def _extend_workbook(sheet: sheets.Sheet, _: str, names: list[str], added: _Added, output: BinaryIO) -> None:
     rows = zip((number for number, _ in sheet.rows()), added, strict=True)
-    workbooks.write_cells(sheet.path, sheet.header.origin, chain([(sheet.header.above + 1, names)], rows), output)
+    header = [(sheet.header.above + 1, names)] if sheet.header.above >= 0 else []
+    workbooks.write_cells(sheet.path, sheet.header.origin, chain(header, rows), output)
 
 
 def _extend_json(
