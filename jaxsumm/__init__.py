@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from jaxsumm.run.folder import Location
     from jaxsumm.scores import score
     from jaxsumm.summarizer import Candidate, Summarizer, load
-    from jaxsumm.training.dry_run import dry_run
+    from jaxsumm.timing.dry_run import dry_run
     from jaxsumm.training.train import train
 
 ImportWatcher.install()  # Now, since a user's module may be imported and edited before we are given its name.
@@ -52,7 +52,7 @@ _HOMES = {
     "ablate": "experiments.ablation.runner",
     "compare": "experiments.analyses",
     "describe": "info",
-    "dry_run": "training.dry_run",
+    "dry_run": "timing.dry_run",
     "evaluate": "evaluation",
     "export": "exporting",
     "load": "summarizer",

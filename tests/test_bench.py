@@ -45,7 +45,7 @@ def test_an_untrained_model_is_paced_to_headline_lengths(work):
 
 
 def test_a_round_of_adversarial_steps_counts_real_examples_and_the_hosts_rewards(tmp_path):
-    timed = prepare_work("adversarial", config_for("adversarial", SMALL), GIGAWORD_SENTENCES, 2, tmp_path)()
+    timed = prepare_work("adversarial", config_for("adversarial", SMALL), GIGAWORD_SENTENCES, 2)()
     assert (timed.batches, timed.examples) == (2, 16)
     assert 16 < timed.source_tokens < 16 * 32
     assert 0 < timed.host_seconds["rewards"] < timed.seconds

@@ -14,7 +14,7 @@ from jaxsumm.generators import param_shapes
 from jaxsumm.model import live_rows
 from jaxsumm.text.vocabulary import EOS, SPECIAL_IDS, Vocabulary
 from tests.support.models import LE, batch_of, generator, random_like
-from tests.support.phases import phase_of, random_weights
+from tests.support.phases import phase_of, random_weights, take_step
 
 # Short turns, so that short texts have whole ones and some positions left over.
 ACCELERATOR = platforms.ACCELERATOR._replace(unroll=2, between_exits=2)
@@ -37,7 +37,9 @@ def test_an_ensemble_takes_the_same_step_with_muon():
     settings = {"batch_size": 2, "ml": {"optimizer": "muon", "dropout": 0.2, "learning_rate": 0.01}}
     settings |= {"model": {"decoder_size": 16, "embedding_size": 16, "trail": True, "members": 2}}
     phase = phase_of("ml", ["a b oslo c a", "c b"], ["oslo a", "b"], Vocabulary.from_words("abc"), settings)
-    (cpu, metrics), (accelerator, same_metrics) = on_both(lambda: phase.step(phase.start(random_weights(phase)), 1))
+    (cpu, metrics), (accelerator, same_metrics) = on_both(
+        lambda: take_step(phase, phase.initial_state(random_weights(phase)), 1)
+    )
     jax.tree.map(lambda *both: np.testing.assert_allclose(*both, rtol=1e-4), metrics, same_metrics)
     # After one step the moments are the gradients. Adam's own step would blow up the rounding of those near zero.
     jax.tree.map(lambda *both: np.testing.assert_allclose(*both, atol=1e-6), cpu.moments, accelerator.moments)

@@ -12,7 +12,7 @@ from peers.turns import timed
 from jaxsumm import Summarizer, UserError
 from jaxsumm.config import load_config
 from jaxsumm.data.store import Store
-from jaxsumm.training.dispatcher import Dispatcher
+from jaxsumm.timing.harness import StepTimer
 from jaxsumm.training.phases import LikelihoodPhase
 
 Figures = dict[str, Any]
@@ -31,8 +31,7 @@ def _training(work: str, summarizer: Summarizer, store: Store, batches: int) -> 
     plain = {"steps": 10**6, "optimizer": "adam", "warmup": 0, "weight_decay": 0, "label_smoothing": 0}
     config = load_config(summarizer.config, {"ml": plain | {"learning_rate": 1e-5}})
     phase = LikelihoodPhase(config, store.examples("train", summarizer.vocabulary))
-    dispatcher = Dispatcher(phase)
-    dispatcher.join(phase.start({"generator": jax.device_get(summarizer.params)}))
+    timer = StepTimer(phase, phase.initial_state({"generator": jax.device_get(summarizer.params)}))
     # Evenly spaced in order of width, so that few steps cost what an epoch's do.
     by_width = sorted(range(1, _STEPS_TO_CHOOSE_FROM + 1), key=lambda step: phase.batches.batch(step)[1])
     steps = [by_width[int((index + 0.5) * len(by_width) / batches)] for index in range(batches)]
@@ -44,9 +43,7 @@ def _training(work: str, summarizer: Summarizer, store: Store, batches: int) -> 
 
     def one_round() -> Figures:
         start = time.perf_counter()
-        for step in steps:
-            dispatcher.step(step)
-        dispatcher.drain()
+        timer.seconds_for(steps)
         return timed(start, sources, targets)
 
     job = {key: getattr(config.ml, key) for key in ("learning_rate", "clip_norm", "dropout")}

@@ -53,7 +53,7 @@ def differences(work: str, config: Config, folder: Path, check: Callable[..., di
     config = load_config(config, {"precision": "float32", "rl.alpha_ramp_examples": 0})
     examples = generate_examples(config, GIGAWORD_SENTENCES, config.batch_size)
     phase = PHASE_TYPES[work](config, examples, paced(build_generator(config, examples.vocabulary)))
-    state = devices.replicate(phase.start({"generator": _random_weights(phase)}))
+    state = devices.replicate(phase.initial_state({"generator": _random_weights(phase)}))
     job = write_job(phase, state.weights["generator"], [1], folder)
     with jax.default_matmul_precision("highest"):
         if work == "rl":
@@ -61,7 +61,7 @@ def differences(work: str, config: Config, folder: Path, check: Callable[..., di
             tokens = phase.sample(state.weights, 1, shards, "rl", greedy=True)[0]
             outputs = tokens.reshape(-1, *tokens.shape[-2:])[_longest_first(shards.batch.source)]
             np.save(folder / "outputs.npy", outputs.astype(np.int64))
-        state, ours = jax.device_get(phase.step(state, 1))
+        state, ours = jax.device_get(phase.update(state, 1, phase.batch(state, 1)))
     theirs = check(**job)
     # After one step, Adam's first moment is a fixed share of the clipped gradient.
     moments = flatten_dict(state.moments["generator"].mu, sep="/")

@@ -5,9 +5,7 @@ import json
 import resource
 import statistics
 import sys
-import tempfile
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -41,16 +39,15 @@ def measure(
     batch_flops = config.batch_size * example_flops(config, work, lengths.source_mean, lengths.target_mean, hypotheses)
     batches = min(max(round(_ROUND_SECONDS_AT_THE_MATRIX_RATE * guessed_rate / batch_flops), 2), BATCHES_IN_THE_CORPUS)
 
-    with tempfile.TemporaryDirectory() as scratch:
-        compile_seconds()
-        one_round = prepare_work(work, config, lengths, batches, Path(scratch))
-        one_round()
-        compiling = compile_seconds()
-        timed = [one_round() for _ in range(rounds)]
-        memory = _peak_memory()
-        if trace:
-            with jax.profiler.trace(trace):
-                one_round()
+    compile_seconds()
+    one_round = prepare_work(work, config, lengths, batches)
+    one_round()
+    compiling = compile_seconds()
+    timed = [one_round() for _ in range(rounds)]
+    memory = _peak_memory()
+    if trace:
+        with jax.profiler.trace(trace):
+            one_round()
 
     # Training spreads over all devices; decoding uses the first.
     device_count = jax.device_count() if work in TRAINING_WORKS else 1

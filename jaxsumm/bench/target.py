@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -21,13 +21,11 @@ from jaxsumm.bench.works import TRAINING_WORKS, config_for
 from jaxsumm.config import Config, from_dict
 from jaxsumm.data.ladder import Shape, ladder_for_samples
 from jaxsumm.decoding.search import search
-from jaxsumm.generators import param_shapes
 from jaxsumm.run.folder import software_versions
-from jaxsumm.training import devices, memory
-from jaxsumm.training.phases import PHASE_TYPES, PolicyPhase, load_shards
-from jaxsumm.training.rewarding import with_width
-from jaxsumm.training.seeds import Seeds
-from jaxsumm.training.updates import WordPairs, rollout
+from jaxsumm.training import devices, memory, steps
+from jaxsumm.training.phases import PHASE_TYPES, PolicyPhase
+from jaxsumm.training.preflight import blank_shards, state_shapes
+from jaxsumm.training.seeds import over_seeds, repeated
 
 _KIB = 1024
 # What XLA would ask of the card itself, under the names of its GpuDeviceInfoProto. This is the SXM model.
@@ -87,8 +85,8 @@ def compiled_programs(
     def compile_for(step: Any, *arguments: Any, donate: bool = False) -> Any:
         return devices.lower_alone(step, *arguments, mesh=mesh, donate=donate).compile()
 
-    shards = jax.tree.map(lambda part: part[0], load_shards(config, phase.examples, phase.load(1)[0], shape)[1])
-    params, scalars = param_shapes(phase.generator), phase.scalars(1)
+    state, scalars = state_shapes(phase), phase.scalars(1)
+    params, shards = state.weights["generator"], blank_shards(phase, state, shape)
     if work not in TRAINING_WORKS:
         best = config.decode.beam_size if config.decode.beam_size and config.decode.mbr_over_beam else 1
         batch = jax.tree.map(np.concatenate, shards.batch)
@@ -96,34 +94,25 @@ def compiled_programs(
         yield "search", compile_for(decode, params, batch, np.zeros(len(batch.source), np.uint32))
         return
 
-    def blank(*axes: int) -> Any:
-        return np.zeros((*shards.rows.shape, *axes), np.int32)
-
     def compile_step(step: Any, weights: Any, scalars: Any, shards: Any, donate: bool = False) -> Any:
-        group = Seeds(range(seeds))
-        weights, shards = jax.eval_shape(partial(group.with_own, None, place=0), (weights, shards))
-        scalars = scalars and scalars._replace(seed=group.scalar)
-        return compile_for(group.mapped(step), weights, scalars, shards, donate=donate)
+        if seeds > 1:
+            step, (weights, shards) = over_seeds(step), repeated.eval_shape((weights, shards), seeds)
+            scalars = scalars and scalars._replace(seed=np.arange(seeds, dtype=np.uint32))
+        return compile_for(step, weights, scalars, shards, donate=donate)
 
-    state = jax.eval_shape(phase.start, {"generator": params})
     if work != "ml":
         samples, greedy = phase.objective.needs[:2] if isinstance(phase, PolicyPhase) else (1, False)
-        sample = partial(rollout, phase.generator, phase.name, samples, greedy, length)
+        sample = partial(steps.sample_step, phase.generator, phase.name, samples, greedy, length)
         yield "rollout", compile_step(sample, params, scalars, shards)
     if isinstance(phase, PolicyPhase):
         if config.adversarial:
-            pairs = WordPairs(blank(source), blank(samples + greedy, length))
-            judge = phase.discriminator_update.logits
-            yield "rewards", compile_step(judge, state.weights["discriminator"], None, pairs)
+            headlines: Any = np.zeros((*shards.rows.shape, samples + greedy, length), np.int32)
+            pairs = steps.WordPairs(cast(Any, shards.batch.source), headlines)
+            logits = partial(steps.discriminator_logits, phase.discriminator)
+            yield "rewards", compile_step(logits, state.weights["discriminator"], None, pairs)
         shape = ladder_for_samples([shape], rows, samples, phase.objective.needs.reference, length)[0]
-        shards = shards._replace(
-            batch=shards.batch._replace(target=with_width(shards.batch.target, shape.target)),
-            samples=blank(samples, shape.target),
-            rewards={"reward": np.float32(blank(samples + greedy))},
-        )
-    if "discriminator" in state.moments:
-        shards = shards._replace(judged=WordPairs(blank(source), blank(2, shape.target)))
-    yield "update", compile_step(partial(phase._update, capacity=shape.tokens), state, scalars, shards, donate=True)
+        shards = blank_shards(phase, state, shape)
+    yield "update", compile_step(partial(phase.device_step, capacity=shape.tokens), state, scalars, shards, donate=True)
 
 
 def _widths(config: Config, source_length: int | None) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from jaxsumm.generators import origin_of, run_vocabulary
 from jaxsumm.interfaces import Generator
 from jaxsumm.text.pieces import whole_words
 from jaxsumm.text.vocabulary import Vocabulary
-from jaxsumm.training.pacing import Paced
+from jaxsumm.timing.harness import Paced
 
 _HEADLINE_MEAN, _HEADLINE_DEVIATION = 8.3, 2.6
 LONG_HEADLINE = round(_HEADLINE_MEAN + 2.33 * _HEADLINE_DEVIATION)  # The 99th percentile.

@@ -1,11 +1,10 @@
-"""Each kind of work as rounds to time. Training goes through `train`'s Dispatcher, decoding through a Summarizer."""
+"""Each kind of work as rounds to time. Training takes the loop's own steps, and decoding goes through a Summarizer."""
 
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -17,11 +16,8 @@ from jaxsumm.config.schema import ADVERSARIAL_REWARD
 from jaxsumm.data.batch_schedule import FILLER
 from jaxsumm.generators import build_generator, first_weights
 from jaxsumm.interfaces import Generator
-from jaxsumm.run.folder import Run
-from jaxsumm.run.metrics import MetricsLog
-from jaxsumm.run.progress import Progress
 from jaxsumm.summarizer import Summarizer
-from jaxsumm.training.dispatcher import Dispatcher, Tally
+from jaxsumm.timing.harness import StepTimer
 from jaxsumm.training.phases import PHASE_TYPES
 
 BATCHES_IN_THE_CORPUS = 64
@@ -61,22 +57,23 @@ def hypotheses_of(work: str, config: Config) -> int:
     return config.decode.beam_size or config.decode.samples
 
 
-def prepare_work(work: str, config: Config, lengths: Lengths, batches: int, scratch: Path) -> Callable[[], Round]:
+def prepare_work(work: str, config: Config, lengths: Lengths, batches: int) -> Callable[[], Round]:
     """A function that does one round of `batches` batches. Rounds have the same shapes, so only the first compiles."""
     if work in TRAINING_WORKS:
-        return _Training(TRAINING_WORKS[work], config, lengths, batches, scratch)
+        return _Training(TRAINING_WORKS[work], config, lengths, batches)
     return _Decoding(config, lengths, batches)
 
 
 class _Training:
-    def __init__(self, name: str, config: Config, lengths: Lengths, batches: int, scratch: Path) -> None:
+    def __init__(self, name: str, config: Config, lengths: Lengths, batches: int) -> None:
         examples = generate_examples(config, lengths, BATCHES_IN_THE_CORPUS * config.batch_size)
         self._waits: dict[str, float] = {}
         generator = build_generator(config, examples.vocabulary)
-        self.phase = phase = PHASE_TYPES[name](config, examples, paced(generator), self._count_wait)
-        state = phase.start({"generator": first_weights(config, examples.vocabulary)})
-        self.dispatcher = Dispatcher(phase)
-        self.dispatcher.join(state, Tally(MetricsLog(Run(scratch), Progress())))
+        self.phase = phase = PHASE_TYPES[name](config, examples, paced(generator))
+        self.timer = StepTimer(phase, phase.initial_state({"generator": first_weights(config, examples.vocabulary)}))
+        for method in "load", "rewards":
+            if hasattr(phase, method):
+                setattr(phase, method, self._count_wait(method)(getattr(phase, method)))
         # Evenly spaced through an epoch's batches in order of width, so that few of them cost what the epoch does.
         by_width = sorted(range(1, BATCHES_IN_THE_CORPUS + 1), key=lambda step: phase.batches.batch(step)[1])
         self._steps = sorted(by_width[int((index + 0.5) * len(by_width) / batches)] for index in range(batches))
@@ -86,11 +83,9 @@ class _Training:
         self._size = Round(batches, len(rows), source_tokens, target_tokens)
 
     def __call__(self) -> Round:
-        self._waits, start = {}, time.perf_counter()
-        for step in self._steps:
-            self.dispatcher.step(step)
-        self.dispatcher.drain()
-        return replace(self._size, seconds=time.perf_counter() - start, host_seconds=dict(self._waits))
+        self._waits = {}
+        seconds = self.timer.seconds_for(self._steps)
+        return replace(self._size, seconds=seconds, host_seconds=dict(self._waits))
 
     @contextmanager
     def _count_wait(self, cause: str) -> Iterator[None]:
@@ -98,7 +93,7 @@ class _Training:
         start = time.perf_counter()
         yield
         seconds = time.perf_counter() - start
-        if jax.tree.leaves(self.dispatcher.state)[0].is_ready():
+        if jax.tree.leaves(self.timer.state)[0].is_ready():
             self._waits[cause] = self._waits.get(cause, 0.0) + seconds
 
 

@@ -30,8 +30,9 @@ Result = TypeVar("Result")
 class NotFinite(UserError):
     def __init__(self, what: str, phase: str, step: int) -> None:
         rewards = "rewards of about 1 in size, or " if phase == "rl" else ""
+        self.fault = f"{what} is not finite at {phase} step {step}"
         super().__init__(
-            f"{what} is not finite at {phase} step {step}, so training stopped and learned nothing from that step; "
+            f"{self.fault}, so training stopped and learned nothing from that step; "
             f"earlier checkpoints are untouched. Try a new run with {rewards}a lower {phase}.learning_rate"
         )
 

@@ -101,8 +101,8 @@ class PieceTokenizer(Tokenizer):
         lines = []
         for row, source in zip(ids.tolist(), sources, strict=True):
             forms = self._forms(row, source)
-            forms = self._cased(forms if source.tokenized else well_formed(forms), source)
-            lines.append("".join(forms).lstrip(" "))
+            cased = self._cased(forms if source.tokenized else well_formed(forms), source)
+            lines.append("".join(cased).lstrip(" "))
         return lines
 
     def words(self, ids: Sequence[int], source: Source) -> list[str]:

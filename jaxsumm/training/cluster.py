@@ -141,7 +141,7 @@ class Poll:
     def __call__(self, *numbers: int) -> list[int]:
         if jax.process_count() == 1:
             return list(numbers)
-        previous, self._in_flight = self._in_flight, devices.largest_of_all_hosts(np.array(numbers, np.int32))
+        previous, self._in_flight = self._in_flight, devices.max_over_hosts(np.array(numbers, np.int32))
         return [0] * len(numbers) if previous is None else np.asarray(previous).tolist()
 
 

@@ -75,7 +75,7 @@ def parallel_read(step: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def split_rows(function: Callable[..., Any], static: tuple[Any, ...], weights: Any, *rows: Any) -> Any:
-    """`function(*static, weights, *rows)`, with the rows dealt out among this host's devices, which never talk.
+    """`function(*static, weights, *rows)`, with the rows split among this host's devices, which do not communicate.
 
     `function` is compiled already, and `weights` are replicated. Rows of zeros fill up what does not divide.
     """
@@ -92,8 +92,8 @@ def _split_rows(function: Callable[..., Any], static: tuple[Any, ...], weights: 
     def own(weights: Any, rows: Any) -> Any:
         return function(*static, weights, *rows)
 
-    mesh, whole, dealt = mesh_of(jax.local_devices()), PartitionSpec(), PartitionSpec(_AXIS)
-    split = jax.shard_map(own, mesh=mesh, in_specs=(whole, dealt), out_specs=dealt, check_vma=False)
+    mesh, whole, by_rows = mesh_of(jax.local_devices()), PartitionSpec(), PartitionSpec(_AXIS)
+    split = jax.shard_map(own, mesh=mesh, in_specs=(whole, by_rows), out_specs=by_rows, check_vma=False)
     return split(weights, jax.tree.map(filled, rows))
 
 
@@ -113,12 +113,12 @@ def mesh_of(chosen: Sequence[Any]) -> Mesh:
     return Mesh(np.array(chosen), (_AXIS,))
 
 
-def largest_of_all_hosts(numbers: Int[np.ndarray, " count"]) -> Int[Array, " count"]:
+def max_over_hosts(numbers: Int[np.ndarray, " count"]) -> Int[Array, " count"]:
     """Dispatched like a step: the host waits only when it reads the result."""
-    return _largest_of_all_devices(np.tile(numbers, (jax.local_device_count(), 1)))
+    return _max_over_devices(np.tile(numbers, (jax.local_device_count(), 1)))
 
 
-_largest_of_all_devices = jax.pmap(lambda numbers: jax.lax.pmax(numbers, _AXIS), _AXIS, out_axes=None)
+_max_over_devices = jax.pmap(lambda numbers: jax.lax.pmax(numbers, _AXIS), _AXIS, out_axes=None)
 
 
 def replicate(tree: Any) -> Any:
@@ -145,16 +145,12 @@ def for_each_shard(function: Callable[[Any], Any], shards: Any) -> Any:
     return jax.lax.map(function, shards)
 
 
-def summed_gradients(
-    shares: Callable[[Any, Any], tuple[Any, Metrics]], weights: Any, shards: Any
-) -> tuple[Any, Metrics]:
-    """Add up each shard's share of the gradients and metrics, with one `psum`, outside every scan."""
+def sum_over_shards(function: Callable[[Any], Any], shards: Any) -> Any:
+    """Add up `function(shard)` over this device's micro-batches, and then over the devices with one `psum`."""
     if _count(shards) == 1:
-        return _sum_over_devices(shares(weights, _first(shards)))
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(shares, weights, _first(shards)))
-    sums, _ = jax.lax.scan(
-        lambda sums, shard: (jax.tree.map(jnp.add, sums, shares(weights, shard)), None), zeros, shards
-    )
+        return _sum_over_devices(function(_first(shards)))
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, _first(shards)))
+    sums, _ = jax.lax.scan(lambda sums, shard: (jax.tree.map(jnp.add, sums, function(shard)), None), zeros, shards)
     return _sum_over_devices(sums)
 
 

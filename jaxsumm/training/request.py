@@ -4,13 +4,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import jax
+
 from jaxsumm import plugins
-from jaxsumm.config import Config
+from jaxsumm.config import Config, load_config, to_dict
 from jaxsumm.config.checks import say_idle_keys
 from jaxsumm.config.command import Command
-from jaxsumm.config.comparing import differences
+from jaxsumm.config.comparing import as_overrides, differences
 from jaxsumm.config.loading import Overrides, parse_overrides
-from jaxsumm.config.sizing import changes_by_sizing, sized_for
+from jaxsumm.config.sizing import changes_by_sizing, sized_for, with_model_size_of
 from jaxsumm.data.prepare import prepare, settings_of_released_store
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
@@ -19,7 +21,7 @@ from jaxsumm.objectives.policy import PolicyObjective
 from jaxsumm.run.checkpoint_files import checksum
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, Record, Run
-from jaxsumm.run.migrations import as_store_was_prepared
+from jaxsumm.run.migrations import as_store_was_prepared, released_command
 from jaxsumm.run.resuming import resolve_command
 from jaxsumm.run.tagger import with_lasting_tagger
 from jaxsumm.run.trackers import chosen_trackers
@@ -28,9 +30,10 @@ from jaxsumm.terminal import say
 from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.training import cluster
 from jaxsumm.training.interrupts import StopRequest
+from jaxsumm.training.optimizers import Weights
 from jaxsumm.training.run_writer import begun_record, begun_vocabulary
-from jaxsumm.training.state import Weights
-from jaxsumm.training.warm_start import warm_start, with_architecture_of
+
+_NAMING_KEYS = ("model.encoder", "model.encoder_args", "model.pretrained")  # A run never chooses what is loaded.
 
 
 @dataclass(frozen=True)
@@ -64,13 +67,12 @@ class Request:
             trusted = {"data.spacy_model": config.data.spacy_model, "model.encoder": config.model.encoder}
             parent = None if init is None else load(init, trusted)
             if init is not None and parent:
-                config, known = with_architecture_of(Run(init).record, config, command), parent.vocabulary
+                config, known = _with_architecture_of(Run(init).record, config, command), parent.vocabulary
             own_versions = check_trainable(config, parent is not None, known)
         if out is not None and begun:
             cluster.from_leader(lambda: require_code_of(Run(out), config, own_versions))
-        return cls(
-            config, command, begun, known, warm_start(parent) if parent else {}, own_versions, set(changes), idle
-        )
+        start = {"generator": jax.device_get(parent.params)} if parent else {}
+        return cls(config, command, begun, known, start, own_versions, set(changes), idle)
 
     @cached_property
     def init_checksum(self) -> str | None:
@@ -117,3 +119,24 @@ def check_phases(config: Config, has_init: bool = False) -> None:
     if config.runs("discriminator") and not (config.runs("ml") or has_init):
         key = f"rl.reward={config.rl.reward}" if config.adversarial else "discriminator.steps"
         raise UserError(f"{key} needs a trained generator to sample from: set ml.epochs or ml.steps, or give --init")
+
+
+def _with_architecture_of(parent: Record, config: Config, command: Command) -> Config:
+    """Where both commands leave the model to one preset, `--init` decides it, since the preset may have changed."""
+    theirs, parent_command = parent.config, parent.command or released_command(parent.config, command)
+    config = with_model_size_of(config, theirs)
+    if command.preset == parent_command.preset:
+        changed = differences(theirs, config, ignoring=(*command.keys, *parent_command.keys, *_NAMING_KEYS))
+        config = load_config(config, {key: value for key, (value, _) in changed.items() if key.startswith("model.")})
+    _require_same_architecture(config, theirs)
+    return config
+
+
+def _require_same_architecture(config: Config, parent: Config) -> None:
+    ours, theirs = to_dict(config)["model"], to_dict(parent)["model"]
+    for settings in ours, theirs:
+        settings["tags"].sort()
+    unread = () if theirs["tags"] else ("model.tag_size", "model.tag_embedding_size")
+    if found := differences({"model": theirs}, {"model": ours}, ignoring=(*unread, "model.frozen_tables")):
+        needed = as_overrides({key: value for key, (value, _) in found.items()})
+        raise UserError(f"--init holds another kind of generator; to start from it, set {needed}")

@@ -24,7 +24,7 @@ from jaxsumm.run.trackers import Trackers
 from jaxsumm.terminal import say
 from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.training import cluster, schedules
-from jaxsumm.training.state import TrainState, Weights
+from jaxsumm.training.optimizers import TrainState, Weights
 
 _HANDED_ON = ("generator", "discriminator")
 _LARGE_STATE_BYTES = 2**28

@@ -20,7 +20,7 @@ def steps_between_validations(config: Config, phase: str, steps_per_epoch: int) 
     return steps_per_epoch if examples is None else math.ceil(examples / config.batch_size)
 
 
-def judges_start(config: Config, phase: str, has_init: bool) -> bool:
+def validates_start(config: Config, phase: str, has_init: bool) -> bool:
     """Whether the phase validates before its first step: it does if what it trains has been trained before."""
     return phase != "discriminator" and (has_init or phase != config.phases[0])
 

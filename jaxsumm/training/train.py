@@ -1,7 +1,6 @@
 """A whole run: check, prepare, then start or resume each phase in turn."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,15 +23,20 @@ from jaxsumm.terminal import say
 from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.training import cluster, devices, memory, schedules
 from jaxsumm.training.interrupts import StopRequest
-from jaxsumm.training.loop import Entrant, PhaseLoop
+from jaxsumm.training.loop import train_phase
+from jaxsumm.training.optimizers import TrainState, Weights
 from jaxsumm.training.phases import PHASE_TYPES, Phase, tokenized_splits
+from jaxsumm.training.preflight import check_phase
 from jaxsumm.training.request import Request
+from jaxsumm.training.run_state import RunState
 from jaxsumm.training.run_writer import RunWriter
-from jaxsumm.training.state import TrainState, Weights
 from jaxsumm.training.validation import Validation
+
+_TITLES = {"ml": "Likelihood phase", "discriminator": "Discriminator phase", "rl": "RL phase"}
 
 
 @plugins.one_command()
+@memory.advice(memory.FOR_TRAINING)
 def train(
     config: str | Path | Config,
     data: Data | Store,
@@ -47,29 +51,27 @@ def train(
     """
     data = data if isinstance(data, Store) else as_location(data)
     with cluster.membership(), StopRequest() as stop, RunWriter() as writer:
-        run = _open(config, data, out, overrides, init, writer, stop)
+        run = open_run(config, data, out, writer, stop, overrides, init)
         if has_work := bool(run.remaining):
-            _run_phases([run], stop)
+            for phase, held_out in checked_phases(run, run.remaining, stop):
+                _train_to_end(run.enter(phase, held_out, stop), stop)
         if not isinstance(data, Store):
             say(f"{Run(out).path} is finished{'' if has_work else '; there is nothing left to train'}")
-        parts, phase, step = writer.selected()
+        parts, name, step = writer.selected()
     parts = jax.device_put(parts)
-    return Summarizer(run.config, run.vocabulary, parts["generator"], parts.get("discriminator"), phase, step)
+    return Summarizer(run.config, run.vocabulary, parts["generator"], parts.get("discriminator"), name, step)
 
 
-def train_side_by_side(runs: Sequence[tuple[Config, Location]], store: Store) -> list[bool]:
-    """Train or resume runs that differ only in their seeds, in one program. Says of each whether it is finished.
-
-    One whose loss is not finite is left unfinished, and the others go on. Any other error stops them all.
-    """
-    with cluster.membership(), StopRequest() as stop, ExitStack() as writers:
-        opened = [_open(config, store, out, (), None, writers.enter_context(RunWriter()), stop) for config, out in runs]
-        _run_phases(opened, stop)
-    return [not run.remaining for run in opened]
+def _train_to_end(run: RunState, stop: StopRequest) -> None:
+    train_phase(run.phase, run, stop, run.phase.total_steps)
+    run.say_result()
+    stop.check()
 
 
 @dataclass
-class _OpenRun:
+class OpenRun:
+    """A run whose folder this job has locked."""
+
     config: Config
     store: Store
     vocabulary: Vocabulary
@@ -82,19 +84,21 @@ class _OpenRun:
     def remaining(self) -> list[str]:
         return self.progress.remaining(self.config)
 
-    def enter(self, phase: Phase, held_out: TokenizedExamples, label: str, stop: StopRequest) -> Entrant:
-        """`phase` has this run's seed alone."""
+    def enter(self, phase: Phase, held_out: TokenizedExamples, stop: StopRequest, label: str = "") -> RunState:
+        """Resume `phase`, or start it from the best weights of the phase before it."""
         name, progress, steps_per_epoch = phase.name, self.progress, phase.batches.steps_per_epoch
         parts, self.parts = self.parts, {}
         if name in progress.phases:
             say(f"{label}Resuming {name} after step {progress.phases[name].step}")
-            state, judge_start = TrainState.from_parts(parts), False
+            state, validates_start = TrainState.from_parts(parts), False
         else:
-            say(f"{label}{name}: {phase.total_steps:,} steps, {steps_per_epoch:,} an epoch")
+            epochs = phase.total_steps / steps_per_epoch
+            say(f"{label}{_TITLES[name]} ({name}): {phase.total_steps:,} steps ({epochs:.3g} epochs)")
             weights = self.writer.best(progress) if progress.phases else parts or self._first_weights(stop)
-            state, judge_start = phase.start(weights), schedules.judges_start(self.config, name, self.has_init)
+            state = phase.initial_state(weights)
+            validates_start = schedules.validates_start(self.config, name, self.has_init)
             progress.phases[name] = PhaseProgress(steps_per_epoch)
-        return Entrant(progress, self.writer, Validation(phase, held_out), state, judge_start)
+        return RunState(phase, state, progress, self.writer, Validation(phase, held_out), validates_start, label)
 
     def _first_weights(self, stop: StopRequest) -> Weights:
         with stop.at_once():
@@ -104,15 +108,15 @@ class _OpenRun:
         return weights
 
 
-def _open(
+def open_run(
     config: str | Path | Config,
     data: str | Store,
     out: Location,
-    overrides: Overrides,
-    init: Location | None,
     writer: RunWriter,
     stop: StopRequest,
-) -> _OpenRun:
+    overrides: Overrides = (),
+    init: Location | None = None,
+) -> OpenRun:
     """Check the command, claim its folder, prepare its corpus, and find where the run stands."""
     request = Request.checked(config, overrides, out, init, stop)
     run, versions = Run(out), software_versions() | request.own_versions
@@ -139,28 +143,20 @@ def _open(
         with cluster.together():
             if cluster.is_leader():
                 record_trained_on(run, store, init, is_new=not progress.phases)
-    return _OpenRun(config, store, vocabulary, progress, writer, saved or request.start, bool(request.start))
+    return OpenRun(config, store, vocabulary, progress, writer, saved or request.start, bool(request.start))
 
 
-@memory.advice(memory.FOR_TRAINING)
-def _run_phases(runs: list[_OpenRun], stop: StopRequest) -> None:
-    config, seeds = runs[0].config, [run.config.seed for run in runs]
+def checked_phases(
+    run: OpenRun, names: Collection[str], stop: StopRequest
+) -> Iterator[tuple[Phase, TokenizedExamples]]:
+    """The named phases in order, each with the validation examples. All are checked before the first is given."""
     with stop.at_once():
-        examples, held_out = tokenized_splits(config, runs[0].store, runs[0].vocabulary)
-        names = [name for name in config.phases if any(name in run.remaining for run in runs)]
-        phases = [PHASE_TYPES[name](config, examples) for name in names]
+        examples, held_out = tokenized_splits(run.config, run.store, run.vocabulary)
+        phases = [PHASE_TYPES[name](run.config, examples) for name in run.config.phases if name in names]
         for phase in phases:
-            phase.check()
+            check_phase(phase)
     while phases:
-        phase = phases.pop(0)  # So that a finished phase's programs are freed.
-        together = type(phase)(config, examples, seeds=seeds) if len(runs) > 1 else phase
-        entrants = {
-            place: run.enter(phase.with_seed(run.config.seed), held_out, together.seeds.label(place), stop)
-            for place, run in enumerate(runs)
-            if run.remaining[:1] == [phase.name]
-        }
-        if entrants:
-            PhaseLoop(together, entrants, stop).run()
+        yield phases.pop(0), held_out  # Popped, so that a finished phase's programs are freed.
 
 
 def _require_one_command(request: Request, run: Run, versions: dict[str, str | None]) -> None:

@@ -1,8 +1,8 @@
-"""Judge a phase's weights on held-out pairs: the generator by free decoding, the discriminator by its accuracy."""
+"""Evaluate a phase's weights on held-out pairs: the generator by decoding, the discriminator by its accuracy."""
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,21 +11,32 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxsumm import platforms
+from jaxsumm.config import DecodeConfig
 from jaxsumm.data.batch_schedule import FILLER
 from jaxsumm.data.ladder import Shape, round_up
+from jaxsumm.data.shapes import decoding_rows
 from jaxsumm.data.tokenized import TokenizedExamples
-from jaxsumm.interfaces import Batch, Generator, Params, Source
+from jaxsumm.decoding.rollout import Hypotheses
+from jaxsumm.decoding.search import search
+from jaxsumm.interfaces import Batch, Generator, Params, Source, Tokenizer
+from jaxsumm.model.discriminator import Discriminator
 from jaxsumm.scores import load_metric, mean_scores
+from jaxsumm.searching import Searcher
+from jaxsumm.summarizer import Summarizer
 from jaxsumm.training import cluster, devices, memory
-from jaxsumm.training.phases import Phase, PolicyPhase, load_shards
-from jaxsumm.training.rewarding import Rollout
-from jaxsumm.training.state import Weights
-from jaxsumm.training.wide_decoding import WideSummarizer, rows_for_a_device
+from jaxsumm.training.optimizers import Weights
+from jaxsumm.training.outputs import Outputs
+from jaxsumm.training.phases import Phase, PolicyPhase, load_batch
+from jaxsumm.training.steps import Shard, discriminator_terms
 
 _REWARD = "reward"
+_MOST_HYPOTHESES = 1024  # On one accelerator at once.
+_SHARE_OF_A_STEP = 0.1  # Of the memory that training on the same rows holds: no gradient needs values kept.
+_SHARE_OF_A_DEVICE = 0.25
 
 
-class Judgement(NamedTuple):
+class Result(NamedTuple):
     scores: dict[str, float]
     examples: list[dict[str, str]]  # The same few each time: source, reference and output.
 
@@ -46,7 +57,7 @@ class Validation:
         shuffled = np.random.default_rng(config.data.split_seed).permutation(len(examples.words))
         self._indices = np.sort(shuffled[: settings.examples])
         self._shown = np.searchsorted(self._indices, shuffled[: min(config.log.examples, settings.examples)]).tolist()
-        self._totals = devices.parallel_read(phase.discriminator_update.totals)
+        self._totals = devices.parallel_read(partial(_discriminator_totals, phase.discriminator))
         self._logits = jax.jit(phase.discriminator.logits)
         self._metrics = []
         self._by_reward = settings.metric == _REWARD and phase.name == "rl"  # A metric may be named "reward" too.
@@ -61,43 +72,43 @@ class Validation:
     def __len__(self) -> int:
         return len(self._indices)
 
-    def __call__(self, weights: Weights) -> Judgement:
+    def __call__(self, weights: Weights) -> Result:
         trains_generator = self._phase.name != "discriminator"
         scores, examples = self._decoded(weights) if trains_generator else ({}, [])
-        return Judgement(scores | (self._accuracy(weights) if "discriminator" in weights else {}), examples)
+        return Result(scores | (self._accuracy(weights) if "discriminator" in weights else {}), examples)
 
-    def _decoded(self, weights: Weights) -> Judgement:
+    def _decoded(self, weights: Weights) -> Result:
         """Each process decodes its share. The leader scores the whole, so all come to the same decision."""
         examples, indices, count = self._examples.words, self._indices.tolist(), jax.process_count()
         model: dict[str, Any] = {"generator": self._phase.generator, "tokenizer": self._examples.tokenizer}
-        summarizer = WideSummarizer(self._config, examples.vocabulary, weights["generator"], **model)
+        summarizer = _ParallelSummarizer(self._config, examples.vocabulary, weights["generator"], **model)
         with cluster.together(), memory.advice(memory.FOR_DECODING):
             sources: list[Source] = list(self._examples.sources(self._own_indices))
             decoded = summarizer.decode(sources)
             reward = self._total_reward(devices.on_one_device(weights), decoded) if self._by_reward else 0.0
-            surprise = self._total_surprise(summarizer.generator, weights["generator"])
-        own_results = [summarizer.detokenize(decoded[:, 0], sources), reward, surprise]
-        shares, rewards, surprises = zip(*cluster.gather(own_results), strict=True)
-        headlines = [shares[place % count][place // count] for place in range(len(indices))]
+            nll = self._total_nll(summarizer.generator, weights["generator"])
+        own_results = [summarizer.detokenize(decoded[:, 0], sources), reward, nll]
+        shares, rewards, nlls = zip(*cluster.gather(own_results), strict=True)
+        headlines = [shares[index % count][index // count] for index in range(len(indices))]
         references, texts = zip(
             *((examples.references(index), examples.source_text(index)) for index in indices), strict=True
         )
         scoring = partial(mean_scores, headlines, references, metrics=self._metrics, sources=texts)
-        scores = dict(cluster.from_leader(lambda: list(map(list, scoring().items()))))  # A dict would be sorted.
+        scores = dict(cluster.from_leader(scoring))
         if self._by_reward:
             scores[_REWARD] = sum(rewards) / len(indices)
-        scores.setdefault("loss", sum(surprises) / int(self._examples.lengths[1][self._indices].sum()))
+        scores.setdefault("loss", sum(nlls) / int(self._examples.lengths[1][self._indices].sum()))
         shown = [{"source": texts[at], "reference": references[at][0], "output": headlines[at]} for at in self._shown]
-        return Judgement(scores, shown)
+        return Result(scores, shown)
 
-    def _total_surprise(self, generator: Generator, params: Params) -> float:
+    def _total_nll(self, generator: Generator, params: Params) -> float:
         """Σ -log P of the references' tokens, without noise or smoothing, in batches of one shape."""
         rows, own = self._rows * jax.local_device_count(), self._own_indices
         sources, targets = (lengths[self._indices] for lengths in self._examples.lengths)
         capacity, sums = round_up(int(np.sort(targets)[-self._rows :].sum()), 8), []
         for indices in np.pad(own, (0, -len(own) % rows), constant_values=FILLER).reshape(-1, rows):
             batch = self._examples.batch(indices, int(sources.max()), int(targets.max()))
-            sums.append(devices.split_rows(_surprise, (generator, capacity), params, batch))
+            sums.append(devices.split_rows(_batch_nll, (generator, capacity), params, batch))
         return float(np.sum(jax.device_get(sums), dtype=np.float64))
 
     def _total_reward(self, weights: Weights, decoded: Int[np.ndarray, "own 1 time"]) -> float:
@@ -106,7 +117,7 @@ class Validation:
         decoded = np.pad(decoded, ((0, -len(decoded) % rows), (0, 0), (0, 0)))
         for number, indices in enumerate(self._in_batches(self._own_indices, rows)):
             batch, tokens = self._examples.batch(indices, *shape[:2]), decoded[number * rows :][:rows]
-            outputs, logits = Rollout(self._examples, indices, batch, tokens), None
+            outputs, logits = Outputs(self._examples, indices, batch, tokens), None
             if self._config.adversarial:
                 logits = np.asarray(self._logits(weights["discriminator"], *outputs.word_pairs))
             total += float(outputs.rewards(self._phase.reward, logits)[_REWARD].sum(dtype=np.float64))
@@ -116,12 +127,10 @@ class Validation:
         config, sums = self._config, Counter[str]()
         rows = round_up(config.batch_size, devices.shard_count(config.micro_batches))
         for number, indices in enumerate(self._in_batches(self._indices, rows)):
-            own, shards = load_shards(config, self._examples, indices, self._widest)
-            sampled = Rollout(
-                self._examples, own, shards.batch, self._phase.sample(weights, number, shards, "validation")[0]
-            )
-            judged = shards._replace(judged=sampled.with_reference())
-            sums.update(jax.device_get(self._totals(weights["discriminator"], None, judged)[1]))
+            own, _, shards = load_batch(config, self._examples, indices, self._widest)
+            tokens, _ = self._phase.sample(weights, number, shards, "validation")
+            shards = shards._replace(pairs=Outputs(self._examples, own, shards.batch, tokens).with_reference())
+            sums.update(jax.device_get(self._totals(weights["discriminator"], None, shards)[1]))
         scores = {f"discriminator_{name}": float(value) / len(self._indices) for name, value in sums.items()}
         mean = (scores["discriminator_real_accuracy"] + scores["discriminator_sample_accuracy"]) / 2
         return scores | {"discriminator_accuracy": mean}
@@ -141,8 +150,43 @@ class Validation:
         return Shape(int(source_lengths.max()), int(target_lengths.max()), 0)
 
 
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _ParallelSummarizer(Summarizer):
+    """Decodes on all of this host's devices, with a phase's own generator and tokenizer and its replicated weights."""
+
+    generator: Generator = field()
+    tokenizer: Tokenizer = field()
+
+    @property
+    def searcher(self) -> Searcher:
+        return _ParallelSearcher(self.config, self.vocabulary, self.tokenizer, self.generator, self.params)
+
+
+class _ParallelSearcher(Searcher):
+    def _run(self, config: DecodeConfig, n: int, *rows: Any) -> Hypotheses:
+        return devices.split_rows(search, (self.generator, config, n), self.params, *rows)
+
+
+def rows_for_a_device(config: DecodeConfig, generator: Generator, source_width: int) -> int:
+    """An accelerator takes about as long for many rows as for few. A `decode.batch_size` that is set is kept."""
+    rows, hypotheses = decoding_rows(config), config.beam_size or config.samples or 1
+    if config.batch_size or not platforms.tuning().batches:
+        return rows
+    features, positions = generator.feature_size * generator.members, hypotheses * (config.max_length + 1)
+    row_bytes = _SHARE_OF_A_STEP * memory.step_bytes(features, source_width, positions)
+    while 2 * rows <= min(_MOST_HYPOTHESES / hypotheses, _SHARE_OF_A_DEVICE * memory.device_bytes() / row_bytes):
+        rows *= 2
+    return rows
+
+
+def _discriminator_totals(discriminator: Discriminator, params: Params, _: None, shards: Shard) -> tuple[None, Any]:
+    """Its loss and accuracies, summed over the pairs."""
+    terms = devices.for_each_shard(partial(discriminator_terms, discriminator, params), shards)
+    return None, devices.total({name: term.values for name, term in terms.items()})
+
+
 @partial(jax.jit, static_argnames=("generator", "capacity"))
-def _surprise(generator: Generator, capacity: int, params: Params, batch: Batch) -> Float[Array, " 1"]:
+def _batch_nll(generator: Generator, capacity: int, params: Params, batch: Batch) -> Float[Array, " 1"]:
     tokens: Any = batch.target[:, None]
     mask: Any = batch.target_mask[:, None]
     scored = generator.score(params, generator.encode(params, batch), tokens, mask, None, capacity)

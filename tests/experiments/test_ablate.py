@@ -12,7 +12,7 @@ import jaxsumm
 from jaxsumm.config import flatten
 from jaxsumm.experiments.ablation.runner import plan
 from jaxsumm.experiments.load_study import load_study
-from jaxsumm.training.dispatcher import Dispatcher
+from jaxsumm.training.phases import Phase
 from tests.support import command
 from tests.support.runs import json_lines, same_weights, without_clock
 from tests.support.studies import result
@@ -39,15 +39,15 @@ def steps(monkeypatch):
     class Steps(list):
         stop_at = ()
 
-    taken, step = Steps(), Dispatcher.step
+    taken, update = Steps(), Phase.update
 
-    def counted(self, number, *rest):
-        taken.append((self._phase.name, number))
-        step(self, number, *rest)
+    def counted(phase, state, step, batch):
+        taken.append((phase.name, step))
         if taken[-1] in taken.stop_at:
             signal.raise_signal(signal.SIGTERM)
+        return update(phase, state, step, batch)
 
-    monkeypatch.setattr(Dispatcher, "step", counted)
+    monkeypatch.setattr(Phase, "update", counted)
     return taken
 
 

@@ -10,7 +10,7 @@ from jaxsumm.randomness import Noise
 from jaxsumm.text.vocabulary import UNK, Vocabulary
 from tests.support import reference
 from tests.support.models import LE, batch_of, generator, in_float64, random_like
-from tests.support.phases import phase_of, random_weights
+from tests.support.phases import phase_of, random_weights, take_step
 
 pytestmark = pytest.mark.usefixtures("checked_shapes")
 
@@ -50,7 +50,7 @@ def test_the_encoders_losses_join_the_likelihood_at_their_weights():
     settings = {"batch_size": 2, "ml.word_dropout": 0.5, "model": {"keywords": True, "denoising": True}}
     settings |= {"loss": {"keyword_weight": 0.25, "denoising_weight": 3}}
     phase = phase_of("ml", ["a b a b", "c c"], ["c", "a b"], Vocabulary.from_words("abc"), settings)
-    metrics = jax.device_get(phase.step(phase.start(random_weights(phase, scale=0)), 1)[1])
+    metrics = jax.device_get(take_step(phase, phase.initial_state(random_weights(phase, scale=0)), 1)[1])
     keywords, denoising = 6 * np.log(2) / 5, 3 * np.log(7) / 5  # Over 5 target tokens, none of which can be copied.
     assert (metrics["keyword_loss"], metrics["denoising_loss"]) == pytest.approx((keywords, denoising))
     assert metrics["loss"] == pytest.approx(np.log(14) + 0.25 * keywords + 3 * denoising)

@@ -78,10 +78,10 @@ def test_each_member_learns_and_is_clipped_as_it_would_be_alone():
     pairs = ["a b oslo", "c"], ["oslo a", "b"], Vocabulary.from_words("abc")
     alone, together = (phase_of("ml", *pairs, settings | {"model.members": count}) for count in (1, 2))
     start = random_weights(together)["generator"]
-    trained, metrics, _ = run_steps(together, together.start({"generator": start}), [1, 2])
+    trained, metrics, _ = run_steps(together, together.initial_state({"generator": start}), [1, 2])
     losses = []
     for number in 0, 1:
-        state = alone.start({"generator": member(start, number)})
+        state = alone.initial_state({"generator": member(start, number)})
         for step in 1, 2:
             state, logged = alone.step(state, step)
         losses.append(logged["loss"])

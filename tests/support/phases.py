@@ -31,7 +31,11 @@ def random_weights(phase, scale=0.5):
 
 
 def fresh_state(phase):
-    return phase.start({"generator": first_weights(phase.config, phase.examples.words.vocabulary)})
+    return phase.initial_state({"generator": first_weights(phase.config, phase.examples.words.vocabulary)})
+
+
+def take_step(phase, state, step):
+    return phase.update(state, step, phase.batch(state, step))
 
 
 def run_steps(phase, state, steps):
@@ -39,7 +43,7 @@ def run_steps(phase, state, steps):
     state, rows = devices.replicate(state), []
     with counting_compilations() as compiled:
         for step in steps:
-            state, metrics = phase.step(state, step)
+            state, metrics = take_step(phase, state, step)
             rows.append(jax.device_get(metrics))
             if len(rows) == 1:
                 assert compiled

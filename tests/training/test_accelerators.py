@@ -11,8 +11,8 @@ import pytest
 from jaxsumm import platforms
 from jaxsumm.decoding.search import search
 from jaxsumm.text.vocabulary import Vocabulary
-from jaxsumm.training import devices, updates
-from jaxsumm.training.updates import WordPairs
+from jaxsumm.training import devices, steps
+from jaxsumm.training.preflight import blank_shards, state_shapes
 from tests.support.phases import XU, phase_of, random_weights, run_steps
 
 pytestmark = pytest.mark.usefixtures("checked_shapes")
@@ -34,19 +34,17 @@ def small_phase(name, settings, precision):
 
 def update(name, settings, precision):
     phase = small_phase(name, settings, precision)
-    (_, shape, shards), state = phase.load(1), jax.eval_shape(phase.start, random_weights(phase))
-    samples = shards.batch.target[..., None, :]
-    if name == "rl":
-        rewards = {"reward": np.ones((1, 1, 2, 1 + phase.objective.needs.greedy), np.float32)}
-        shards = shards._replace(samples=samples, rewards=rewards)
-    if "discriminator" in state.moments:
-        shards = shards._replace(judged=WordPairs(shards.batch.source, samples.repeat(2, axis=-2)))
-    return lambda *arguments: phase.update(*arguments, shape.tokens), state, phase.scalars(1), shards
+    state, shape = state_shapes(phase), phase.batches.shapes[-1]
+    shards = jax.tree.map(lambda array: array[None], blank_shards(phase, state, shape))
+    update = devices.parallel_update(phase.device_step)
+    return lambda *arguments: update(*arguments, shape.tokens), state, phase.scalars(1), shards
 
 
 def rollout(settings, precision):
     phase = small_phase("rl", settings, precision)
-    sample = devices.parallel_read(partial(updates.rollout, phase.generator, "rl", 1, phase.objective.needs.greedy, 4))
+    sample = devices.parallel_read(
+        partial(steps.sample_step, phase.generator, "rl", 1, phase.objective.needs.greedy, 4)
+    )
     return sample, random_weights(phase)["generator"], phase.scalars(1), phase.load(1)[2]
 
 
@@ -88,7 +86,7 @@ def test_training_in_bfloat16_follows_float32_and_keeps_float32_weights():
     curves = {}
     for precision in "float32", "bfloat16":
         phase = small_phase("ml", {"ml.learning_rate": 0.01}, precision)
-        state, metrics, _ = run_steps(phase, phase.start(random_weights(phase)), range(1, 21))
+        state, metrics, _ = run_steps(phase, phase.initial_state(random_weights(phase)), range(1, 21))
         assert {leaf.dtype.name for leaf in jax.tree.leaves(state.weights)} == {"float32"}
         curves[precision] = metrics["loss"]
     np.testing.assert_allclose(curves["bfloat16"], curves["float32"], atol=0.05)

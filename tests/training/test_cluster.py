@@ -10,6 +10,8 @@ from jaxsumm import train
 from tests.run import toy as toys
 from tests.support.t5 import train_pieces, write_t5
 
+pytestmark = pytest.mark.cluster
+
 JOB = "tests.training.cluster_job"
 OWN_CODE = {"steps": 8, "objective": f"{JOB}:ranking", "reward": f"{JOB}:varied", "validate_every_examples": 24}
 each_model = pytest.mark.parametrize("model", ["adversarial", "outside", "t5"])

@@ -8,11 +8,13 @@ import jax
 import numpy as np
 import pytest
 
+from jaxsumm.data.ladder import Shape
 from jaxsumm.interfaces import SPECIAL_COUNT
 from jaxsumm.text.vocabulary import EOS, UNK, Vocabulary
+from jaxsumm.training.phases import StepBatch
 from tests.support import reference
 from tests.support.models import in_float64, padded, random_like
-from tests.support.phases import XU, phase_of, random_weights
+from tests.support.phases import XU, phase_of, random_weights, take_step
 
 COPY = SPECIAL_COUNT  # No word is known, so the source's one word has the first id after the special tokens.
 SOURCE, TARGET = [COPY, COPY], [COPY, EOS]
@@ -31,7 +33,7 @@ BASELINES = {"greedy": {}, "learned": XU, "leave-one-out": {"rl.samples": 2}}
 class Policy:
     def __init__(self, settings, copies=1):
         self.phase = phase_of("rl", ["oslo oslo"] * copies, ["oslo"] * copies, Vocabulary(()), SETTINGS | settings)
-        self.state = jax.device_get(self.phase.start(random_weights(self.phase)))
+        self.state = jax.device_get(self.phase.initial_state(random_weights(self.phase)))
         if "baseline" in self.state.weights:
             self.state.weights["baseline"] = random_like(self.state.weights["baseline"])
         self.params, self.shards = in_float64(self.state.weights["generator"]), self.phase.load(1)[2]
@@ -52,7 +54,8 @@ class Policy:
         rewarded = self.shards._replace(
             samples=padded(samples, 2)[None, None, None], rewards={"reward": np.float32([[[rewards]]])}
         )
-        state, metrics = jax.device_get(self.phase.update(self.state, self.phase.scalars(step), rewarded, 4))
+        batch = StepBatch(np.zeros(1, int), Shape(2, 2, 4), rewarded)
+        state, metrics = jax.device_get(self.phase.update(self.state, step, batch))
         means = {name: optimizer["mu"] for name, optimizer in state.to_parts()["optimizers"].items()}
         return jax.tree.map(lambda mean: 10 * mean, means), metrics
 
@@ -175,4 +178,4 @@ def test_the_likelihood_step_takes_its_papers_mean(average):
         steps = reference.decode(phase.config.model, in_float64(weights["generator"]), source, {}, target)
         terms.append([reference.token_loss(step, token, 0.1, 1) for step, token in zip(steps, target, strict=True)])
     expected = np.concatenate(terms).mean() if average == "token" else np.mean([np.mean(each) for each in terms])
-    assert float(phase.step(phase.start(weights), 1)[1]["loss"]) == pytest.approx(expected, rel=1e-5)
+    assert float(take_step(phase, phase.initial_state(weights), 1)[1]["loss"]) == pytest.approx(expected, rel=1e-5)

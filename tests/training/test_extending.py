@@ -23,7 +23,7 @@ from jaxsumm.text.vocabulary import Vocabulary
 from tests.support import command
 from tests.support.manual import follow
 from tests.support.models import batch_of, random_like
-from tests.support.phases import phase_of, random_weights
+from tests.support.phases import phase_of, random_weights, take_step
 from tests.support.runs import logged
 from tests.support.shrunk import short_training
 
@@ -127,7 +127,7 @@ def test_an_objectives_mean_does_not_depend_on_how_the_batch_is_split():
             Vocabulary.from_words("ab"),
             settings | {"rl.samples": 4},
         )
-        found.append(jax.tree.map(float, phase.step(phase.start(random_weights(phase)), 1)[1]))
+        found.append(jax.tree.map(float, take_step(phase, phase.initial_state(random_weights(phase)), 1)[1]))
     assert found[0]["heavy"] > 5
     assert found[1] == pytest.approx(found[0], rel=1e-4)
 

@@ -67,7 +67,7 @@ def adversarial(name, **settings):
 def test_pretraining_teaches_the_discriminator_both_classes_and_leaves_the_generator_alone():
     phase = adversarial("discriminator")
     weights = random_weights(phase)
-    state, metrics, compiled_again = run_steps(phase, phase.start(weights), range(1, 41))
+    state, metrics, compiled_again = run_steps(phase, phase.initial_state(weights), range(1, 41))
     assert metrics["loss"][0] == pytest.approx(2 * np.log(2), abs=0.3)
     assert min(metrics["real_accuracy"][-5:].mean(), metrics["sample_accuracy"][-5:].mean()) > 0.9
     assert same_weights(state.weights["generator"], weights["generator"])
@@ -78,7 +78,7 @@ def test_pretraining_teaches_the_discriminator_both_classes_and_leaves_the_gener
 def test_the_discriminator_trains_in_turn_with_the_generator_unless_frozen(frozen):
     phase = adversarial("rl", **{"discriminator.frozen": frozen})
     weights = random_weights(phase)
-    state, metrics, compiled_again = run_steps(phase, phase.start(weights), [1, 1, 1])
+    state, metrics, compiled_again = run_steps(phase, phase.initial_state(weights), [1, 1, 1])
     assert same_weights(state.weights["discriminator"], weights["discriminator"]) == frozen
     assert not same_weights(state.weights["generator"], weights["generator"])
     assert metrics["reward"] == pytest.approx(metrics["rouge_rp"] - metrics["departure"], abs=1e-6)

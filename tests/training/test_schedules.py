@@ -9,8 +9,7 @@ from jaxsumm import load_config
 from jaxsumm.config import PhaseConfig
 from jaxsumm.training import schedules
 from jaxsumm.training.muon import muon_directions
-from jaxsumm.training.optimizers import build_optimizer
-from jaxsumm.training.state import TrainState
+from jaxsumm.training.optimizers import TrainState, build_optimizer
 
 
 @pytest.mark.parametrize(
@@ -68,7 +67,7 @@ def test_an_update_is_that_of_optax_adamw_after_clipping():
     state, their_state = TrainState.fresh({"generator": weights}, {"generator": weights}), theirs.init(weights)
     for size in 0.1, 10, 0.5:
         gradients = {name: size * random.normal(size=3).astype("f") for name in weights}
-        state = state.updated("generator", gradients, build_optimizer(config, 0.05))
+        state = state.apply_gradients("generator", gradients, build_optimizer(config, 0.05))
         updates, their_state = theirs.update(gradients, their_state, weights)
         weights = optax.apply_updates(weights, updates)
         for name, expected in weights.items():
@@ -92,7 +91,9 @@ def test_muon_updates_a_layer_as_optax_does_and_leaves_the_rest_to_adam():
     theirs = optax.chain(directions, optax.add_decayed_weights(0.1), optax.scale(-0.05))
     weights = draw()
     state, their_state = TrainState.fresh({"generator": weights}, {"generator": weights}), theirs.init(weights)
-    ours = jax.jit(lambda state, gradients: state.updated("generator", gradients, build_optimizer(config, 0.05)))
+    ours = jax.jit(
+        lambda state, gradients: state.apply_gradients("generator", gradients, build_optimizer(config, 0.05))
+    )
     for gradients in draw(), draw(), draw():
         state = ours(state, gradients)
         with jax.numpy_rank_promotion("allow"):

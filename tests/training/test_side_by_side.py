@@ -17,9 +17,8 @@ from jaxsumm.interfaces import SpecialIds
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
 from jaxsumm.text.vocabulary import Vocabulary
-from jaxsumm.training.dispatcher import Dispatcher
-from jaxsumm.training.phases import LikelihoodPhase, Phase
-from jaxsumm.training.train import train_side_by_side
+from jaxsumm.training import preflight
+from jaxsumm.training.seeds import RunGroup, SideBySide, train_side_by_side
 from jaxsumm.training.validation import Validation
 from tests.run.toy import ML_ONLY, assert_equal_up_to_rounding, assert_identical, shared_toy
 from tests.support.phases import phase_of
@@ -64,14 +63,14 @@ def last_step(run):
 
 
 def after_step(monkeypatch, number, act):
-    step = Dispatcher.step
+    record = RunGroup.record_step
 
-    def watched(dispatcher, *arguments):
-        step(dispatcher, *arguments)
-        if arguments[0] == number:
-            act(dispatcher)
+    def watched(group, metrics):
+        record(group, metrics)
+        if group.step == number:
+            act(group)
 
-    monkeypatch.setattr(Dispatcher, "step", watched)
+    monkeypatch.setattr(RunGroup, "record_step", watched)
 
 
 def test_each_seed_agrees_with_training_it_alone_in_every_phase(toy, tmp_path, capsys):
@@ -101,9 +100,9 @@ def test_they_resume_bit_for_bit_after_one_has_stopped(toy, impatient, tmp_path,
 
 
 def test_a_seed_that_diverges_is_left_behind_and_then_catches_up(toy, impatient, tmp_path, monkeypatch, capsys):
-    def poison(dispatcher):
-        weights = jax.tree.map(lambda array: array.at[0].set(jnp.nan), dispatcher.state.weights)
-        dispatcher.state = dispatcher.state._replace(weights=weights)
+    def poison(group):
+        weights = jax.tree.map(lambda array: array.at[0].set(jnp.nan), group.state.weights)
+        group.state = group.state._replace(weights=weights)
 
     with monkeypatch.context() as patch:
         after_step(patch, 5, poison)
@@ -145,8 +144,8 @@ def test_groups_follow_memory_and_shares_and_go_on_alone_after_an_error(
     toy, tmp_path, monkeypatch, groups, options, gigabytes, expected
 ):
     monkeypatch.setattr("jaxsumm.training.memory.device_bytes", lambda: gigabytes * 1e9)
-    monkeypatch.setattr(Phase, "guessed_bytes", lambda _: 1e10)
-    monkeypatch.setattr(Phase, "peak_bytes", lambda _: 1e9)
+    monkeypatch.setattr(preflight, "guessed_bytes", lambda _: 1e10)
+    monkeypatch.setattr(preflight, "peak_bytes", lambda _: 1e9)
     assert len(ablate(suite_of(toy, 4), toy.data, tmp_path, **options).failed) == 4
     assert [seeds for seeds in groups if len(seeds) > 1] == expected
     assert [seeds for seeds in groups if len(seeds) == 1] == [[0], [1], [2], [3]]
@@ -161,16 +160,15 @@ def test_a_users_reward_sees_one_seed_at_a_time(toy, tmp_path, groups):
 def test_each_seed_gets_its_own_batch_in_the_widest_of_their_shapes():
     sources = [" ".join("a" * (1 + number % 9)) for number in range(80)]
     alone = phase_of("ml", sources, ["a"] * 80, Vocabulary.from_words("a"), {"batch_size": 2, "length_buckets": 4})
-    seeds, widths = (3, 5, 8), set()
-    phase, each = LikelihoodPhase(alone.config, alone.examples, seeds=seeds), list(map(alone.with_seed, seeds))
+    phase, widths = SideBySide.of(alone, (3, 5, 8)), set()
     for step in range(1, 50):
-        (indices, shape, shards), own = phase.load(step), [one.load(step) for one in each]
+        (indices, shape, shards), own = phase.load(step), [one.load(step) for one in phase.seeds]
         assert indices.tolist() == [index for loaded in own for index in loaded[0]]
         assert shards.batch.source_mask.sum((0, 2, 3, 4)).tolist() == [one[2].batch.source_mask.sum() for one in own]
         assert shape == max(loaded[1] for loaded in own)
         widths.add(len({loaded[1] for loaded in own}))
     assert max(widths) > 1
-    phase.seeds.resting = {1}
+    phase.masked = {1}
     assert (phase.load(1)[0] == FILLER).tolist() == [False, False, True, True, False, False]
 
 

@@ -13,7 +13,7 @@ from jaxsumm.run.folder import Run
 from jaxsumm.run.metrics import example_rows, read_metrics
 from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.training import devices
-from jaxsumm.training.gauges import Gauges
+from jaxsumm.training.diagnostics import Diagnostics
 from jaxsumm.training.phases import LikelihoodPhase
 from tests.run.toy import ML_ONLY, assert_identical, checkpoint_names, shared_toy
 from tests.support.models import random_like
@@ -47,14 +47,14 @@ def test_a_row_has_the_means_since_the_row_before_and_watching_less_learns_the_s
 
 
 def test_a_window_that_a_checkpoint_cuts_is_whole_after_resuming(toy, tmp_path, monkeypatch):
-    out, settings, step = tmp_path / "run", (*ML_ONLY, "log.every=100"), LikelihoodPhase.step
+    out, settings, step = tmp_path / "run", (*ML_ONLY, "log.every=100"), LikelihoodPhase.batch
 
     def crash_at_step_10(phase, state, number):
         assert number < 10, "crash"
         return step(phase, state, number)
 
     with monkeypatch.context() as patch:
-        patch.setattr(LikelihoodPhase, "step", crash_at_step_10)
+        patch.setattr(LikelihoodPhase, "batch", crash_at_step_10)
         with pytest.raises(AssertionError, match="crash"):
             toy.train(out, *settings, "checkpoint.every_steps=7")
     if "ml-00000008" in checkpoint_names(out):  # So that rows of both logs lie beyond the latest checkpoint.
@@ -65,7 +65,7 @@ def test_a_window_that_a_checkpoint_cuts_is_whole_after_resuming(toy, tmp_path, 
 
 
 def test_speed_counts_the_real_examples_of_each_window(toy, tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxsumm.training.dispatcher.working_seconds", count().__next__)  # A second a step.
+    monkeypatch.setattr("jaxsumm.training.run_state.working_seconds", count().__next__)  # A second a step.
     toy.train(tmp_path, *ML_ONLY, "ml.steps=11", "log.every=100")
     speeds = logged(tmp_path, "ml", "examples_per_second")
     assert list(speeds) == [1, 4, 8, 11]
@@ -86,7 +86,7 @@ def test_validation_logs_the_references_loss_and_the_same_examples_each_time(tra
     assert [row["output"] for row in rows if row["step"] == summarizer.step] == summarizer.summarize(sources)
 
 
-def gauged_step(settings):
+def logged_step(settings):
     """One logged step of a policy that has left its start, with each batch that its reward was given."""
     calls = []
 
@@ -96,15 +96,17 @@ def gauged_step(settings):
 
     settings = {"batch_size": 6, "micro_batches": 2, "decode.max_length": 3, "rl.reward": words} | settings
     phase = phase_of("rl", ["a b", "b", "b a oslo", "a", "a a"], ["a"] * 5, Vocabulary.from_words("ab"), settings)
-    state = phase.start(random_weights(phase))
+    state = phase.initial_state(random_weights(phase))
     state.weights["start"] = random_like(state.weights["generator"], seed=9)
-    metrics = Gauges(phase).step(devices.replicate(state), 1, False)[1]
+    state = devices.replicate(state)
+    batch = phase.batch(state, 1)
+    metrics = Diagnostics(phase)(state, 1, batch) | phase.update(state, 1, batch)[1]
     return jax.tree.map(float, metrics), [lengths / 10 for lengths in calls]
 
 
 def test_leave_one_out_is_given_the_kl_that_a_penalty_has_and_its_own_samples_spread():
-    metrics, (own, more) = gauged_step({"rl.baseline": "leave-one-out", "rl.samples": 3})
-    penalized, _ = gauged_step({"rl.baseline": "leave-one-out", "rl.samples": 3, "rl.kl_weight": 0.1})
+    metrics, (own, more) = logged_step({"rl.baseline": "leave-one-out", "rl.samples": 3})
+    penalized, _ = logged_step({"rl.baseline": "leave-one-out", "rl.samples": 3, "rl.kl_weight": 0.1})
     assert metrics["kl"] == pytest.approx(penalized["kl"], abs=1e-5)
     assert metrics["kl"] > 0.05
     assert metrics["reward_spread"] == pytest.approx(np.sqrt(own.var(1, ddof=1).mean()), rel=1e-5)
@@ -113,7 +115,7 @@ def test_leave_one_out_is_given_the_kl_that_a_penalty_has_and_its_own_samples_sp
 
 
 def test_one_sample_gets_its_spread_from_a_second_that_is_drawn_apart():
-    metrics, (own, more) = gauged_step({"rl.baseline": "greedy"})
+    metrics, (own, more) = logged_step({"rl.baseline": "greedy"})
     assert set(WATCHED.split()) <= metrics.keys()
     assert metrics["reward_spread"] == pytest.approx(np.sqrt(np.mean((own[:, 0] - more[:, 0]) ** 2) / 2), rel=1e-5)
     assert metrics["reward_spread"] > 0

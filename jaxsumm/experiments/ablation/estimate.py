@@ -18,8 +18,8 @@ from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
 from jaxsumm.storage.publish import draft_of
 from jaxsumm.terminal import say
+from jaxsumm.timing.estimates import Cost, Estimator, Workload
 from jaxsumm.training import devices, memory
-from jaxsumm.training.costs import Cost, Rehearsal, Workload
 
 _LENGTH_KEYS = ("steps", "epochs", "epochs_for_pairs", "patience", "validate_every_examples", "decay")
 _WITHOUT_A_SAY = {
@@ -84,15 +84,15 @@ class _Timer:
         phase, wanted = config.phases[-1], seeds if self._side_by_side else 1
         if (key := (_program(config, phase), wanted)) not in self._training:
             say(f"Timing a few steps of {phase} for {variant}")
-            rehearsal = Rehearsal(config, store)
-            together = even_size(wanted, rehearsal.seeds_that_fit(phase, wanted)) if wanted > 1 else 1
-            self._training[key] = together, rehearsal.cost(phase, together)
+            estimator = Estimator(config, store)
+            together = even_size(wanted, estimator.seeds_that_fit(phase, wanted)) if wanted > 1 else 1
+            self._training[key] = together, estimator.cost(phase, together)
         return self._training[key]
 
     def scoring(self, variant: str, config: Config, store: Store, split: str) -> float:
         if (key := _program(config, None)) not in self._scoring:
             say(f"Timing the scoring of {variant}")
-            self._scoring[key] = Rehearsal(config, store).scoring_seconds(store.sizes[split])
+            self._scoring[key] = Estimator(config, store).scoring_seconds(store.sizes[split])
         return self._scoring[key]
 
 

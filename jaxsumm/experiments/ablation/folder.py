@@ -128,8 +128,8 @@ class Folder:
                     yield Finished(path, settings, result["data_fingerprint"], result.get("word_vectors"), versions)
         for path in _seeds_in(self.path / "runs" / folder_name(name)):
             if (run := Run(path)).exists:
-                settings, versions = to_dict(run.config), run.record.versions
-                yield Finished(path, settings, run.record.data_fingerprint, versions.get("word_vectors"), [versions])
+                settings, own = to_dict(run.config), run.record.versions
+                yield Finished(path, settings, run.record.data_fingerprint, own.get("word_vectors"), [own])
 
     def texts(self, split: str) -> Texts:
         with reading_json(self.path / "outputs" / split / "examples.json") as fields:

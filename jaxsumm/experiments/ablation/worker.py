@@ -35,10 +35,11 @@ from jaxsumm.run.folder import Run, software_versions
 from jaxsumm.storage.publish import draft_of
 from jaxsumm.summarizer import load
 from jaxsumm.terminal import say
+from jaxsumm.timing.estimates import Estimator
 from jaxsumm.training import cluster
-from jaxsumm.training.costs import Rehearsal
 from jaxsumm.training.interrupts import StopRequest
-from jaxsumm.training.train import train, train_side_by_side
+from jaxsumm.training.seeds import train_side_by_side
+from jaxsumm.training.train import train
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class Worker:
 
     def _seeds_that_fit(self, task: Task, wanted: int) -> int:
         assert task.stage
-        return Rehearsal(task.stage.config, self.stores[task.job.variant]).seeds_that_fit(task.stage.phase, wanted)
+        return Estimator(task.stage.config, self.stores[task.job.variant]).seeds_that_fit(task.stage.phase, wanted)
 
     def _train(self, tasks: list[Task]) -> None:
         """Several differ only in their seeds."""

@@ -17,8 +17,8 @@ from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.progress import PhaseProgress, Progress
 from jaxsumm.terminal import say
+from jaxsumm.timing.estimates import Estimator, Workload
 from jaxsumm.training import cluster, devices, memory
-from jaxsumm.training.costs import Rehearsal, Workload
 from jaxsumm.training.interrupts import StopRequest
 from jaxsumm.training.request import Request
 
@@ -43,10 +43,10 @@ def dry_run(
                 sized, store, vocabulary = request.prepared(data)
                 if out is not None and request.begun:
                     Run(out).require_same_inputs(store.fingerprint, request.init_checksum, vocabulary.tagger)
-        rehearsal = Rehearsal(sized, store, vocabulary, request.start)
-        phases = [_phase(rehearsal, name, progress, bool(request.start)) for name in sized.phases]
-    chosen = differences(request.config, rehearsal.config, ignoring=(*RULES_OF_SIZING, "decode.fit_max_length"))
-    sources, targets = map(_lengths, rehearsal.examples.lengths)
+        estimator = Estimator(sized, store, vocabulary, request.start)
+        phases = [_phase(estimator, name, progress, bool(request.start)) for name in sized.phases]
+    chosen = differences(request.config, estimator.config, ignoring=(*RULES_OF_SIZING, "decode.fit_max_length"))
+    sources, targets = map(_lengths, estimator.examples.lengths)
     room = memory.device_bytes()
     return {
         "pairs": dict(store.sizes),
@@ -54,7 +54,7 @@ def dry_run(
         "source_tokens": sources,
         "target_tokens": targets,
         "chosen": {key: value for key, (_, value) in chosen.items()},
-        "parameters": count_parameters(param_shapes(rehearsal.generator)),
+        "parameters": count_parameters(param_shapes(estimator.generator)),
         "batch_size": sized.batch_size,
         "devices": devices.describe(),
         "device_gb": room / 1e9 if math.isfinite(room) else None,
@@ -72,15 +72,15 @@ def _progress(run: Run, request: Request) -> Progress:
     return Checkpoints(run).progress()
 
 
-def _phase(rehearsal: Rehearsal, name: str, progress: Progress, has_init: bool) -> dict[str, Any]:
-    config, pairs = rehearsal.config, len(rehearsal.examples.words)
+def _phase(estimator: Estimator, name: str, progress: Progress, has_init: bool) -> dict[str, Any]:
+    config, pairs = estimator.config, len(estimator.examples.words)
     now = progress.phases.get(name) or PhaseProgress(steps_in_an_epoch(pairs, config.batch_size))
     left = Workload.of(config, name, pairs, now.step, has_init)
     facts = {"name": name, "steps": now.step + left.steps, "steps_per_epoch": now.steps_per_epoch}
     if left.steps <= 0 or now.out_of_patience(config.phase(name).patience):
         return facts | {"steps_left": 0, "seconds": 0.0}
     say(f"Timing a few steps of {name}")
-    cost = rehearsal.cost(name)
+    cost = estimator.cost(name)
     return facts | {
         "steps_left": left.steps,
         "shapes": [{**shape._asdict(), "share": share} for shape, share in cost.shares.items()],

@@ -2,9 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import cycle, islice
 from typing import cast
 
@@ -19,11 +18,11 @@ from jaxsumm.data.store import Store
 from jaxsumm.generators import build_generator, first_weights, run_vocabulary
 from jaxsumm.interfaces import Generator
 from jaxsumm.text.vocabulary import Vocabulary
-from jaxsumm.training import cluster, devices, memory, schedules
-from jaxsumm.training.dispatcher import Dispatcher
-from jaxsumm.training.pacing import Paced
+from jaxsumm.timing.harness import Paced, StepTimer
+from jaxsumm.training import cluster, devices, memory, preflight, schedules
+from jaxsumm.training.optimizers import Weights
 from jaxsumm.training.phases import PHASE_TYPES, Phase, PolicyPhase, tokenized_splits
-from jaxsumm.training.state import Weights
+from jaxsumm.training.seeds import SideBySide, repeated
 from jaxsumm.training.stopwatch import working_seconds
 from jaxsumm.training.validation import Validation
 
@@ -54,14 +53,14 @@ class Workload:
         steps_per_epoch = steps_in_an_epoch(pairs, config.batch_size)
         total = schedules.total_steps(config, phase, steps_per_epoch)
         every = schedules.steps_between_validations(config, phase, steps_per_epoch)
-        judges_start = not done and schedules.judges_start(config, phase, has_init)
-        return cls(total - done, math.ceil(total / every) - done // every + judges_start)
+        validates_start = not done and schedules.validates_start(config, phase, has_init)
+        return cls(total - done, math.ceil(total / every) - done // every + validates_start)
 
     def seconds(self, cost: Cost) -> float:
         return self.steps * cost.step_seconds + self.validations * cost.validation_seconds
 
 
-class Rehearsal:
+class Estimator:
     """In a job of several processes, each makes the same calls. It writes nothing but compiled programs."""
 
     def __init__(
@@ -70,37 +69,38 @@ class Rehearsal:
         self.vocabulary = vocabulary or run_vocabulary(config, store.examples("train", store.vocabulary(config)))
         self.config, self._start = config.fitted_to(self.vocabulary.long_headline), start
         self.examples, self._held_out = tokenized_splits(self.config, store, self.vocabulary)
-        paced = Paced(build_generator(self.config, self.vocabulary), self._headline_lengths, beams=True)
+        lengths = partial(_output_lengths, self.examples.lengths[1])
+        paced = Paced(build_generator(self.config, self.vocabulary), lengths, beams=True)
         self.generator = cast(Generator, paced)
 
-    def phase(self, name: str, seeds: Sequence[int] = ()) -> Phase:
-        return PHASE_TYPES[name](self.config, self.examples, self.generator, seeds=seeds)
+    def phase(self, name: str) -> Phase:
+        return PHASE_TYPES[name](self.config, self.examples, self.generator)
 
     def seeds_that_fit(self, name: str, wanted: int) -> int:
         """How many can train side by side. A user's reward may keep state or compare rows, so it sees one alone."""
         phase, room = self.phase(name), _USABLE_SHARE * memory.device_bytes()
         if isinstance(phase, PolicyPhase) and phase.reward.has_outside_code:
             return 1
-        if wanted * phase.guessed_bytes() <= room:
+        if wanted * preflight.guessed_bytes(phase) <= room:
             return wanted
-        return max(min(int(room // phase.peak_bytes()), wanted), 1)
+        return max(min(int(room // preflight.peak_bytes(phase)), wanted), 1)
 
     @memory.advice(memory.FOR_TRAINING)
     def cost(self, name: str, seeds: int = 1) -> Cost:
-        alone = self.phase(name)
-        alone.check()
-        phase = self.phase(name, range(seeds)) if seeds > 1 else alone
-        dispatcher, steps_by_shape = Dispatcher(phase), defaultdict(list)
-        for place in range(seeds):
-            dispatcher.join(alone.start(self._weights), place=place)
-        surveyed = range(1, min(phase.total_steps, _SURVEYED_STEPS) + 1)
-        for step in surveyed:
-            steps_by_shape[max(batches.batch(step)[1] for batches in phase.schedules)].append(step)
-        shares = {shape: len(steps) / len(surveyed) for shape, steps in sorted(steps_by_shape.items())}
-        step_seconds = sum(share * _step_seconds(dispatcher, steps_by_shape[shape]) for shape, share in shares.items())
+        phase = self.phase(name)
+        preflight.check_phase(phase)
+        timer, each = StepTimer(phase, phase.initial_state(self._weights)), [phase]
         validated = min(self.config.validation.examples, len(self._held_out.words))
-        validation_seconds = validated * self._seconds_an_example(alone, dispatcher.state_of(0).weights)
-        return Cost(shares, step_seconds, seeds * validation_seconds, seeds * alone.peak_bytes())
+        validation_seconds = validated * self._seconds_an_example(phase, timer.state.weights)
+        if seeds > 1:
+            together = SideBySide.of(phase, range(seeds))
+            timer, each = StepTimer(together, repeated(timer.state, seeds)), together.seeds
+        surveyed, steps_by_shape = range(1, min(phase.total_steps, _SURVEYED_STEPS) + 1), defaultdict(list)
+        for step in surveyed:
+            steps_by_shape[max(seed.batches.batch(step)[1] for seed in each)].append(step)
+        shares = {shape: len(steps) / len(surveyed) for shape, steps in sorted(steps_by_shape.items())}
+        step_seconds = sum(share * _step_seconds(timer, steps_by_shape[shape]) for shape, share in shares.items())
+        return Cost(shares, step_seconds, seeds * validation_seconds, seeds * preflight.peak_bytes(phase))
 
     def scoring_seconds(self, examples: int) -> float:
         """To decode so many by the run's own method, and to score them."""
@@ -119,20 +119,17 @@ class Rehearsal:
         validation(weights)
         return (working_seconds() - began) / len(validation)
 
-    def _headline_lengths(self, rows: int, _: int) -> Int[np.ndarray, "rows 1"]:
-        lengths = np.quantile(self.examples.lengths[1] - 1, (np.arange(rows) + 0.5) / rows, method="nearest")
-        return np.random.default_rng(0).permutation(lengths)[:, None]
+
+def _output_lengths(references: Int[np.ndarray, " examples"], rows: int, _: int) -> Int[np.ndarray, "rows 1"]:
+    lengths = np.quantile(references - 1, (np.arange(rows) + 0.5) / rows, method="nearest")
+    return np.random.default_rng(0).permutation(lengths)[:, None]
 
 
-def _step_seconds(dispatcher: Dispatcher, steps: list[int]) -> float:
+def _step_seconds(timer: StepTimer, steps: list[int]) -> float:
     """The first round compiles, and the second says how long the third should be."""
 
     def mean_of(count: int) -> float:
-        began = working_seconds()
-        for step in islice(cycle(steps), count):
-            dispatcher.step(step)
-        dispatcher.drain()
-        return max(cluster.gather((working_seconds() - began) / count))
+        return max(cluster.gather(timer.seconds_for(islice(cycle(steps), count)) / count))
 
     mean_of(1)
     one = mean_of(1)

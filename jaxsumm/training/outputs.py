@@ -12,10 +12,10 @@ from jaxsumm.data.tokenized import TokenizedExamples
 from jaxsumm.interfaces import Batch, RewardBatch, Source
 from jaxsumm.rewards import Reward
 from jaxsumm.text.vocabulary import word_of
-from jaxsumm.training.updates import WordPairs
+from jaxsumm.training.steps import WordPairs
 
 
-class Rollout:
+class Outputs:
     """`indices` has the example of each row of `batch`, whatever axes those rows lie along."""
 
     def __init__(

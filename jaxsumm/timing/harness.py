@@ -1,9 +1,6 @@
-"""For timing: a generator that does all of its work, but ends each output at a given length.
+"""Run steps as the training loop does, with a generator whose outputs have realistic lengths."""
 
-Untrained, it would never end one, and every search would cost what the longest can.
-"""
-
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +10,36 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from jaxsumm.interfaces import Generator, Params
+from jaxsumm.training import devices
+from jaxsumm.training.optimizers import TrainState
+from jaxsumm.training.phases import Phase
+from jaxsumm.training.run_state import MetricsReader
+from jaxsumm.training.stopwatch import working_seconds
+
+
+class StepTimer:
+    """Takes a phase's steps, and throws their metrics away."""
+
+    def __init__(self, phase: Phase, state: TrainState) -> None:
+        self.phase, self.state = phase, devices.replicate(state)
+
+    def seconds_for(self, steps: Iterable[int]) -> float:
+        """Without the time spent compiling."""
+        reader, began = MetricsReader(lambda *_: None), working_seconds()
+        for step in steps:
+            self.state, metrics = self.phase.update(self.state, step, self.phase.batch(self.state, step))
+            reader.add(step, metrics)
+        reader.flush()
+        return working_seconds() - began
 
 
 @dataclass(frozen=True)
 class Paced:
+    """A generator that does all of its work, but ends each output at a given length.
+
+    Untrained, it would never end one, and every search would cost what the longest can.
+    """
+
     inner: Generator
     lengths: Callable[[int, int], Int[np.ndarray, "rows hypotheses"]]  # Before the end token.
     beams: bool  # The hypotheses of an example end together.

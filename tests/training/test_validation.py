@@ -8,7 +8,7 @@ from jaxsumm.config import DecodeConfig, load_config
 from jaxsumm.config.command import command_of
 from jaxsumm.platforms import ACCELERATOR, CPU, tuned_as
 from jaxsumm.run.resuming import as_begun
-from jaxsumm.training.wide_decoding import rows_for_a_device
+from jaxsumm.training.validation import rows_for_a_device
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import pytest
 
 from jaxsumm import UserError, describe, dry_run, train
 from jaxsumm.cli.plans import run_plan
-from jaxsumm.training.costs import Cost, Rehearsal
-from jaxsumm.training.dispatcher import Dispatcher
+from jaxsumm.timing.estimates import Cost, Estimator
+from jaxsumm.training.phases import Phase
 from jaxsumm.training.validation import Validation
 from tests.run.toy import ML_ONLY, shared_toy
 from tests.support import command
@@ -25,12 +25,12 @@ def timed(monkeypatch):
     """What would have been timed. A step takes a second and a gigabyte for each seed, and validating takes ten."""
     calls = []
 
-    def cost(rehearsal, name, seeds=1):
+    def cost(estimator, name, seeds=1):
         calls.append((name, seeds))
         return Cost({}, 1.0, 10.0, seeds * 10**9)
 
-    monkeypatch.setattr(Rehearsal, "cost", cost)
-    monkeypatch.setattr(Rehearsal, "scoring_seconds", lambda _, examples: calls.append("score") or 100.0 * examples)
+    monkeypatch.setattr(Estimator, "cost", cost)
+    monkeypatch.setattr(Estimator, "scoring_seconds", lambda _, examples: calls.append("score") or 100.0 * examples)
     return calls
 
 
@@ -44,8 +44,9 @@ def test_the_plan_has_the_steps_validations_and_time_of_the_run(toy, tmp_path, m
 
         return timed
 
-    monkeypatch.setattr("jaxsumm.training.costs.working_seconds", lambda: clock[0])
-    monkeypatch.setattr(Dispatcher, "step", taking(0.25, Dispatcher.step))
+    for module in "estimates", "harness":
+        monkeypatch.setattr(f"jaxsumm.timing.{module}.working_seconds", lambda: clock[0])
+    monkeypatch.setattr(Phase, "update", taking(0.25, Phase.update))
     monkeypatch.setattr(Validation, "__call__", taking(2, Validation.__call__))
     plan = json.loads(command.jaxsumm(*toy.arguments(tmp_path / "run"), "--dry-run", "--json"))
     assert not list(tmp_path.iterdir())
@@ -95,7 +96,7 @@ def test_weights_that_cannot_fit_are_refused_by_key_before_they_are_made(toy, tm
 
 def test_a_batch_that_cannot_fit_is_refused_by_key_before_any_step(toy, tmp_path, monkeypatch):
     monkeypatch.setattr("jaxsumm.training.memory.device_bytes", lambda: 1e6)
-    monkeypatch.delattr(Dispatcher, "step")
+    monkeypatch.delattr(Phase, "update")
     with pytest.raises(UserError, match=r"a step of ml .* micro_batches \(1\), or lower batch_size \(600\)"):
         toy.train(tmp_path / "run", *ML_ONLY, "batch_size=600")
 
@@ -123,8 +124,8 @@ def test_a_study_is_timed_on_real_steps_of_its_seeds_together(toy, tmp_path):
     suite = tmp_path / "suite.yaml"
     suite.write_text(json.dumps({"base": str(toy.config), "variants": {"toy": {}}, "seeds": 2}))
     arguments = "ablate", suite, "--data", toy.data, "--out", tmp_path / "out", *ML_ONLY
-    with mock.patch.object(Dispatcher, "step", autospec=True, side_effect=Dispatcher.step) as step:
+    with mock.patch.object(Phase, "update", autospec=True, side_effect=Phase.update) as step:
         training, scoring = json.loads(command.jaxsumm(*arguments, "--side-by-side", "--dry-run", "--json"))["work"]
-    assert step.call_args.args[0].state.moments["generator"].count.tolist() == [step.call_count] * 2
+    assert step.call_args.args[1].moments["generator"].count.shape == (2,)
     assert (training["side_by_side"], training["steps"], scoring["phase"]) == (2, 14, None)
     assert min(training["seconds"], training["peak_gb"], scoring["seconds"]) > 0

@@ -1,0 +1,1 @@
+"""Time real training steps, for dry runs and benchmarks."""
