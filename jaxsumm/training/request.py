@@ -65,7 +65,7 @@ class Request:
             config = with_lasting_tagger(config)
             idle = say_idle_keys(config, changes)
             trusted = {"data.spacy_model": config.data.spacy_model, "model.encoder": config.model.encoder}
-            parent = None if init is None else load(init, trusted)
+            parent = None if init is None else load(init, trusted | {"accept_code": config.accept_code})
             if init is not None and parent:
                 config, known = _with_architecture_of(Run(init).record, config, command), parent.vocabulary
             own_versions = check_trainable(config, parent is not None, known)

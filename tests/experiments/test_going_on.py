@@ -16,6 +16,9 @@ from jaxsumm.experiments.ablation.runner import plan
 from jaxsumm.experiments.ablation.schedule import Schedule
 from jaxsumm.experiments.load_study import load_study
 from jaxsumm.experiments.report import score_tables
+from jaxsumm.run.folder import Run
+from jaxsumm.training.interrupts import StopRequest
+from jaxsumm.training.request import Request
 from tests.released.conftest import released  # noqa: F401
 from tests.support import command
 from tests.support.runs import json_lines
@@ -314,6 +317,10 @@ def test_outside_code_of_each_kind_reaches_one_table_and_goes_out_of_date_with_w
         f"Made with another version of their {kind} than is now in use: lab (seed 0)."
         for kind in ("encoder", "objective", "reward", "validation metric")
     ]
+    for folder in "results", "outputs":  # So the run, which the earlier version made, is loaded and scored again.
+        shutil.rmtree(f"ablation/{folder}/test/lab")
+    assert ablate()["lab"].trials[0].headlines == study["lab"].trials[0].headlines
+    assert Request.checked(Run(run).config, accept, None, run, StopRequest()).start  # As for --init.
     write_module("study_lab", "raise AssertionError('imported')")
     page = jaxsumm.report("ablation").read_text("utf-8")
     assert "near words=3" in page

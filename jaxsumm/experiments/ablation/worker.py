@@ -158,7 +158,7 @@ class Worker:
         if run.record.init or Checkpoints(run).progress().remaining(job.config):
             raise UserError(f"{run.path} is not the run that ablate made; move it out of the ablation")
         trusted = {"model.encoder": encoder} if plugins.is_outside(encoder, "model.encoder") else {}
-        summarizer = load(run.path, trusted)
+        summarizer = load(run.path, trusted | {"accept_code": job.config.accept_code})
         stages = stages_of(job.config, job.word_vectors)
         provenance = {
             "trained_on": scoring.trained_on[job.variant],
