@@ -105,6 +105,13 @@ def test_a_headline_that_does_not_assert_what_is_negated_stands(source, headline
     assert printed(source, headline) == headline
 
 
+def test_a_long_subject_gives_way_before_the_clause_is_cut():
+    source = forms("Roe's veto of a costly highway bill does not show leadership.")
+    options = restored_headlines(main_negation(source), source, [])
+    assert options[1] == ("Roe's veto does not show leadership", False)
+    assert options[-1] == ("Roe's veto of a costly highway bill does not", True)
+
+
 def test_any_string_of_words_is_read_and_only_the_sources_words_are_written():
     sentences = [*(source for source, *_ in LOST), *NOT_IN_THE_MAIN_CLAUSE, *NO_NEGATION]
     words, draw, restored = [form for source in sentences for form in forms(source)], random.Random(0), 0

@@ -6,7 +6,7 @@ counts, so relative, subordinate and conditional clauses are never reached, and 
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import product
+from itertools import product, takewhile
 from typing import NamedTuple
 
 from jaxsumm.text.memo import memoized
@@ -21,7 +21,7 @@ _DAY = "today|yesterday|(?:mon|tues|wednes|thurs|fri|satur|sun)day"
 _DETERMINER = "a|an|the|its|their|his|her|our"
 _PRONOUN = "it|he|she|they|we|i|you|there"
 _PREPOSITION = "of|to|by|in|on|at|for|from|with|without|under|over|into|between|against|about|across|among|during"
-_PREPOSITION += "|around|near|through|within|beyond"
+_PREPOSITION += "|around|near|through|within|beyond|pending"
 _CONJUNCTION = "but|although|though|because|while|whereas|despite|amid|following|which|where|whose"
 _CONDITION = "if|unless|until|before|after|since|whether|when|as"
 _LEGAL_FORM = r"(?:Inc|Corp|Co|Ltd|Plc)\.?"
@@ -206,6 +206,9 @@ def restored_headlines(negation: Negation, source: Forms, headline: Forms) -> li
         return max(len(clause(*option)) - _LONGEST_NAME * has_speaker - _USUAL_HEADLINE, 0)
 
     whole = [clause(*option) for option in sorted(product(subjects, stops), key=excess)]
+    head = list(takewhile(lambda index: not _is(_PREPOSITION, words[index]), subjects[-1]))
+    if 1 < len(head) < len(subjects[-1]):  # "Roe's veto" for "Roe's veto of a highway bill"
+        whole += [clause(head, stop) for stop in stops]
     cut = [clause(subjects[-1], last + 1) for last in reversed([negation.negation.stop - 1, *content])]
     return [("".join(forms).strip(), forms not in whole) for forms in whole + cut]
 
