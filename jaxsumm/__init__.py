@@ -101,8 +101,7 @@ def prepare(
     from pathlib import Path
 
     from jaxsumm.config import load_config
-    from jaxsumm.config.command import command_of
-    from jaxsumm.config.loading import parse_overrides
+    from jaxsumm.config.loading import command_of, parse_overrides
     from jaxsumm.data.in_memory import as_location
     from jaxsumm.data.prepare import prepare, settings_of_released_store
     from jaxsumm.run.migrations import as_store_was_prepared

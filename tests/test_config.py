@@ -8,8 +8,7 @@ import pytest
 from jaxsumm import UserError, load_config
 from jaxsumm.config import Config, RLConfig, flatten, from_dict, override, to_dict
 from jaxsumm.config.checks import say_idle_keys
-from jaxsumm.config.command import Command, command_of
-from jaxsumm.config.loading import parse_overrides, preset_names
+from jaxsumm.config.loading import Command, command_of, parse_overrides, preset_names
 from jaxsumm.config.yaml_files import to_yaml
 from jaxsumm.experiments.ablation.stages import stages_of
 from jaxsumm.experiments.ablation.suite import load_suite

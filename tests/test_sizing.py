@@ -1,8 +1,7 @@
 import pytest
 
 from jaxsumm import UserError, load_config, train
-from jaxsumm.config.command import Command, command_of
-from jaxsumm.config.sizing import sized_for
+from jaxsumm.config.loading import Command, command_of, sized_for
 from jaxsumm.experiments.ablation.folder import Folder
 from jaxsumm.experiments.ablation.runner import plan
 from jaxsumm.experiments.ablation.suite import load_suite

@@ -1,6 +1,6 @@
 """Settings: typed in `schema`, read from presets, files and overrides in `loading`, judged in `checks`."""
 
-from jaxsumm.config.loading import flatten, from_dict, load_config, override, to_dict
+from jaxsumm.config.loading import from_dict, load_config, override
 from jaxsumm.config.schema import (
     PHASES,
     Config,
@@ -10,6 +10,8 @@ from jaxsumm.config.schema import (
     ModelConfig,
     PhaseConfig,
     RLConfig,
+    flatten,
+    to_dict,
 )
 from jaxsumm.config.yaml_files import read_yaml
 

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxsumm.config.checks import idle_keys
-from jaxsumm.config.loading import flatten, to_dict
-from jaxsumm.config.schema import PHASES, Config
+from jaxsumm.config.schema import PHASES, Config, flatten, to_dict
 
 # These change how a run is watched or fitted into memory, not what it learns. `corpus_pairs` acts through other keys.
 FREE_KEYS = (

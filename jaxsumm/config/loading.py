@@ -1,12 +1,12 @@
 """Presets, YAML files and `key=value` overrides, merged into a checked `Config`."""
 
-import dataclasses
 import difflib
 import functools
-import json
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any, get_origin
@@ -15,6 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from jaxsumm.config.callables import name_of
 from jaxsumm.config.checks import check
+from jaxsumm.config.comparing import Settings, as_overrides, by_key, differences
 from jaxsumm.config.schema import (
     ARGUMENT_KEYS,
     BUILT_IN,
@@ -25,10 +26,13 @@ from jaxsumm.config.schema import (
     Config,
     DecodeConfig,
     FrozenDict,
+    flatten,
     room_for,
+    to_dict,
 )
 from jaxsumm.config.yaml_files import ExponentNumber, parse_value, read_yaml
 from jaxsumm.errors import UserError
+from jaxsumm.terminal import say
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the presets inside the package; a checkout holds them beside it.
@@ -49,6 +53,7 @@ _SIZED_KEYS = ("batch_size", "model.", "loss.", *(f"{phase}." for phase in PHASE
 _CHOSEN_BEFORE_READING = ("model.pretrained", "model.tags", "model.encoder", "model.encoder_args")
 
 Overrides = Iterable[str] | Mapping[str, Any]
+RULES_OF_SIZING = ("corpus_pairs", "from_pairs", "rl.min_pairs")
 
 
 def load_config(source: str | PathLike[str] | Config, overrides: Overrides = ()) -> Config:
@@ -191,20 +196,6 @@ def own_keys(source: str | PathLike[str] | Config, changes: Mapping[str, Any]) -
     return name, keys
 
 
-def to_dict(config: Config) -> dict[str, Any]:
-    """Nested dictionaries and lists, as JSON and YAML would give them back."""
-    return json.loads(json.dumps(dataclasses.asdict(config)))
-
-
-def flatten(settings: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    """Turn nested sections into dotted keys. Arguments and a sum of rewards each stay one value."""
-    flat: dict[str, Any] = {}
-    for key, value in settings.items():
-        name = f"{prefix}{key}"
-        flat |= flatten(value, f"{name}.") if isinstance(value, Mapping) and name not in TYPES else {name: value}
-    return flat
-
-
 def from_dict(settings: Mapping[str, Any]) -> Config:
     """Build a checked `Config` from nested or dotted keys."""
     given, nested = flatten(settings), dict[str, Any]()
@@ -314,3 +305,77 @@ def _unknown_key_message(key: str) -> str:
         return f"{key} is a section, not a setting; set one of its keys, such as {in_section[0]}"
     similar = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(key, known, n=1)
     return f"unknown key {key}" + (f"; did you mean {' or '.join(similar)}?" if similar else "")
+
+
+@dataclass(frozen=True)
+class Command:
+    preset: str | None  # The one that it named, or that its YAML is based on.
+    keys: tuple[str, ...]  # Those that its overrides and its own YAML set.
+
+    @classmethod
+    def from_dict(cls, fields: Mapping[str, Any]) -> "Command":
+        return cls(fields["preset"] and str(fields["preset"]), tuple(map(str, fields["keys"])))
+
+
+def command_of(
+    source: str | PathLike[str] | Config, changes: Mapping[str, Any], like: Command | None = None
+) -> Command:
+    """A `Config` does not say where it came from. It is taken to share the preset of `like`, or else the nearest."""
+    preset, keys = own_keys(source, changes)
+    if isinstance(source, Config):
+        if like and like.preset in (None, *preset_names()):
+            preset = like.preset
+        else:
+            defaults = by_key(Config())
+            preset = nearest(
+                source, {None: defaults} | {name: defaults | written_settings(name) for name in preset_names()}
+            )
+        # Setting a key also takes it out of `from_pairs`.
+        ignored = ("from_pairs", *implied_validation(source.chosen_by_user()))
+        keys |= differences(source, load_config(preset) if preset else Config(), ignoring=ignored).keys()
+    return Command(preset, tuple(sorted(keys)))
+
+
+def nearest(settings: Settings, presets: Mapping[str | None, Settings]) -> str | None:
+    flat = by_key(settings)
+    return min(presets, key=lambda name: len(differences(flat, presets[name])))
+
+
+def sized_for(config: Config, pairs: int | None) -> Config:
+    """The settings for so many training pairs."""
+    if pairs is None or not (config.from_pairs or config.rl.min_pairs):
+        return config
+    return load_config(config, {"corpus_pairs": pairs})
+
+
+def say_sizing_of_variants(asked: Mapping[str, Config], sized: Mapping[str, Config]) -> None:
+    """A change that several share is said once."""
+    names_by_change = defaultdict(list)
+    for name, config in sized.items():
+        for change in changes_by_sizing(asked[name], config):
+            names_by_change[change].append(name)
+    for change, names in names_by_change.items():
+        subject = "Each of the variants" if len(names) > 1 else "The variant"
+        say(f"{subject} {', '.join(names)} {change}")
+
+
+def skipped_on_a_small_corpus(config: Config) -> set[str]:
+    """The phases that need `rl.min_pairs`. Settings that are sized already have none."""
+    return {*config.phases} - {*load_config(config, {"corpus_pairs": 1}).phases} if config.rl.min_pairs else set()
+
+
+def with_model_size_of(config: Config, trained: Config) -> Config:
+    """For a run that goes on from another's weights, which no corpus can resize."""
+    sizes = by_key(trained)
+    keys = (key for each in config.from_pairs.values() for key in each if key.startswith("model."))
+    return load_config(config, {key: sizes[key] for key in keys})
+
+
+def changes_by_sizing(asked: Config, sized: Config) -> Iterator[str]:
+    """Each as the rest of a sentence about a run."""
+    changed = {key: now for key, (_, now) in differences(asked, sized, ignoring=RULES_OF_SIZING).items()}
+    if asked.runs("rl") and not sized.runs("rl"):
+        changed = {key: now for key, now in changed.items() if not key.startswith("rl.")}
+        yield "skips the rl phase, which needs a larger corpus to help; rl.min_pairs=0 and a new --out would run it."
+    if changed:
+        yield f"takes, for {sized.corpus_pairs:,} pairs: {as_overrides(changed)}"

@@ -3,9 +3,10 @@
 The defaults are Le's baseline, and `docs/settings.md` explains each key. Loading has pydantic check the annotations.
 """
 
+import json
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import InitVar, dataclass, field, fields, is_dataclass, replace
+from dataclasses import InitVar, asdict, dataclass, field, fields, is_dataclass, replace
 from operator import attrgetter
 from typing import Annotated, Any, Literal, NoReturn, get_type_hints
 
@@ -357,3 +358,17 @@ def _types_by_key(section: Any, prefix: str = "") -> dict[str, Any]:
 
 TYPES = _types_by_key(Config)
 TEXT_KEYS = tuple(key for key, type_ in TYPES.items() if type_ in (str, str | None, tuple[str, ...]))
+
+
+def to_dict(config: Config) -> dict[str, Any]:
+    """Nested dictionaries and lists, as JSON and YAML would give them back."""
+    return json.loads(json.dumps(asdict(config)))
+
+
+def flatten(settings: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    """Turn nested sections into dotted keys. Arguments and a sum of rewards each stay one value."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        name = f"{prefix}{key}"
+        flat |= flatten(value, f"{name}.") if isinstance(value, Mapping) and name not in TYPES else {name: value}
+    return flat

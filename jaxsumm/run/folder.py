@@ -13,8 +13,8 @@ from pathlib import Path
 
 from jaxsumm import plugins
 from jaxsumm.config import Config
-from jaxsumm.config.command import Command
 from jaxsumm.config.comparing import FREE_KEYS, differences, in_words
+from jaxsumm.config.loading import Command
 from jaxsumm.config.schema import PHASE_LENGTH_KEYS
 from jaxsumm.data.in_memory import as_location, as_recorded
 from jaxsumm.data.prepare import UsedStore

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxsumm.config import Config, flatten, from_dict, load_config
-from jaxsumm.config.command import Command, nearest
 from jaxsumm.config.comparing import as_overrides, by_key, differences
+from jaxsumm.config.loading import Command, nearest
 from jaxsumm.terminal import say
 
 # The value that a run which lacks the key had. A key that 0.1.0 did not have needs a row as soon as its default is not

@@ -6,10 +6,9 @@ from os import PathLike
 from typing import Any
 
 from jaxsumm.config import Config, from_dict, load_config
-from jaxsumm.config.command import Command, command_of
 from jaxsumm.config.comparing import as_overrides, by_key, differences
+from jaxsumm.config.loading import Command, command_of, sized_for, with_model_size_of
 from jaxsumm.config.schema import GOAL_KEYS, SELECTION_KEYS
-from jaxsumm.config.sizing import sized_for, with_model_size_of
 from jaxsumm.run.folder import Record
 from jaxsumm.run.migrations import released_command
 from jaxsumm.terminal import say

@@ -8,8 +8,7 @@ import numpy as np
 
 from jaxsumm.config import Config
 from jaxsumm.config.comparing import differences
-from jaxsumm.config.loading import Overrides
-from jaxsumm.config.sizing import RULES_OF_SIZING
+from jaxsumm.config.loading import RULES_OF_SIZING, Overrides
 from jaxsumm.data.batch_schedule import steps_in_an_epoch
 from jaxsumm.data.in_memory import Data, as_location
 from jaxsumm.generators import count_parameters, param_shapes

@@ -9,10 +9,8 @@ import jax
 from jaxsumm import plugins
 from jaxsumm.config import Config, load_config, to_dict
 from jaxsumm.config.checks import say_idle_keys
-from jaxsumm.config.command import Command
 from jaxsumm.config.comparing import as_overrides, differences
-from jaxsumm.config.loading import Overrides, parse_overrides
-from jaxsumm.config.sizing import changes_by_sizing, sized_for, with_model_size_of
+from jaxsumm.config.loading import Command, Overrides, changes_by_sizing, parse_overrides, sized_for, with_model_size_of
 from jaxsumm.data.prepare import prepare, settings_of_released_store
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError

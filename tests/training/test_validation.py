@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from jaxsumm.config import DecodeConfig, load_config
-from jaxsumm.config.command import command_of
+from jaxsumm.config.loading import command_of
 from jaxsumm.platforms import ACCELERATOR, CPU, tuned_as
 from jaxsumm.run.resuming import as_begun
 from jaxsumm.training.validation import rows_for_a_device

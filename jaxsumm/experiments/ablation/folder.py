@@ -18,7 +18,7 @@ import numpy as np
 from etils import epath
 
 from jaxsumm.config import Config, to_dict
-from jaxsumm.config.command import Command
+from jaxsumm.config.loading import Command
 from jaxsumm.data.prepare import UsedStore, reads_alike
 from jaxsumm.experiments.ablation.metrics import Column, MetricValues
 from jaxsumm.experiments.ablation.names import folder_name

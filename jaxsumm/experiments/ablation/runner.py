@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 from jaxsumm import platforms, plugins
 from jaxsumm.config import flatten, from_dict, to_dict
-from jaxsumm.config.loading import Overrides
-from jaxsumm.config.sizing import skipped_on_a_small_corpus
+from jaxsumm.config.loading import Overrides, skipped_on_a_small_corpus
 from jaxsumm.data.corpus import lasting_name
 from jaxsumm.data.in_memory import Data, as_location
 from jaxsumm.data.prepare import UsedStore, prepare, settings_of_released_store

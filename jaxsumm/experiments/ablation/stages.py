@@ -13,8 +13,8 @@ from typing import Any
 from etils import epath
 
 from jaxsumm.config import PHASES, Config
-from jaxsumm.config.command import command_of
 from jaxsumm.config.comparing import FREE_KEYS, Differences, Settings, differences
+from jaxsumm.config.loading import command_of
 from jaxsumm.run.folder import Run
 from jaxsumm.run.migrations import stored_config
 from jaxsumm.storage.paths import Location, files_in, in_bucket

@@ -15,10 +15,19 @@ from typing import Any
 from jaxsumm.config import PHASES, Config, flatten, load_config, read_yaml
 from jaxsumm.config.callables import name_of
 from jaxsumm.config.checks import idle_keys
-from jaxsumm.config.command import Command, command_of
-from jaxsumm.config.loading import PRESETS, Overrides, asks_for_rl, implied_validation, parse_overrides, preset_names
+from jaxsumm.config.loading import (
+    PRESETS,
+    Command,
+    Overrides,
+    asks_for_rl,
+    command_of,
+    implied_validation,
+    parse_overrides,
+    preset_names,
+    say_sizing_of_variants,
+    sized_for,
+)
 from jaxsumm.config.schema import ARGUMENT_KEYS, BUILT_IN, PHASE_LENGTH_KEYS, SELECTION_KEYS
-from jaxsumm.config.sizing import say_sizing_of_variants, sized_for
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.study import GridPoint
 
