@@ -11,12 +11,11 @@ from jaxtyping import Float
 from jaxsumm.config import Config, load_config
 from jaxsumm.config.checks import say_idle_keys
 from jaxsumm.config.loading import Overrides, parse_overrides
-from jaxsumm.data.batches import Examples
-from jaxsumm.data.corpus import is_same_place
+from jaxsumm.data.batches import Examples, say_cut_sources
+from jaxsumm.data.corpus import is_same_location
 from jaxsumm.data.in_memory import IN_MEMORY, Data, as_location
 from jaxsumm.data.prepare import is_corpus_of, is_whole_store, prepare, prepare_test_set, reads_alike
 from jaxsumm.data.store import MANIFEST, Store
-from jaxsumm.data.tokenized import say_cut_sources
 from jaxsumm.errors import UserError
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.trained_on import TrainedOn, trained_on
@@ -62,7 +61,7 @@ def evaluate(
     say_idle_keys(config, changes)
     folder = Run(run)
     # The run's own corpus, even if moved, is split as in training. Otherwise its training pairs would be scored.
-    is_own = data is None or is_same_place(folder.record.data, data) or _holds_its_corpus(folder, data)
+    is_own = data is None or is_same_location(folder.record.data, data) or _holds_its_corpus(folder, data)
     if data is None or is_own:
         store = own_store(folder, config) if data is None else prepare(data, config, to_train=False)
     else:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jaxsumm.data.formats.lines import read_lines
+from jaxsumm.data.formats.files import read_lines
 from jaxsumm.data.formats.tables import is_table
 from jaxsumm.errors import UserError
 from jaxsumm.scores import MetricSpec, mean_scores, repetition_ratio

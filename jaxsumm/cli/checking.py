@@ -31,7 +31,7 @@ def check_command(root: Any, words: list[str], elsewhere: bool) -> None:
     if needed := {"train": "out", "ablate": "data"}.get(name):
         plans.check_options(given["dry_run"], given["as_json"], given[needed], f"--{needed}")
     if given.get("encoding"):
-        from jaxsumm.data.formats.lines import require_codec
+        from jaxsumm.data.formats.files import require_codec
 
         require_codec(given["encoding"])
     _check_metrics(given.get("metric") or (), elsewhere)
@@ -231,7 +231,7 @@ def _check_metrics(names: Sequence[str], elsewhere: bool) -> None:
 
 
 def _require_files(names: Iterable[str | None]) -> None:
-    from jaxsumm.data.formats.opening import exists, reading
+    from jaxsumm.data.formats.files import exists, reading
 
     for name in filter(None, names):
         with reading(name):

@@ -49,9 +49,8 @@ def summarize(
     """Write a headline for each line, or add a column of headlines to a table."""
     from jaxsumm.config.checks import say_idle_keys
     from jaxsumm.config.loading import parse_overrides
-    from jaxsumm.data.formats.lines import read_line_chunks
-    from jaxsumm.data.formats.new_columns import add_columns
-    from jaxsumm.data.formats.tables import is_table
+    from jaxsumm.data.formats.files import read_line_chunks
+    from jaxsumm.data.formats.tables import add_columns, is_table
     from jaxsumm.storage.writing import require_not_read
     from jaxsumm.summarizer import FlagReport
 
@@ -158,7 +157,7 @@ def files_to_write(outputs: Path | None, per_example: Path | None, run: str, dat
 
 def _require_safe_to_write(outputs: Path, option: str, location: str, data: str | None) -> None:
     """An earlier file of headlines or of examples may be replaced, also in the run's folder."""
-    from jaxsumm.data.formats.layout import places_read
+    from jaxsumm.data.formats.layout import paths_read
     from jaxsumm.data.in_memory import locations_of
     from jaxsumm.run.folder import Run
     from jaxsumm.storage.paths import in_bucket, listing
@@ -176,7 +175,7 @@ def _require_safe_to_write(outputs: Path, option: str, location: str, data: str 
         settings.data.spacy_model,
         settings.model.pretrained,
     )
-    inputs = [place for name in named if name and not in_bucket(name) for place in places_read(name)]
+    inputs = [place for name in named if name and not in_bucket(name) for place in paths_read(name)]
     own = [path for path in listing(run.path) if path.suffix != ".txt"]
     if outputs.is_file():
         with outputs.open("rb") as file:

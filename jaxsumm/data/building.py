@@ -14,7 +14,7 @@ from jaxtyping import Int
 
 from jaxsumm.config import DataConfig
 from jaxsumm.data.corpus import Corpus, Pair
-from jaxsumm.data.formats.parts import without_blanks
+from jaxsumm.data.formats import without_blanks
 from jaxsumm.data.lexicon import EncodedPairs, Lexicon, Texts, count_forms, encode_pairs, numbering, rank_words
 from jaxsumm.data.store import DIGESTS, FORMAT_VERSION, MANIFEST, write_lexicon
 from jaxsumm.data.workers import map_on_cores

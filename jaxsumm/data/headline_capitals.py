@@ -40,7 +40,7 @@ def learn_capitals(pairs: EncodedPairs, lexicon: Lexicon, names: Set[str]) -> Ca
     by_style: defaultdict[str | None, list[Words]] = defaultdict(list)
     sample = range(0, len(pairs.targets), len(pairs.targets) // _SAMPLE + 1)
     for index in sample:
-        forms = lexicon.spell(pairs.targets[index])
+        forms = lexicon.forms_of(pairs.targets[index])
         if is_in_capitals(text := "".join(forms)) or not has_capitals(text):
             by_style[_ONE_CASE].append([])
         else:

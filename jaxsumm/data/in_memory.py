@@ -12,10 +12,9 @@ from pathlib import PurePath
 from typing import Any, TypeAlias
 
 from jaxsumm.config.schema import DataConfig
-from jaxsumm.data.formats.columns import Table, fold_name, pair_columns
-from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS, record_too_large
-from jaxsumm.data.formats.parts import SPLIT_NAMES, SPLITS, Part
-from jaxsumm.data.formats.records import records_of_columns, table_of_records
+from jaxsumm.data.formats import SPLIT_NAMES, SPLITS, Part
+from jaxsumm.data.formats.columns import Table, fold_name, pair_columns, records_of_columns, table_of_records
+from jaxsumm.data.formats.files import MAX_RECORD_CHARACTERS, record_too_large
 from jaxsumm.data.formats.tables import SPLIT_COLUMN, read_texts, table_parts
 from jaxsumm.errors import UserError
 

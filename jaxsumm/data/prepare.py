@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 from jaxsumm.config import Config, DataConfig
 from jaxsumm.config.comparing import by_key, differences
 from jaxsumm.data.building import build_store
-from jaxsumm.data.corpus import Corpus, corpus_of, is_same_place, open_test_set, parts_of, training_parts
-from jaxsumm.data.formats.layout import places_read
-from jaxsumm.data.formats.parts import Pair, Part
+from jaxsumm.data.corpus import Corpus, corpus_of, is_same_location, open_test_set, parts_of, training_parts
+from jaxsumm.data.formats import Pair, Part
+from jaxsumm.data.formats.layout import paths_read
 from jaxsumm.data.in_memory import Corpora, Data, as_location, locations_of
 from jaxsumm.data.store import FORMAT_VERSION, MANIFEST, Store, parse_manifest
 from jaxsumm.data.tagging import add_tags
@@ -134,11 +134,11 @@ def _is_still_for(used: UsedStore, location: str, config: DataConfig) -> bool:
         return True
     # Today's reading may find other files there, or refuse some, though none has changed since the store was built.
     are_several = isinstance(location, Corpora) or isinstance(used.data, Corpora)
-    if store.reading_version == READING_VERSION or are_several or not is_same_place(used.data, location):
+    if store.reading_version == READING_VERSION or are_several or not is_same_location(used.data, location):
         return False
     with reaching(location):
         built = (folder / MANIFEST).stat().st_mtime
-        return all(file.stat().mtime <= built for place in places_read(location) for file in files_in(place))
+        return all(file.stat().mtime <= built for place in paths_read(location) for file in files_in(place))
 
 
 def _prepare(

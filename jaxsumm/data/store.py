@@ -21,8 +21,7 @@ from jaxtyping import Int
 from jaxsumm.config import Config
 from jaxsumm.data.batches import Examples, TagColumn
 from jaxsumm.data.headline_capitals import learn_capitals
-from jaxsumm.data.lexicon import EncodedPairs, Lexicon
-from jaxsumm.data.ragged import map_array
+from jaxsumm.data.lexicon import EncodedPairs, Lexicon, map_array
 from jaxsumm.errors import UserError
 from jaxsumm.text.capitals import Capitals
 from jaxsumm.text.cleaning import source_digests
@@ -130,7 +129,7 @@ class Store:
 
     @cached_property
     def _drops_negations(self) -> bool:
-        pairs, spell = self.pairs("train"), self.lexicon.spell
+        pairs, spell = self.pairs("train"), self.lexicon.forms_of
         sample = range(0, len(pairs.sources), len(pairs.sources) // _PAIRS_READ_FOR_NEGATIONS + 1)
         return drops_negations((spell(pairs.sources[index]), spell(pairs.targets[index])) for index in sample)
 

@@ -68,7 +68,7 @@ def _plan(store: Store) -> Iterator[_Shard]:
 
 def _sources(store: Store, shard: _Shard) -> list[Source]:
     rows = store.pairs(shard.split).sources
-    return [Source(store.lexicon.spell(rows[row]), store.tokenized) for row in range(shard.start, shard.stop)]
+    return [Source(store.lexicon.forms_of(rows[row]), store.tokenized) for row in range(shard.start, shard.stop)]
 
 
 _load_tagger = lru_cache(maxsize=1)(Tagger)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from jaxsumm.data.formats.lines import read_lines
+from jaxsumm.data.formats.files import read_lines
 from jaxsumm.errors import UserError
 from jaxsumm.terminal import say
 from jaxsumm.text.vocabulary import UNK, Vocabulary, word_of

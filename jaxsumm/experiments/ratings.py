@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from jaxsumm.data.formats.folders import listing
-from jaxsumm.data.formats.opening import plain_name
+from jaxsumm.data.formats.files import plain_name
+from jaxsumm.data.formats.layout import listing
 from jaxsumm.data.formats.sheets import WORKBOOK_SUFFIXES, read_rows, write_rows
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.files import local_folder, reading_json, renew_files, write_json

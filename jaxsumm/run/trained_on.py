@@ -149,7 +149,7 @@ def _truncated(
         if lengths[index] == stored_limit < limit:  # The store has kept too little of it.
             tokens: Sequence[str] = tokenize(pairs.original(index)[0], store.tokenized, limit)
         elif pieces or lengths[index] >= limit:
-            tokens = store.lexicon.spell(pairs.sources[index][:limit])
+            tokens = store.lexicon.forms_of(pairs.sources[index][:limit])
         else:
             continue
         text, reaches_limit = "".join(tokens), len(tokens) == limit

@@ -11,10 +11,9 @@ from jaxtyping import Int
 
 from jaxsumm.config import PHASES, Config
 from jaxsumm.data.batch_schedule import BatchSchedule
-from jaxsumm.data.batches import Examples
+from jaxsumm.data.batches import Examples, TokenizedExamples
 from jaxsumm.data.ladder import Shape, ladder_for_samples, lowest_rung
 from jaxsumm.data.store import Store
-from jaxsumm.data.tokenized import TokenizedExamples
 from jaxsumm.generators import build_generator, build_tokenizer
 from jaxsumm.interfaces import Generator, Params
 from jaxsumm.model.discriminator import build_discriminator

@@ -9,10 +9,10 @@ import jax
 from jaxsumm import plugins
 from jaxsumm.config import Config, flatten, to_dict
 from jaxsumm.config.loading import Overrides
+from jaxsumm.data.batches import TokenizedExamples
 from jaxsumm.data.corpus import lasting_name
 from jaxsumm.data.in_memory import Data, as_location
 from jaxsumm.data.store import Store
-from jaxsumm.data.tokenized import TokenizedExamples
 from jaxsumm.generators import first_weights
 from jaxsumm.run.checkpoint_files import Parts, checksum
 from jaxsumm.run.folder import Location, Record, Run, software_versions

@@ -7,9 +7,9 @@ import pytest
 
 from jaxsumm.config import Config, DataConfig
 from jaxsumm.data import building
+from jaxsumm.data.batches import say_cut_sources
 from jaxsumm.data.prepare import prepare, prepare_test_set
 from jaxsumm.data.store import Store
-from jaxsumm.data.tokenized import say_cut_sources
 from jaxsumm.errors import UserError
 from jaxsumm.generators import run_vocabulary
 from jaxsumm.text.vocabulary import EOS, UNK, Vocabulary

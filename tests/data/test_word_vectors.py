@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jaxsumm import load, load_config, train
-from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS
+from jaxsumm.data.formats.files import MAX_RECORD_CHARACTERS
 from jaxsumm.data.word_vectors import read_word_vectors, require_width, with_word_vectors
 from jaxsumm.errors import UserError
 from jaxsumm.text.vocabulary import HYPHEN, Vocabulary

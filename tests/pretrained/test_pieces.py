@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from jaxsumm.config import DataConfig, load_config
-from jaxsumm.data.batches import Examples
-from jaxsumm.data.tokenized import TokenizedExamples
+from jaxsumm.data.batches import Examples, TokenizedExamples
 from jaxsumm.errors import UserError
 from jaxsumm.generators import run_vocabulary
 from jaxsumm.interfaces import STARTS_WORD

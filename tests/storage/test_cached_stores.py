@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from jaxsumm import UserError, evaluate, prepare
-from jaxsumm.data.corpus import is_same_place, lasting_name
+from jaxsumm.data.corpus import is_same_location, lasting_name
 from jaxsumm.run.folder import Run
 
 
@@ -45,7 +45,7 @@ def test_a_corpus_that_links_to_a_file_with_no_suffix_is_read_again(corpus, tmp_
     Path("blob").write_bytes((corpus / "train.jsonl").read_bytes())
     Path("pairs.jsonl").symlink_to("blob")
     name = lasting_name("pairs.jsonl")
-    assert is_same_place(name, "pairs.jsonl")
+    assert is_same_location(name, "pairs.jsonl")
     store = prepare("pairs.jsonl", "tiny")
     monkeypatch.chdir(corpus)
     assert prepare(name, "tiny").fingerprint == store.fingerprint

@@ -1,14 +1,13 @@
 """Which line-aligned files go together."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import zip_longest
 
 from jaxsumm.config.schema import DataConfig
-from jaxsumm.data.formats import names
-from jaxsumm.data.formats.lines import read_aligned_pairs
-from jaxsumm.data.formats.opening import digest_files, plain_name
-from jaxsumm.data.formats.parts import Part
+from jaxsumm.data.formats import Pair, Part, names, without_blanks
+from jaxsumm.data.formats.files import digest_files, plain_name, read_lines
 from jaxsumm.errors import UserError
 from jaxsumm.terminal import say
 
@@ -77,3 +76,21 @@ def _part(files: Sequence[str], split: str | None, config: DataConfig) -> Part:
         digest=partial(digest_files, files),
         recall_bytes=_DUC_RECALL_BYTES if is_duc else None,
     )
+
+
+def read_aligned_pairs(paths: Sequence[str], encoding: str) -> Iterator[Pair]:
+    """Line n of the first file is a source, and line n of each other file is one of its references."""
+    for row in zip_longest(*(read_lines(path, encoding) for path in paths)):
+        if None in row:
+            if any(line and line.strip() for line in row):
+                raise _unequal_lengths(paths, encoding)
+            continue
+        source = row[0].strip()
+        references = (row[1].strip(),) if len(row) == 2 else without_blanks(map(str.strip, row[1:]))
+        if source or references[0]:
+            yield Pair(source, references)
+
+
+def _unequal_lengths(paths: Sequence[str], encoding: str) -> UserError:
+    counts = ", ".join(f"{path} has {sum(1 for _ in read_lines(path, encoding)):,} lines" for path in paths)
+    return UserError(f"Line-aligned files must be of equal length, but {counts}.")

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from jaxsumm.data.formats.columns import Table
-from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS, first_bytes, open_seekable, record_too_large
+from jaxsumm.data.formats.files import MAX_RECORD_CHARACTERS, first_bytes, open_seekable, record_too_large
 from jaxsumm.errors import UserError
 
 if TYPE_CHECKING:

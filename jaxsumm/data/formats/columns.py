@@ -1,7 +1,7 @@
 """A table of any format: which column is the source and which the target, and the text of their cells."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
@@ -21,6 +21,10 @@ _LONGEST_LABEL = 40
 _MOST_WORDS_IN_A_NAME = 4
 # Several words show by a space or, in Thai, Chinese and Japanese, by their length.
 _PHRASE = re.compile(r"\S\s+\S|[\u0e00-\u0eff]{16}|[\u3040-\u9fff]{5}")
+
+Record = Mapping[str, Any]
+
+_KEY_SEARCH_RECORDS = 1000
 
 
 @lru_cache(maxsize=1024)
@@ -182,3 +186,40 @@ def _text(value: object) -> str:
     if isinstance(value, list | dict | tuple | set):
         raise TypeError
     return value.decode().strip() if isinstance(value, bytes) else str(value)
+
+
+def table_of_records(name: str, records: Callable[[], Iterable[tuple[int, Record]]], unit: str) -> Table:
+    """One record does not give the header, because writers leave out a key whose value is null."""
+    keys: dict[str, list[str]] = {}
+    for _, record in islice(records(), _KEY_SEARCH_RECORDS):
+        spellings: dict[str, list[str]] = {}
+        for key in map(str, record):
+            spellings.setdefault(fold_name(key), []).append(key)
+        for folded, spelled in spellings.items():
+            keys.setdefault(folded, spelled)
+    if not keys:
+        raise UserError(f"{name} is empty.")
+    header = [key for spelled in keys.values() for key in spelled]
+
+    def cells(positions: Sequence[int]) -> Iterator[tuple[int, list[Any]]]:
+        wanted = [header[position] for position in positions]
+        for number, record in records():
+            try:
+                yield number, [record[key] for key in wanted]
+            except KeyError:
+                folded = {fold_name(str(key)): value for key, value in record.items()}
+                if not any(fold_name(key) in folded for key in wanted) and names_a_pair(list(folded)):
+                    raise UserError(
+                        f"{name}, {unit} {number} has other keys than {listed_names(wanted, ' and ')}: "
+                        f"{listed_names(map(str, record), ', ')}. Give every pair the same keys."
+                    ) from None
+                yield number, [folded.get(fold_name(key)) for key in wanted]
+
+    return Table(name, header, cells, unit)
+
+
+def records_of_columns(name: str, columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    if len(set(map(len, columns.values()))) > 1:
+        sizes = ", ".join(f"{key!r} has {len(values):,}" for key, values in islice(columns.items(), 20))
+        raise UserError(f"{name}: the columns must be of equal length, but {sizes}.")
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

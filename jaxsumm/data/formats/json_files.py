@@ -7,11 +7,9 @@ from functools import partial
 from itertools import accumulate, islice
 from typing import Any
 
-from jaxsumm.data.formats.columns import Column, Table, fold_name
-from jaxsumm.data.formats.lines import read_lines, read_text
-from jaxsumm.data.formats.opening import plain_name
-from jaxsumm.data.formats.parts import SPLIT_NAMES
-from jaxsumm.data.formats.records import records_of_columns, table_of_records
+from jaxsumm.data.formats import SPLIT_NAMES
+from jaxsumm.data.formats.columns import Column, Table, fold_name, records_of_columns, table_of_records
+from jaxsumm.data.formats.files import plain_name, read_lines, read_text
 from jaxsumm.errors import UserError
 
 MAX_NESTING = 100

@@ -2,36 +2,50 @@
 
 import os
 from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from operator import eq
 from pathlib import PurePath
 
 from jaxsumm.config.schema import DataConfig
-from jaxsumm.data.formats import ldc, names, reuters
+from jaxsumm.data.formats import SPLITS, Pair, Part, names, reuters, text_digest
 from jaxsumm.data.formats.aligned import aligned_parts, set_of
-from jaxsumm.data.formats.folders import kind_of, listing, walk
-from jaxsumm.data.formats.leftovers import account_for_others
-from jaxsumm.data.formats.opening import (
+from jaxsumm.data.formats.columns import pair_columns
+from jaxsumm.data.formats.files import (
     archive_of,
     archived_files,
+    entries,
     exists,
     is_archive,
     is_folder,
     only_file,
     plain_name,
     reading,
+    without_compression,
 )
-from jaxsumm.data.formats.parts import SPLITS, Part
-from jaxsumm.data.formats.tables import file_parts, has_pair_columns, is_table, table_kind
+from jaxsumm.data.formats.gigaword import is_ldc, ldc_parts
+from jaxsumm.data.formats.tables import file_parts, has_pair_columns, is_table, open_table, read_pairs, table_kind
 from jaxsumm.errors import UserError
 from jaxsumm.storage.paths import locate
+from jaxsumm.terminal import say
 
-_MAX_DEPTH = 3
+_SEARCH_DEPTH = 3
 _EXPECTED = (
     "Expected tables (.jsonl, .json, .csv, .tsv, .xlsx, .parquet, .arrow), line-aligned text (such as train.source "
     "with train.target), or LDC Gigaword files; plain, compressed (.gz, .bz2, .xz, .zst), or in a .zip or .tar."
 )
 
 _Grouped = dict[str | None, list[str]]
+
+_MAX_DEPTH = 16
+_DOCUMENTATION = ("docs", "dtd")
+# What Hugging Face's `save_to_disk` and `map` leave beside the shards.
+_NOTES = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
+
+_UNREADABLE = {".xls", ".xlsb", ".ods", ".numbers", ".avro", ".orc", ".tfrecord", ".tfrecords"}
+_UNREADABLE |= {".7z", ".rar", ".lz4", ".br", ".sz", ".snappy", ".z", ".zip", ".tar"}  # The last two, in an archive.
+_PICKLES = (".pkl", ".pickle")  # They hold vocabularies and features as often as pairs.
+_REMEDY = "To leave it out, move it away or start its name with `_`."
 
 
 def find_parts(location: str, config: DataConfig) -> list[Part]:
@@ -48,7 +62,7 @@ def find_parts(location: str, config: DataConfig) -> list[Part]:
         return _file_parts(only_file(path), config) if is_one_file else _search(path, config)
 
 
-def places_read(location: str) -> list[str]:
+def paths_read(location: str) -> list[str]:
     """The files and folders that reading `location` may open: a named file brings the others of its set."""
     path = os.path.expanduser(location)  # noqa: PTH111  (pathlib's raises for an unknown user)
     if archive := archive_of(path):
@@ -59,8 +73,8 @@ def places_read(location: str) -> list[str]:
 
 
 def _file_parts(file: str, config: DataConfig) -> list[Part]:
-    if is_table(file) or ldc.is_ldc(file):
-        return file_parts(file, None, config) if is_table(file) else ldc.ldc_parts([file], None, config)
+    if is_table(file) or is_ldc(file):
+        return file_parts(file, None, config) if is_table(file) else ldc_parts([file], None, config)
     if not names.role_of_file(file):
         raise UserError(f"{file}: its name does not say what it holds. {_EXPECTED}")
     return aligned_parts(set_of(file, listing(names.parent(file))[0]), None, config)
@@ -69,7 +83,7 @@ def _file_parts(file: str, config: DataConfig) -> list[Part]:
 def _search(root: str, config: DataConfig) -> list[Part]:
     """The corpus nearest to `root`: archives unpack into folders of their own, and Hugging Face uses `data/`."""
     level, archives = [root], list[str]()
-    for _ in range(_MAX_DEPTH + 1):
+    for _ in range(_SEARCH_DEPTH + 1):
         found, below = {}, []
         for folder in level:
             files, subfolders = listing(folder)
@@ -92,8 +106,8 @@ def _search(root: str, config: DataConfig) -> list[Part]:
 def _corpus(root: str, found: dict[str, _Grouped], config: DataConfig) -> list[Part]:
     files = [file for grouped in found.values() for own in grouped.values() for file in own]
     if len(found) > 1:
-        if all(None in grouped for grouped in found.values()) and all(map(ldc.is_ldc, files)):
-            return ldc.ldc_parts(files, None, config)  # one folder an agency
+        if all(None in grouped for grouped in found.values()) and all(map(is_ldc, files)):
+            return ldc_parts(files, None, config)  # one folder an agency
         raise UserError(f"{root} holds several corpora. Name one of them: {names.listed(found)}.")
     ((folder, grouped),) = found.items()
     for split, own in grouped.items():
@@ -183,4 +197,110 @@ def _require_no_cuts(parts: list[Part]) -> None:
 def _split_parts(files: list[str], split: str | None, config: DataConfig) -> list[Part]:
     if is_table(files[0]):
         return [part for file in files for part in file_parts(file, split, config)]
-    return (aligned_parts if kind_of(files[0]) == "lines" else ldc.ldc_parts)(files, split, config)
+    return (aligned_parts if kind_of(files[0]) == "lines" else ldc_parts)(files, split, config)
+
+
+def listing(folder: str, is_in_split: bool = False) -> tuple[list[str], list[str]]:
+    """Files and subfolders in reading order. `x.jsonl.zip` is a file, and of `x` and its packed copies, `x` is read."""
+    files, subfolders = entries(folder)
+    for archive in [path for path in subfolders if is_archive(path) and path.lower().endswith(".zip")]:
+        if len(inside := archived_files(archive)) == 1 and names.stem(inside[0]) == names.stem(archive):
+            subfolders.remove(archive)
+            files += inside
+    by_name: dict[str, str] = {}
+    for file in sorted(files, key=lambda file: (len(file), file)):
+        by_name.setdefault(without_compression(PurePath(file).name), file)
+    files = [file for name, file in by_name.items() if not _is_note(name)]
+    not_data = ("lost+found", *(() if is_in_split else _DOCUMENTATION))
+    return names.in_order(files), names.in_order(path for path in subfolders if plain_name(path).name not in not_data)
+
+
+def walk(folder: str, depth: int | None = None) -> Iterator[str]:
+    """The files down to `depth` folders below or, of a split's folder, at any depth."""
+
+    def below(path: str, level: int) -> Iterator[str]:
+        if level > _MAX_DEPTH:
+            raise UserError(f"{folder} has folders nested deeper than the limit of {_MAX_DEPTH}, or a link to itself.")
+        files, subfolders = listing(path, is_in_split=depth is None)
+        yield from files
+        for subfolder in subfolders if level != depth else ():
+            yield from below(subfolder, level + 1)
+
+    return below(folder, 0)
+
+
+def kind_of(file: str) -> str | None:
+    return table_kind(file) or ("lines" if names.role_of_file(file) else "ldc" if is_ldc(file) else None)
+
+
+def _is_note(name: str) -> bool:
+    return name in _NOTES or (name.startswith("cache-") and name.endswith(".arrow"))
+
+
+def account_for_others(folder: str, used: Collection[str], parts: Sequence[Part], config: DataConfig) -> None:
+    """Name the data files under `folder` that are not `used`. Stop for one whose pairs the corpus would lack."""
+    has_splits = parts[0].split is not None
+    stems, series = set(map(names.stem, used)), {(names.parent(file), _series(file)) for file in used}
+    passed_over, strays = list[str](), list[str]()
+    for file in walk(folder, _SEARCH_DEPTH):
+        if file in used:
+            continue
+        *folders, _ = PurePath(file).relative_to(folder).parts
+        is_in_split = bool(folders and names.split_of_folder(folders[0]))
+        has_split = bool(names.split_of_file(file) or any(map(names.split_of_folder, folders)))
+        is_apart = bool(folders) and not is_in_split
+        if is_apart and not plain_name(file).suffix:  # Only opening it would tell, and it may be anything.
+            continue
+        if kind_of(file):
+            is_other_corpus = has_splits and is_apart and has_split
+            (passed_over if is_other_corpus else strays).append(file)
+        elif not is_apart and names.stem(file) not in stems:
+            is_shard = (names.parent(file), _series(file)) in series
+            suffix, is_packed = plain_name(file).suffix, without_compression(file) != file
+            may_be_shard = is_in_split and (suffix in _PICKLES or (is_packed and not suffix))
+            if is_shard or may_be_shard or (suffix in _UNREADABLE and (has_split or not has_splits)):
+                raise UserError(
+                    f"{file} looks like a part of the corpus, but its format cannot be read. "
+                    f"Save it as the others are. {_REMEDY}"
+                )
+            if has_split and suffix in (".txt", *_PICKLES):
+                passed_over.append(file)
+
+    holders: dict[bytes, str] = {}
+    for name, pairs in _readable(strays, config):
+        with suppress(UserError):  # Then it holds something other than pairs.
+            holders.update((text_digest(pair.source), name) for pair in pairs if pair.source and pair.references[0])
+    if passed_over := [*dict.fromkeys(holders.values()), *_beside(strays, folder), *passed_over]:
+        pairs = (pair for part in parts for pair in part.read(Counter()))
+        while holders and (pair := next(pairs, None)):
+            holders.pop(text_digest(pair.source), None)
+        if holders:
+            reason = "its name says neither train, valid nor test" if has_splits else "it lies apart from the others"
+            raise UserError(
+                f"{next(iter(holders.values()))} holds pairs that would not be read, since {reason}, or it is a second "
+                f"copy that differs. Name it as a shard of the corpus in {folder}. {_REMEDY}"
+            )
+        say(f"Not read, as no part of this corpus: {names.listed(dict.fromkeys(passed_over))}.")
+
+
+def _series(file: str) -> str:
+    return names.shard_pattern(names.stem(file))
+
+
+def _beside(files: list[str], folder: str) -> list[str]:
+    return [file for file in files if names.parent(file) == folder]
+
+
+def _readable(files: list[str], config: DataConfig) -> Iterator[tuple[str, Iterator[Pair]]]:
+    """Each table, and each set of other files, with its pairs. DUC's folders are test sets of their own."""
+    sets = defaultdict(list)
+    for file in files:
+        kind = kind_of(file)
+        sets[kind, names.parent(file) if kind == "lines" else file].append(file)
+    for (kind, _), group in sets.items():
+        with suppress(UserError):
+            if kind not in ("lines", "ldc"):
+                yield group[0], read_pairs(open_table(group[0], pair_columns(config), config.encoding), config)
+            elif not any(map(names.is_duc_reference, group)):
+                for part in (aligned_parts if kind == "lines" else ldc_parts)(group, None, config):
+                    yield part.name, part.read(Counter())

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 
-from jaxsumm.data.formats.opening import is_archive, plain_name
-from jaxsumm.data.formats.parts import SPLIT_NAMES
+from jaxsumm.data.formats import SPLIT_NAMES
+from jaxsumm.data.formats.files import is_archive, plain_name
 from jaxsumm.errors import UserError
 from jaxsumm.storage.paths import locate
 

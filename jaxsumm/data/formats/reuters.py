@@ -11,8 +11,8 @@ from pathlib import Path
 
 from etils import epath
 
-from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS, archived_files, entries, first_bytes, record_too_large
-from jaxsumm.data.formats.parts import Pair, Part
+from jaxsumm.data.formats import Pair, Part
+from jaxsumm.data.formats.files import MAX_RECORD_CHARACTERS, archived_files, entries, first_bytes, record_too_large
 from jaxsumm.data.formats.prose import first_sentence, unwrap
 from jaxsumm.errors import UserError
 from jaxsumm.storage.cache import cache_folder

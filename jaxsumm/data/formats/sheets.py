@@ -7,16 +7,21 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice, tee
 from typing import Any, BinaryIO, NamedTuple
 
-from jaxsumm.data.formats import workbooks
 from jaxsumm.data.formats.columns import Column, Table, has_usual_name, is_sentence, listed_names, names_a_pair
-from jaxsumm.data.formats.lines import read_sheet_lines
-from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS, only_file, plain_name, record_too_large
+from jaxsumm.data.formats.files import (
+    MAX_RECORD_CHARACTERS,
+    only_file,
+    open_seekable,
+    plain_name,
+    read_sheet_lines,
+    record_too_large,
+)
 from jaxsumm.errors import UserError
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
@@ -127,10 +132,10 @@ def write_rows(rows: Iterable[Sequence[str]], output: BinaryIO, separator: str =
 
 def _open_workbook(path: str, columns: Sequence[Column]) -> Sheet:
     def header_of(name: str) -> Header | None:
-        rows = ((above, row) for above, row in enumerate(workbooks.read_worksheet(path, name)) if any(row))
+        rows = ((above, row) for above, row in enumerate(read_worksheet(path, name)) if any(row))
         return _find_header((Header(above, row, name) for above, row in islice(rows, _HEADER_SEARCH_LINES)), columns)
 
-    headers = list(filter(None, map(header_of, workbooks.worksheet_names(path))))
+    headers = list(filter(None, map(header_of, worksheet_names(path))))
     if not headers:
         raise UserError(f"{path} is empty.")
     whole = [header for header in headers if _score(header, columns)[0] == len(columns)]
@@ -140,7 +145,7 @@ def _open_workbook(path: str, columns: Sequence[Column]) -> Sheet:
     header = max(headers, key=lambda header: _score(header, columns))
 
     def read(_: bool) -> Rows:
-        rows = islice(enumerate(workbooks.read_worksheet(path, header.origin), 1), header.above + 1, None)
+        rows = islice(enumerate(read_worksheet(path, header.origin), 1), header.above + 1, None)
         return ((number, cells[: len(header.names)]) for number, cells in rows)
 
     return Sheet(path, header, read)
@@ -249,3 +254,43 @@ def _value(cell: str) -> str | list[str]:
         with suppress(ValueError, SyntaxError), warnings.catch_warnings(action="ignore"):
             return list(map(ast.literal_eval, re.findall(_STRING, cell)))
     return cell
+
+
+def worksheet_names(path: str) -> list[str]:
+    with _workbook(path) as book:
+        return [sheet.title for sheet in book.worksheets]
+
+
+def read_worksheet(path: str, name: str) -> Iterator[list[str]]:
+    """Every row from the first. A formula gives the value that it was saved with."""
+    with _workbook(path) as book:
+        sheet = book[name]
+        sheet.reset_dimensions()  # Some programs write wrong ones.
+        for row in sheet.iter_rows(values_only=True):
+            yield ["" if value is None else str(value).replace("_x000D_", "") for value in row]
+
+
+def write_cells(path: str, name: str, rows: Iterable[tuple[int, Sequence[str]]], output: BinaryIO) -> None:
+    """Write the workbook with more cells, which are never formulas, at the right of numbered rows of one sheet."""
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+    with _workbook(path, to_edit=True) as book:
+        sheet = book[name]
+    first_free = sheet.max_column + 1
+    for number, texts in rows:
+        for column, text in enumerate(texts, first_free):
+            sheet.cell(number, column, ILLEGAL_CHARACTERS_RE.sub("", text)).data_type = "s"
+    book.save(output)
+
+
+@contextmanager
+def _workbook(path: str, to_edit: bool = False) -> Iterator[Any]:
+    import openpyxl
+
+    with open_seekable(path) as stream:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # They are about styles and extensions.
+                book = openpyxl.load_workbook(stream, read_only=not to_edit, data_only=not to_edit)
+            yield book
+        except (KeyError, ValueError, TypeError, SyntaxError) as error:  # The last is XML's.
+            raise UserError(f"{path} cannot be read as a workbook: {error}.") from None

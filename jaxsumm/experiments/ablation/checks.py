@@ -6,7 +6,7 @@ from os.path import expanduser
 
 from jaxsumm import plugins
 from jaxsumm.config.comparing import effective_settings, in_words
-from jaxsumm.data.formats.opening import digest_files
+from jaxsumm.data.formats.files import digest_files
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.ablation.folder import Folder

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from jaxsumm.data.formats.lines import read_lines
+from jaxsumm.data.formats.files import read_lines
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.ablation.folder import Folder
 from jaxsumm.experiments.study import SPLIT_NAMES

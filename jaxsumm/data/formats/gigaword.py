@@ -1,6 +1,7 @@
 """The LDC's Gigaword, plain or annotated. It is SGML with no root element, so it is read by its tags' lines."""
 
 import re
+import string
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,11 +9,16 @@ from functools import cache, partial
 from itertools import chain, islice
 
 from jaxsumm.config.schema import DataConfig
-from jaxsumm.data.formats import namas
-from jaxsumm.data.formats.lines import read_lines
+from jaxsumm.data.formats import SPLITS, Pair, Part
+from jaxsumm.data.formats.files import (
+    MAX_RECORD_CHARACTERS,
+    digest_files,
+    first_bytes,
+    plain_name,
+    read_lines,
+    record_too_large,
+)
 from jaxsumm.data.formats.names import listed
-from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS, digest_files, first_bytes, plain_name, record_too_large
-from jaxsumm.data.formats.parts import SPLITS, Pair, Part
 from jaxsumm.data.formats.prose import first_sentence, unwrap
 from jaxsumm.errors import UserError
 
@@ -26,6 +32,39 @@ _LEAF = re.compile(r"\([^\s()]+ ([^\s()]+)\)")
 _TOKEN = re.compile(r"\w+(?:[-.,&/]\w+)*(?:\.(?=\W*\w))?|'s\b|``|''|--|\S")
 _BRACKET_NAMES = {"(": "-lrb-", ")": "-rrb-"}
 _EMPTY, _FILTERED = "no headline or no text", "outside Rush's filter (data.ldc_filter)"
+
+_MIN_COUNT = 5
+# Python 2 knew only ASCII's digits and capitals.
+_FOLD = str.maketrans(string.ascii_uppercase + string.digits, string.ascii_lowercase + "#" * 10)
+# Each is looked for inside words too, so "ap" drops every headline about Japan.
+_BANNED = [
+    *("adds", "adv##", "ap", "attention", "background", "byline", "corrects", "dateline", "djlfx", "edits", "embargo"),
+    *("gmt", "grafs", "incorporates", "inserts", "ny###", "overline", "quotes", "recasts", "repetition"),
+    *("retransmitting", "thruout", "undated", "update", "urgent", "writethru"),
+    *("?", "-lrb-", "-rrb-", " i ", " by ", " : ", " - "),
+]
+# A slip of the pen, "-llb-", leaves opening brackets in.
+_STRIPPED = {"!", '"', "'", "''", ",", "-", "--", "-llb-", "-rrb-", ".", "=", "?", "\\/", "`", "``"}
+_HELD_OUT_MONTHS = {
+    "valid": {
+        "afp": "199406 199502 199702 200308 200506 200601 200703",
+        "apw": "199606 199708 199807 200204 200205 200210 200309 200608 200907",
+        "cna": "200003 200102 200504 200710 200803 200912 201005",
+        "ltw": "199503 199509 199803 200310 200407 200512",
+        "nyt": "199512 199704 199709 200003 200203 200205 200306 200307 201011",
+        "xin": "199510 199901 199904 199908 200212 200306 200406 200407 200702",
+    },
+    "test": {
+        "afp": "199511 199604 199703 200606 200701 200704 200811",
+        "apw": "199605 199608 199707 199808 200305 200412 200506 200708 200908",
+        "cna": "200103 200112 200308 200904 200910 201007 201012",
+        "ltw": "200312 200605 200606 200608 200805 200906",
+        "nyt": "199612 199809 199910 200305 200505 200601 200808 201004 201005",
+        "xin": "199704 199802 200106 200310 200411 200511 200711 200804 200902",
+    },
+}
+
+Dictionaries = tuple[set[str], set[str]]  # the words of sources, and of headlines
 
 
 @dataclass
@@ -50,15 +89,15 @@ def ldc_parts(files: Sequence[str], split: str | None, config: DataConfig) -> li
     months = {file: month for file, month in months.items() if not month or _is_wanted(month[1], config)}
     if not months:
         raise UserError(f"data.ldc_agencies={list(config.ldc_agencies)} matches none of {listed(files)}.")
-    fixed = {file: namas.split_of_month(month[1], month[2]) if month else None for file, month in months.items()}
+    fixed = {file: split_of_month(month[1], month[2]) if month else None for file, month in months.items()}
 
     @cache
-    def dictionaries() -> namas.Dictionaries:
+    def known_words() -> Dictionaries:
         train = [file for file in fixed if fixed[file] == "train"]
-        return namas.dictionaries(pair for file in train for pair in _read(file, config, Counter()))
+        return dictionaries(pair for file in train for pair in _read(file, config, Counter()))
 
     def read_as_rush(file: str, skipped: Counter[str]) -> Iterator[Pair]:
-        return namas.with_unknowns(_read(file, config, skipped, is_filtered=fixed[file] != "test"), dictionaries())
+        return with_unknowns(_read(file, config, skipped, is_filtered=fixed[file] != "test"), known_words())
 
     is_whole = config.ldc_filter and config.ldc_source == "sentence" and not split and {*fixed.values()} == {*SPLITS}
     if is_whole and any(map(_is_annotated, islice(_documents(next(iter(fixed)), config.encoding), 100))):
@@ -90,15 +129,15 @@ def _read(path: str, config: DataConfig, skipped: Counter[str], is_filtered: boo
 
 def _namas_pair(title: str, document: _Document, config: DataConfig, is_filtered: bool) -> Pair | str:
     def tokens(parses: Iterable[str]) -> list[str]:
-        return namas.folded(leaf for parse in parses for leaf in _LEAF.findall(parse))
+        return folded(leaf for parse in parses for leaf in _LEAF.findall(parse))
 
-    headline, sentence = namas.to_full_stop(tokens([title])), namas.to_full_stop(tokens(document.first_paragraph or ()))
+    headline, sentence = to_full_stop(tokens([title])), to_full_stop(tokens(document.first_paragraph or ()))
     if not headline or not sentence:
         return _EMPTY
-    if is_filtered and not namas.passes_filter(sentence, headline):
+    if is_filtered and not passes_filter(sentence, headline):
         return _FILTERED
     source = tokens(chain.from_iterable(document.paragraphs)) if config.ldc_source == "article" else sentence
-    return Pair(" ".join(source), (" ".join(namas.without_punctuation(headline)),))
+    return Pair(" ".join(source), (" ".join(without_punctuation(headline)),))
 
 
 def _pair(document: _Document, config: DataConfig) -> Pair | str:
@@ -113,13 +152,13 @@ def _pair(document: _Document, config: DataConfig) -> Pair | str:
     if not headline or not opening:
         return _EMPTY
     sentence = opening if annotated else first_sentence(opening)
-    if config.ldc_filter and not namas.passes_filter(_as_if_parsed(sentence), _as_if_parsed(headline)):
+    if config.ldc_filter and not passes_filter(_as_if_parsed(sentence), _as_if_parsed(headline)):
         return _FILTERED
     return Pair(" ".join([opening, *passages]) if config.ldc_source == "article" else sentence, (headline,))
 
 
 def _as_if_parsed(text: str) -> list[str]:
-    return namas.to_full_stop(namas.folded(_BRACKET_NAMES.get(token, token) for token in _TOKEN.findall(text)))
+    return to_full_stop(folded(_BRACKET_NAMES.get(token, token) for token in _TOKEN.findall(text)))
 
 
 def _is_wanted(agency: str, config: DataConfig) -> bool:
@@ -192,3 +231,51 @@ def _tags_and_text(path: str, encoding: str) -> Iterator[tuple[int, str | None, 
 
 def _unclosed(path: str, document: _Document) -> UserError:
     return UserError(f"{path}, line {document.line}: this <DOC> has no </DOC>.")
+
+
+def split_of_month(agency: str, month: str) -> str:
+    return next((split for split, of in _HELD_OUT_MONTHS.items() if month in of.get(agency, "").split()), "train")
+
+
+def folded(tokens: Iterable[str]) -> list[str]:
+    """In lower case, with `#` for each digit."""
+    return " ".join(tokens).translate(_FOLD).split()
+
+
+def to_full_stop(tokens: list[str]) -> list[str]:
+    return tokens[: tokens.index(".") + 1] if "." in tokens else tokens
+
+
+def passes_filter(sentence: list[str], headline: list[str]) -> bool:
+    """Of folded tokens, up to their first full stop."""
+    text = " ".join(headline)
+    return (
+        "." in sentence
+        and 11 <= len(sentence) <= 99
+        and 4 <= len(headline) <= 49
+        and not any(banned in text for banned in _BANNED)
+        and any(len(word.encode()) > 3 for word in set(sentence).intersection(headline))
+    )
+
+
+def without_punctuation(headline: list[str]) -> list[str]:
+    return [token for token in headline if token not in _STRIPPED]
+
+
+def dictionaries(training_pairs: Iterable[Pair]) -> Dictionaries:
+    sources, headlines = Counter[str](), Counter[str]()
+    for pair in training_pairs:
+        sources.update(pair.source.split())
+        headlines.update(pair.references[0].split())
+    return _common(sources), _common(headlines)
+
+
+def with_unknowns(pairs: Iterable[Pair], known: Dictionaries) -> Iterator[Pair]:
+    def masked(text: str, words: set[str]) -> str:
+        return " ".join(word if word in words else "<unk>" for word in text.split())
+
+    return (Pair(masked(pair.source, known[0]), (masked(pair.references[0], known[1]),)) for pair in pairs)
+
+
+def _common(counts: Counter[str]) -> set[str]:
+    return {word for word, count in counts.items() if count >= _MIN_COUNT}

@@ -8,9 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from jaxsumm.config.schema import DataConfig
-from jaxsumm.data.formats.new_columns import add_columns
 from jaxsumm.data.formats.sheets import spreadsheet_text
-from jaxsumm.data.formats.tables import is_table
+from jaxsumm.data.formats.tables import add_columns, is_table
 from jaxsumm.errors import UserError
 from tests.support.files import arrow, workbook, zipped
 

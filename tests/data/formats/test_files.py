@@ -8,9 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from jaxsumm.data.formats import lines
-from jaxsumm.data.formats.lines import read_line_chunks, read_lines
-from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS
+from jaxsumm.data.formats import files
+from jaxsumm.data.formats.files import MAX_RECORD_CHARACTERS, read_line_chunks, read_lines
 from jaxsumm.data.threads import map_on_threads
 from jaxsumm.errors import UserError
 from tests.support.files import tarred, zipped
@@ -26,7 +25,7 @@ def test_only_lf_and_crlf_end_a_line_of_a_file_that_has_them(write, name):
 def test_lines_do_not_depend_on_where_blocks_end(write, monkeypatch, encoding):
     draw = random.Random(0)
     for size in range(1, 12):
-        monkeypatch.setattr(lines, "_BLOCK_BYTES", size)
+        monkeypatch.setattr(files, "_BLOCK_BYTES", size)
         expected = ["".join(draw.choices("aé€😀 ", k=draw.randrange(6))) for _ in range(20)]
         text = "".join(line + draw.choice(["\n", "\r\n"]) for line in expected)
         assert list(read_lines(write("a.txt", text.encode(encoding)), encoding.removesuffix("-sig"))) == expected

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from jaxsumm.data.formats import json_files
-from jaxsumm.data.formats.opening import MAX_RECORD_CHARACTERS
+from jaxsumm.data.formats.files import MAX_RECORD_CHARACTERS
 from jaxsumm.data.formats.sheets import read_rows
 from jaxsumm.errors import UserError
 from tests.support.files import arrow, workbook, zipped

@@ -3,8 +3,8 @@ from collections import Counter
 
 import pytest
 
-from jaxsumm.data.formats.parts import Pair
-from jaxsumm.data.formats.splitting import default_size, hold_out
+from jaxsumm.data.corpus import default_size, hold_out
+from jaxsumm.data.formats import Pair
 from jaxsumm.errors import UserError
 
 
