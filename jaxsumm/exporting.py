@@ -13,9 +13,8 @@ from jaxsumm.run.checkpoints import Checkpoints, SelectedCheckpoint
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.progress import PhaseProgress, Progress
 from jaxsumm.run.trained_on import copy_trained_on
-from jaxsumm.storage.paths import in_bucket, locate
-from jaxsumm.storage.publish import drafting, has_content
-from jaxsumm.storage.writing import writing
+from jaxsumm.storage.filesystem import in_bucket, locate, writing
+from jaxsumm.storage.lock import drafting, has_content
 
 
 def export(run: Location, out: Location, checkpoint: str = "best") -> Path:

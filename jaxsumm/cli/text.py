@@ -51,7 +51,7 @@ def summarize(
     from jaxsumm.config.loading import parse_overrides
     from jaxsumm.data.formats.files import read_line_chunks
     from jaxsumm.data.formats.tables import add_columns, is_table
-    from jaxsumm.storage.writing import require_not_read
+    from jaxsumm.storage.filesystem import require_not_read
     from jaxsumm.summarizer import FlagReport
 
     file, settings = file_and_settings([*filter(None, [file]), *(settings or [])])
@@ -95,7 +95,7 @@ def evaluate(
 ) -> None:
     """Score a run's headlines on held-out pairs."""
     from jaxsumm.run.trained_on import LeakError
-    from jaxsumm.storage.writing import require_not_read
+    from jaxsumm.storage.filesystem import require_not_read
 
     files = files_to_write(outputs, per_example, run, data)
     jaxsumm.tune_process()
@@ -160,8 +160,7 @@ def _require_safe_to_write(outputs: Path, option: str, location: str, data: str 
     from jaxsumm.data.formats.layout import paths_read
     from jaxsumm.data.in_memory import locations_of
     from jaxsumm.run.folder import Run
-    from jaxsumm.storage.paths import in_bucket, listing
-    from jaxsumm.storage.writing import require_not_read
+    from jaxsumm.storage.filesystem import in_bucket, listing, require_not_read
 
     if outputs.is_dir() or not outputs.parent.is_dir():
         raise UserError(f"{option} must name a file in a local folder that exists, not {outputs}")

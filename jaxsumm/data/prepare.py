@@ -21,9 +21,8 @@ from jaxsumm.data.store import FORMAT_VERSION, MANIFEST, Store, parse_manifest
 from jaxsumm.data.tagging import add_tags
 from jaxsumm.errors import UserError
 from jaxsumm.storage.cache import cache_folder
-from jaxsumm.storage.paths import files_in, listing, locate, reaching
-from jaxsumm.storage.publish import has_content, publish
-from jaxsumm.storage.writing import copy_folder, write_whole
+from jaxsumm.storage.filesystem import copy_folder, files_in, listing, locate, reaching, write_whole
+from jaxsumm.storage.lock import has_content, publish
 from jaxsumm.terminal import say
 from jaxsumm.text.tags import require_tagger
 

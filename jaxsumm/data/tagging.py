@@ -16,8 +16,8 @@ from jaxsumm.data.lexicon import numbering
 from jaxsumm.data.store import TAG_DTYPE, Store
 from jaxsumm.data.workers import map_on_cores
 from jaxsumm.interfaces import Source
-from jaxsumm.storage.publish import publish
-from jaxsumm.storage.writing import write_whole
+from jaxsumm.storage.filesystem import write_whole
+from jaxsumm.storage.lock import publish
 from jaxsumm.terminal import progress, say
 from jaxsumm.text.tags import Tagger
 

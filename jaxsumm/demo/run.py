@@ -5,7 +5,7 @@ from pathlib import Path
 from jaxsumm.demo.corpus import write_demo_corpus
 from jaxsumm.errors import UserError
 from jaxsumm.evaluation import Evaluation, evaluate
-from jaxsumm.storage.publish import has_content, publish
+from jaxsumm.storage.lock import has_content, publish
 from jaxsumm.terminal import say
 from jaxsumm.training.train import train
 

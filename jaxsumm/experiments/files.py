@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxsumm.errors import UserError
+from jaxsumm.storage.filesystem import Location, in_bucket, listing, locate, reaching, write_whole, writing
 from jaxsumm.storage.lock import lock
-from jaxsumm.storage.paths import Location, in_bucket, listing, locate, reaching
-from jaxsumm.storage.writing import write_whole, writing
 from jaxsumm.terminal import say
 
 FORMAT_VERSION = 1

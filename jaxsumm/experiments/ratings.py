@@ -24,8 +24,8 @@ from jaxsumm.experiments.statistics import t_interval
 from jaxsumm.experiments.study import SPLIT_NAMES, Study, System
 from jaxsumm.experiments.tables import Cell, Table, number
 from jaxsumm.run.folder import Location
-from jaxsumm.storage.publish import has_content, publish
-from jaxsumm.storage.writing import write_whole
+from jaxsumm.storage.filesystem import write_whole
+from jaxsumm.storage.lock import has_content, publish
 from jaxsumm.terminal import say
 
 CRITERIA = ("relevance", "grammaticality")

@@ -26,9 +26,8 @@ from etils import epath
 from jaxsumm.config import flatten
 from jaxsumm.errors import UserError
 from jaxsumm.run.progress import Progress
-from jaxsumm.storage.paths import Location, in_bucket, reaching
-from jaxsumm.storage.publish import drafting
-from jaxsumm.storage.writing import copy_folder, write_whole, writing
+from jaxsumm.storage.filesystem import Location, copy_folder, in_bucket, reaching, write_whole, writing
+from jaxsumm.storage.lock import drafting
 
 _NOTES = "checkpoint.json"
 _PART_NAME = re.compile(r"[a-z][a-z0-9_]*")  # It names a folder, and the notes may be a stranger's.

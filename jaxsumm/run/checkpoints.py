@@ -15,8 +15,7 @@ from jaxsumm.run import checkpoint_files
 from jaxsumm.run.checkpoint_files import Checkpoint, DamagedCheckpoint, Parts
 from jaxsumm.run.folder import Run
 from jaxsumm.run.progress import Progress
-from jaxsumm.storage.paths import listing
-from jaxsumm.storage.writing import writing
+from jaxsumm.storage.filesystem import listing, writing
 from jaxsumm.terminal import say
 
 _NAME = re.compile(rf"({'|'.join(PHASES)})-([0-9]{{8,}})")

@@ -20,9 +20,8 @@ from jaxsumm.data.in_memory import as_location, as_recorded
 from jaxsumm.data.prepare import UsedStore
 from jaxsumm.errors import UserError
 from jaxsumm.run.migrations import record_from_format_1, stored_config
+from jaxsumm.storage.filesystem import UNFINISHED, Location, in_bucket, listing, locate, reaching, write_whole
 from jaxsumm.storage.lock import LOCK, lock
-from jaxsumm.storage.paths import Location, in_bucket, listing, locate, reaching
-from jaxsumm.storage.writing import UNFINISHED, write_whole
 from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.version import __version__
 

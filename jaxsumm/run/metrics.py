@@ -12,8 +12,7 @@ from jaxsumm.errors import UserError
 from jaxsumm.run.folder import Run
 from jaxsumm.run.progress import Progress
 from jaxsumm.run.trackers import Row, Trackers
-from jaxsumm.storage.paths import in_bucket
-from jaxsumm.storage.writing import flush, write_whole, writing
+from jaxsumm.storage.filesystem import flush, in_bucket, write_whole, writing
 
 _METRICS, _EXAMPLES = "metrics.jsonl", "examples.jsonl"
 # Only these differ between a resumed run's log and an unbroken one's.

@@ -17,8 +17,7 @@ from jaxsumm import plugins
 from jaxsumm.config import Config, to_dict
 from jaxsumm.errors import UserError
 from jaxsumm.run.folder import Run
-from jaxsumm.storage.paths import in_bucket
-from jaxsumm.storage.writing import copy_folder
+from jaxsumm.storage.filesystem import copy_folder, in_bucket
 from jaxsumm.terminal import say
 
 Row = dict[str, Any]

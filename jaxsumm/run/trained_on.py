@@ -14,7 +14,7 @@ from jaxsumm.data.prepare import is_corpus_of, is_whole_store, prepare
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
 from jaxsumm.run.folder import Location, Run
-from jaxsumm.storage.writing import write_whole
+from jaxsumm.storage.filesystem import write_whole
 from jaxsumm.text.cleaning import are_among, clean, mask_digits, source_digests
 from jaxsumm.text.tokens import is_in_capitals, tokenize
 

@@ -13,9 +13,8 @@ from jaxsumm.experiments.ablation.runner import plan
 from jaxsumm.experiments.ablation.stages import is_finished, publish_draft
 from jaxsumm.experiments.report import score_tables
 from jaxsumm.run.folder import Run
-from jaxsumm.storage.paths import files_in, listing, locate
-from jaxsumm.storage.publish import draft_of
-from jaxsumm.storage.writing import copy_folder, write_whole
+from jaxsumm.storage.filesystem import copy_folder, files_in, listing, locate, write_whole
+from jaxsumm.storage.lock import draft_of
 from tests.released.conftest import FROZEN, released  # noqa: F401
 from tests.run.toy import assert_equal_up_to_rounding, ended, shared_toy, started_as_a_job
 from tests.support import command

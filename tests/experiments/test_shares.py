@@ -14,9 +14,8 @@ from jaxsumm.experiments.ablation.schedule import Schedule
 from jaxsumm.experiments.ablation.stages import stages_of
 from jaxsumm.experiments.ablation.suite import load_suite
 from jaxsumm.storage import lock
-from jaxsumm.storage.paths import files_in
-from jaxsumm.storage.publish import lock_of
-from jaxsumm.storage.writing import write_whole
+from jaxsumm.storage.filesystem import files_in, write_whole
+from jaxsumm.storage.lock import lock_of
 from jaxsumm.training.interrupts import StopRequest
 
 PATIENCE_SECONDS = 60  # Only a hang takes this long.

@@ -15,8 +15,7 @@ from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
 from jaxsumm.run.metrics import read_metrics
 from jaxsumm.storage import lock
-from jaxsumm.storage.paths import listing, locate
-from jaxsumm.storage.writing import copy_folder, require_not_read, write_whole
+from jaxsumm.storage.filesystem import copy_folder, listing, locate, require_not_read, write_whole
 from tests.run.saving import save, step_of
 from tests.run.toy import ML_ONLY, assert_identical, checkpoint_names, shared_toy
 from tests.storage.test_cached_stores import contents

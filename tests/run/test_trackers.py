@@ -14,8 +14,7 @@ from jaxsumm.run.folder import Run
 from jaxsumm.run.metrics import MetricsLog, read_metrics
 from jaxsumm.run.progress import Progress
 from jaxsumm.run.trackers import Trackers
-from jaxsumm.storage.paths import listing
-from jaxsumm.storage.writing import copy_folder
+from jaxsumm.storage.filesystem import copy_folder, listing
 from tests.run.toy import ML_ONLY, assert_identical, shared_toy
 from tests.support.bucket import Bucket
 from tests.support.command import attempt

@@ -7,11 +7,11 @@ import threading
 import pytest
 
 from jaxsumm import UserError
-from jaxsumm.storage.publish import drafting, publish
+from jaxsumm.storage.lock import drafting, publish
 
 KILLED_BUILD = """
 import os, pathlib, signal, sys
-from jaxsumm.storage.publish import publish
+from jaxsumm.storage.lock import publish
 with publish(pathlib.Path(sys.argv[1]), sys.argv[2] == "True") as draft:
     (draft / "half").touch()
     os.kill(os.getpid(), signal.SIGKILL)

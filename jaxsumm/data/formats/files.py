@@ -30,7 +30,7 @@ from etils import epath
 
 from jaxsumm.data.threads import read_ahead
 from jaxsumm.errors import UserError
-from jaxsumm.storage.paths import in_bucket, listing, locate
+from jaxsumm.storage.filesystem import in_bucket, listing, locate
 
 MAX_RECORD_CHARACTERS = 10_000_000
 

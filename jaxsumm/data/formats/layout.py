@@ -26,7 +26,7 @@ from jaxsumm.data.formats.files import (
 from jaxsumm.data.formats.gigaword import is_ldc, ldc_parts
 from jaxsumm.data.formats.tables import file_parts, has_pair_columns, is_table, open_table, read_pairs, table_kind
 from jaxsumm.errors import UserError
-from jaxsumm.storage.paths import locate
+from jaxsumm.storage.filesystem import locate
 from jaxsumm.terminal import say
 
 _SEARCH_DEPTH = 3

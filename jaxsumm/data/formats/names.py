@@ -7,7 +7,7 @@ from pathlib import PurePath
 from jaxsumm.data.formats import SPLIT_NAMES
 from jaxsumm.data.formats.files import is_archive, plain_name
 from jaxsumm.errors import UserError
-from jaxsumm.storage.paths import locate
+from jaxsumm.storage.filesystem import locate
 
 ROLES = ("source", "target")
 

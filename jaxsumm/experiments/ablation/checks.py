@@ -16,8 +16,7 @@ from jaxsumm.experiments.study import SPLIT_NAMES, Texts
 from jaxsumm.generators import origin_of
 from jaxsumm.run.migrations import completed
 from jaxsumm.run.tagger import with_lasting_tagger
-from jaxsumm.storage.paths import exists, listing
-from jaxsumm.storage.writing import UNFINISHED
+from jaxsumm.storage.filesystem import UNFINISHED, exists, listing
 from jaxsumm.terminal import say
 from jaxsumm.training.request import check_trainable, require_code_of
 

@@ -16,7 +16,7 @@ from jaxsumm.experiments.ablation.stages import Stage, is_finished, stages_of
 from jaxsumm.experiments.ablation.suite import Job, blamed_on
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
-from jaxsumm.storage.publish import draft_of
+from jaxsumm.storage.lock import draft_of
 from jaxsumm.terminal import say
 from jaxsumm.timing.estimates import Cost, Estimator, Workload
 from jaxsumm.training import devices, memory

@@ -30,9 +30,8 @@ from jaxsumm.experiments.study import Texts, Trace, Trial
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.migrations import stored_config
 from jaxsumm.run.resuming import as_begun
-from jaxsumm.storage.paths import exists, listing, reaching
-from jaxsumm.storage.publish import draft_of
-from jaxsumm.storage.writing import write_whole
+from jaxsumm.storage.filesystem import exists, listing, reaching, write_whole
+from jaxsumm.storage.lock import draft_of
 from jaxsumm.terminal import say
 
 Versions = dict[str, str | None]

@@ -22,7 +22,7 @@ from jaxsumm.experiments.files import reading_json, write_json
 from jaxsumm.experiments.study import Texts
 from jaxsumm.run.folder import software_versions
 from jaxsumm.scores import ROUGE_NAMES, LoadedMetric, MetricSpec, load_metric, load_metrics, metric_name, score_each
-from jaxsumm.storage.paths import exists
+from jaxsumm.storage.filesystem import exists
 
 
 class Column(NamedTuple):

@@ -6,7 +6,7 @@ from jaxsumm.data.formats.files import read_lines
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.ablation.folder import Folder
 from jaxsumm.experiments.study import SPLIT_NAMES
-from jaxsumm.storage.writing import require_not_read
+from jaxsumm.storage.filesystem import require_not_read
 
 
 def outside_headlines(folder: Folder, files: Mapping[str, str], split: str, count: int) -> dict[str, list[str]]:

@@ -30,8 +30,7 @@ from jaxsumm.run.folder import Location, software_versions
 from jaxsumm.run.migrations import as_store_was_prepared
 from jaxsumm.run.trained_on import TrainedOn, what_counts
 from jaxsumm.scores import MetricSpec
-from jaxsumm.storage.paths import exists
-from jaxsumm.storage.writing import remove
+from jaxsumm.storage.filesystem import exists, remove
 from jaxsumm.terminal import say
 from jaxsumm.training import cluster, devices
 from jaxsumm.training.interrupts import StopRequest

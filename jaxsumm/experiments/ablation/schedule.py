@@ -13,9 +13,8 @@ from etils import epath
 from jaxsumm.experiments.ablation.folder import Folder
 from jaxsumm.experiments.ablation.stages import Stage, is_finished, stages_of
 from jaxsumm.experiments.ablation.suite import Job
-from jaxsumm.storage.lock import LOCK, InUse, LeaseWatcher, lock
-from jaxsumm.storage.paths import exists
-from jaxsumm.storage.publish import lock_of
+from jaxsumm.storage.filesystem import exists
+from jaxsumm.storage.lock import LOCK, InUse, LeaseWatcher, lock, lock_of
 from jaxsumm.terminal import say
 from jaxsumm.training.interrupts import StopRequest
 

@@ -17,9 +17,8 @@ from jaxsumm.config.comparing import FREE_KEYS, Differences, Settings, differenc
 from jaxsumm.config.loading import command_of
 from jaxsumm.run.folder import Run
 from jaxsumm.run.migrations import stored_config
-from jaxsumm.storage.paths import Location, files_in, in_bucket
-from jaxsumm.storage.publish import draft_of, has_content, put_in_place
-from jaxsumm.storage.writing import copy_file, remove, write_whole
+from jaxsumm.storage.filesystem import Location, copy_file, files_in, in_bucket, remove, write_whole
+from jaxsumm.storage.lock import draft_of, has_content, put_in_place
 
 _UNUSED_BY_GREEDY_DECODING = ("beam_size", "mbr_over_beam", "samples", "temperature", "length_penalty")
 _DEFAULTS = stored_config({})  # Not today's, so that no new key or default gives a stage another name.

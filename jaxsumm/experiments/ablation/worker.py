@@ -32,7 +32,7 @@ from jaxsumm.experiments.runs import run_trial, validation_scores
 from jaxsumm.experiments.study import Texts
 from jaxsumm.run.checkpoints import Checkpoints, NotFinite
 from jaxsumm.run.folder import Run, software_versions
-from jaxsumm.storage.publish import draft_of
+from jaxsumm.storage.lock import draft_of
 from jaxsumm.summarizer import load
 from jaxsumm.terminal import say
 from jaxsumm.timing.estimates import Estimator

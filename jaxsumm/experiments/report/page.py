@@ -23,7 +23,7 @@ from jaxsumm.experiments.statistics import require_difference
 from jaxsumm.experiments.study import SPLIT_NAMES, Study, System
 from jaxsumm.experiments.tables import Table, latex_prose
 from jaxsumm.run.folder import Location
-from jaxsumm.storage.paths import in_bucket, listing, locate
+from jaxsumm.storage.filesystem import in_bucket, listing, locate
 from jaxsumm.text.tags import Tagger
 from jaxsumm.version import __version__
 
