@@ -10,8 +10,7 @@ from jaxsumm.errors import UserError
 from jaxsumm.generators import origin_of
 from jaxsumm.pretrained.saving import save_for_transformers
 from jaxsumm.run.checkpoints import Checkpoints, SelectedCheckpoint
-from jaxsumm.run.folder import Location, Run
-from jaxsumm.run.progress import PhaseProgress, Progress
+from jaxsumm.run.folder import Location, PhaseProgress, Progress, Run
 from jaxsumm.run.trained_on import copy_trained_on
 from jaxsumm.storage.filesystem import in_bucket, locate, writing
 from jaxsumm.storage.lock import drafting, has_content

@@ -24,8 +24,7 @@ from jaxsumm.interfaces import PAD, Batch, Generator, Params, Scored, Source, To
 from jaxsumm.model.discriminator import Discriminator, build_discriminator
 from jaxsumm.randomness import row_seeds
 from jaxsumm.run.checkpoints import Checkpoints
-from jaxsumm.run.folder import Location, Run
-from jaxsumm.run.tagger import require_trusted_tagger
+from jaxsumm.run.folder import Location, Run, require_trusted_tagger
 from jaxsumm.searching import Outputs, Searcher
 from jaxsumm.terminal import progress, say
 from jaxsumm.text.tokens import as_texts

@@ -12,7 +12,7 @@ from jaxsumm.experiments.analyses import measure
 from jaxsumm.experiments.study import BROWSED_EXAMPLES, VALIDATION_EXAMPLES, Texts, Trace, Trial, evenly_spaced
 from jaxsumm.interfaces import Source
 from jaxsumm.run.folder import Run
-from jaxsumm.run.metrics import Row, example_rows, metric_rows
+from jaxsumm.run.log import Row, example_rows, metric_rows
 from jaxsumm.scores import load_metric, mean_scores
 
 if TYPE_CHECKING:

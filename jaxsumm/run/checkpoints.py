@@ -1,21 +1,34 @@
-"""A run's checkpoints: the latest two, and the best of each phase."""
+"""A run's checkpoints: the latest two, and the best of each phase.
 
+A checkpoint is a folder with an Orbax tree for each part, and `checkpoint.json` with the progress and the checksums.
+On a disk it appears and disappears by a rename. In a bucket it counts only while it has `checkpoint.json`, which is
+written last and deleted first. Orbax itself sees only local folders with plain names.
+"""
+
+import errno
+import json
+import logging
+import os
 import re
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from typing import NamedTuple, TypeVar
+import sys
+import tempfile
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext, suppress
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 from etils import epath
 
-from jaxsumm.config import PHASES
+from jaxsumm.config import PHASES, flatten
 from jaxsumm.errors import UserError
-from jaxsumm.run import checkpoint_files
-from jaxsumm.run.checkpoint_files import Checkpoint, DamagedCheckpoint, Parts
-from jaxsumm.run.folder import Run
-from jaxsumm.run.progress import Progress
-from jaxsumm.storage.filesystem import listing, writing
+from jaxsumm.run.folder import Progress, Run
+from jaxsumm.storage.filesystem import Location, copy_folder, in_bucket, listing, reaching, write_whole, writing
+from jaxsumm.storage.lock import drafting
 from jaxsumm.terminal import say
 
 _NAME = re.compile(rf"({'|'.join(PHASES)})-([0-9]{{8,}})")
@@ -24,6 +37,21 @@ _MODEL_PARTS = ("generator", "discriminator")
 _ATTEMPTS_TO_READ = 20
 
 Result = TypeVar("Result")
+_NOTES = "checkpoint.json"
+_PART_NAME = re.compile(r"[a-z][a-z0-9_]*")  # It names a folder, and the notes may be a stranger's.
+_PLAIN_PATH = re.compile(r"[\w /\\:.,=+@~-]*")  # Orbax searches its own path as a pattern.
+
+# Trees of arrays, by name: "generator", "optimizers", and whatever else a phase needs to go on.
+Parts = dict[str, Any]
+
+
+class DamagedCheckpoint(UserError):
+    pass
+
+
+class Checkpoint(NamedTuple):
+    progress: Progress
+    parts: Parts
 
 
 class NotFinite(UserError):
@@ -54,7 +82,7 @@ class Checkpoints:
         return self.folder / f"{phase}-{step:08d}"
 
     def newest_first(self) -> list[tuple[str, int]]:
-        names = (_NAME.fullmatch(path.name) for path in listing(self.folder) if checkpoint_files.is_whole(path))
+        names = (_NAME.fullmatch(path.name) for path in listing(self.folder) if _is_whole(path))
         found = [(name[1], int(name[2])) for name in names if name]
         return sorted(found, key=_order, reverse=True)
 
@@ -64,7 +92,7 @@ class Checkpoints:
 
     def load(self, phase: str, step: int, names: Iterable[str] | None = None) -> Checkpoint:
         """Those of the named parts that the checkpoint has; by default, all of them."""
-        return checkpoint_files.read(self.path(phase, step), names)
+        return _read(self.path(phase, step), names)
 
     def latest(self, names: Iterable[str] | None = None) -> Checkpoint | None:
         """The newest checkpoint that can be read."""
@@ -98,14 +126,14 @@ class Checkpoints:
         phase, step = progress.phase, progress.phases[progress.phase].step
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(parts)):
             raise NotFinite("a weight", phase, step)
-        checkpoint_files.write(self.path(phase, step), Checkpoint(progress, parts))
+        _write(self.path(phase, step), Checkpoint(progress, parts))
         self._prune()
 
     def recover(self) -> Checkpoint | None:
         """The checkpoint to go on from. Clears up after a kill, and sets aside any newer one that is damaged."""
         with writing(self.folder):
             for path in listing(self.folder):
-                if _NAME.search(path.name) and (path.name.startswith(".") or not checkpoint_files.is_whole(path)):
+                if _NAME.search(path.name) and (path.name.startswith(".") or not _is_whole(path)):
                     path.rmtree()
         found, faults, latest = self.newest_first(), list[str](), None
         try:
@@ -211,7 +239,7 @@ class Checkpoints:
             keep |= {(name, progress.selected_step) for name, progress in phases.items()}
         with writing(self.folder):
             for phase, step in set(found) - keep:
-                checkpoint_files.delete(self.path(phase, step))
+                _delete(self.path(phase, step))
 
 
 def parse_choice(choice: str, saved: list[tuple[str, int]] | None = None) -> re.Match[str]:
@@ -229,3 +257,141 @@ def _order(checkpoint: tuple[str, int]) -> tuple[int, int]:
 def _listed(saved: list[tuple[str, int]]) -> str:
     names = ", ".join(f"{phase}-{step}" for phase, step in reversed(saved))
     return f"Saved: {names or 'none yet'}. A run keeps its latest two, and the best of each phase"
+
+
+def _write(folder: epath.Path, checkpoint: Checkpoint) -> None:
+    checksums = {name: checksum(part) for name, part in checkpoint.parts.items()}
+    notes = {"progress": asdict(checkpoint.progress), "checksums": checksums}
+    text = json.dumps(notes | {"checksum": _notes_checksum(notes)}, indent=2) + "\n"
+    if _holds(folder, checksums):  # It was saved before its validation could end.
+        write_whole(folder / _NOTES, text)
+        return
+    with writing(folder), nullcontext(folder) if in_bucket(folder) else drafting(Path(folder).resolve()) as target:
+        if _suits_orbax(target):
+            _write_parts(Path(target), checkpoint.parts)
+        else:
+            with tempfile.TemporaryDirectory() as staging:
+                _write_parts(Path(staging).resolve(), checkpoint.parts)
+                copy_folder(staging, target)
+        (target / _NOTES).write_text(text)
+
+
+def _read(folder: epath.Path, names: Iterable[str] | None = None) -> Checkpoint:
+    """Those of the named parts that the checkpoint has; by default, all of them."""
+    try:
+        notes = json.loads(_read_notes(folder))
+        if notes.pop("checksum") != _notes_checksum(notes):
+            raise ValueError("wrong checksum")
+        progress, checksums = Progress.from_dict(notes["progress"]), dict(notes["checksums"])
+        if not all(map(_PART_NAME.fullmatch, checksums)):
+            raise ValueError("not the name of a part")
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise DamagedCheckpoint(f"the checkpoint {folder} is damaged: its {_NOTES} is missing or altered") from None
+    wanted = checksums if names is None else [name for name in names if name in checksums]
+    return Checkpoint(progress, {name: _read_part(folder, name, checksums[name]) for name in wanted})
+
+
+def _is_whole(folder: epath.Path) -> bool:
+    return not in_bucket(folder) or (folder / _NOTES).exists()
+
+
+def _delete(folder: epath.Path) -> None:
+    if in_bucket(folder):
+        (folder / _NOTES).unlink()
+    else:
+        folder = folder.rename(folder.with_name(f".{folder.name}.deleted"))
+    folder.rmtree(missing_ok=True)
+
+
+def checksum(tree: Mapping[str, Any]) -> str:
+    value = 0
+    for name, leaf in sorted(flatten(tree).items()):
+        array = np.asarray(leaf, order="C")
+        value = zlib.crc32(array.data, zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), value))
+    return f"{value:08x}"
+
+
+def _holds(folder: epath.Path, checksums: dict[str, str]) -> bool:
+    with writing(folder):
+        return (folder / _NOTES).exists() and json.loads(_read_notes(folder))["checksums"] == checksums
+
+
+def _read_notes(folder: epath.Path) -> bytes:
+    with reaching(folder):
+        return (folder / _NOTES).read_bytes()
+
+
+def _notes_checksum(notes: Mapping[str, Any]) -> str:
+    return f"{zlib.crc32(json.dumps(notes, sort_keys=True).encode()):08x}"
+
+
+def _suits_orbax(folder: Location) -> bool:
+    return not in_bucket(folder) and bool(_PLAIN_PATH.fullmatch(str(Path(folder).resolve())))
+
+
+def _write_parts(folder: Path, parts: Parts) -> None:
+    assert all(map(_PART_NAME.fullmatch, parts)), list(parts)
+    if not _suits_orbax(folder):
+        raise UserError(f"Orbax cannot save in {folder}: set TMPDIR to a folder with a plain name")
+    orbax = _orbax()
+    _hush_abandoned_writes()
+    try:
+        for name, part in parts.items():
+            orbax.save(folder / name, part)
+    except ValueError as error:  # TensorStore's way of reporting a system error.
+        for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if os.strerror(number) in str(error):
+                raise OSError(number, os.strerror(number)) from error
+        raise OSError(str(error).partition(" [")[0]) from error
+
+
+@cache
+def _hush_abandoned_writes() -> None:
+    """Orbax closes its event loop at the first failed write, and each of the others would print a traceback.
+
+    One that had failed too does so through asyncio's log, and one still under way when it finds the loop closed.
+    """
+    logging.getLogger("asyncio").addFilter(lambda record: "orbax" not in record.getMessage())
+    report = sys.unraisablehook
+
+    def report_others(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            report(unraisable)
+
+    sys.unraisablehook = report_others
+
+
+def _read_part(folder: epath.Path, name: str, expected: str) -> Any:
+    orbax = _orbax()
+    with tempfile.TemporaryDirectory() as staging:
+        if not _suits_orbax(folder):  # A failed download is not damage, so it is left to raise.
+            copy_folder(folder / name, Path(staging, name))
+        try:
+            part = orbax.restore(Path(folder if _suits_orbax(folder) else staging).resolve() / name)
+            intact = checksum(part) == expected
+        except (MemoryError, PermissionError):
+            raise
+        except Exception as error:  # Orbax and TensorStore report a damaged file in many ways.
+            raise DamagedCheckpoint(f"the checkpoint {folder} is damaged: its {name} cannot be read") from error
+    if not intact:
+        raise DamagedCheckpoint(f"the checkpoint {folder} is damaged: its {name} does not match its checksum")
+    return part
+
+
+def _orbax() -> Any:
+    """A checkpointer that waits for no other process, and whose handler is our choice rather than the folder's.
+
+    Orbax's v1 functions do neither: their save is a collective, which hangs the rest if the writer's disk fills.
+    """
+    import orbax.checkpoint as ocp
+
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs, at length, the errors that it also raises.
+    alone = ocp.options.MultiprocessingOptions(primary_host=jax.process_index(), active_processes={jax.process_index()})
+    # Nothing changes the arrays while they are written, so Orbax need not copy them first.
+    types = ocp.type_handlers.create_type_handler_registry(
+        (np.ndarray, ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False))
+    )
+    handler = ocp.PyTreeCheckpointHandler(
+        use_compression=False, multiprocessing_options=alone, type_handler_registry=types
+    )
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)

@@ -1,4 +1,4 @@
-"""A run's folder and the record of how it was made. `docs/runs.md` describes the format."""
+"""A run's folder, the record of how it was made, and its progress. `docs/runs.md` describes the format."""
 
 import json
 import os
@@ -6,13 +6,15 @@ import platform
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache, cached_property
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from jaxsumm import plugins
-from jaxsumm.config import Config
+from jaxsumm.config import PHASES, Config
 from jaxsumm.config.comparing import FREE_KEYS, differences, in_words
 from jaxsumm.config.loading import Command
 from jaxsumm.config.schema import PHASE_LENGTH_KEYS
@@ -33,6 +35,8 @@ _MISTAKEN_FOR_RUNS = {
     "model.safetensors": ". It is a model for transformers: use the run that it came from, or train from it with "
     "model.pretrained",
 }
+# The sum and the count of each metric, over the steps since the log's last row.
+Window = dict[str, list[float]]
 
 
 @dataclass(frozen=True)
@@ -184,3 +188,98 @@ def _code_checksum() -> str:
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         checksum = zlib.crc32(path.read_bytes(), checksum)
     return f"{checksum:08x}"
+
+
+@dataclass
+class PhaseProgress:
+    steps_per_epoch: int
+    step: int = 0
+    finished: bool = False
+    best_step: int | None = None
+    best_score: float | None = None
+    validations_since_best: int = 0
+    training_seconds: float = 0.0  # Without compiling, validating and saving.
+    window: Window = field(default_factory=dict)
+    awaits_validation: bool = False  # That of `step` failed, and resuming begins with it.
+
+    def record_validation(self, score: float) -> bool:
+        """Count a validation at the current step, and say whether it is the best so far."""
+        if self.best_score is None or score > self.best_score:
+            self.best_step, self.best_score, self.validations_since_best = self.step, score, 0
+            return True
+        self.validations_since_best += 1
+        return False
+
+    def out_of_patience(self, patience: int | None) -> bool:
+        return patience is not None and self.validations_since_best >= patience
+
+    @property
+    def selected_step(self) -> int:
+        """The best step or, before the first validation, the latest."""
+        return self.step if self.best_step is None else self.best_step
+
+
+@dataclass
+class Progress:
+    phases: dict[str, PhaseProgress] = field(default_factory=dict)
+    log_bytes: int = 0
+    example_bytes: int = 0
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Progress":
+        phases = {name: PhaseProgress(**fields["phases"][name]) for name in PHASES if name in fields["phases"]}
+        return cls(phases, fields["log_bytes"], fields.get("example_bytes", 0))
+
+    def remaining(self, config: Config) -> list[str]:
+        return [name for name in config.phases if name not in self.phases or not self.phases[name].finished]
+
+    @property
+    def code_used(self) -> set[str]:
+        """The kinds of a user's code that have had a say in the weights or in the choice of the best."""
+        validated = {name for name, phase in self.phases.items() if phase.best_score is not None}
+        has_run_rl = "rl" in self.phases and ("rl" in validated or self.phases["rl"].step > 0)
+        used = {"encoder": bool(self.phases), "metric": bool(validated), "objective": has_run_rl, "reward": has_run_rl}
+        return {kind for kind, is_used in used.items() if is_used}
+
+    @property
+    def phase(self) -> str:
+        return list(self.phases)[-1]
+
+    @property
+    def selected_phase(self) -> str:
+        """The last phase that trained the generator. A run of the discriminator alone holds the one it was given."""
+        return next((name for name in ("rl", "ml") if name in self.phases), self.phase)
+
+
+def with_lasting_tagger(config: Config) -> Config:
+    """Spell out the path of a local pipeline, so that the run finds it from any working folder."""
+    name = config.data.spacy_model
+    folder = _expanded(name)
+    if not config.model.tags or _package_folder(name) or not folder.is_dir():
+        return config
+    return replace(config, data=replace(config.data, spacy_model=str(folder.resolve())))
+
+
+def require_trusted_tagger(run: Run) -> None:
+    """Accept an installed package, or a plain absolute path outside the run, which is how `train` records one."""
+    name = run.config.data.spacy_model
+    package = _package_folder(name)
+    folder = package or _expanded(name)
+    if not run.config.model.tags or not (folder / "meta.json").is_file():
+        return
+    # A package may be found in the working folder too, and a link such as /proc/self/cwd makes a path relative.
+    stays_put = package.resolve().parent != Path.cwd() if package else name == str(folder.resolve())
+    if not stays_put or folder.resolve().is_relative_to(Path(run.path).resolve()):
+        raise UserError(
+            f"{run.path} names the spaCy pipeline {name}, which may have come with it, and a pipeline can run code. "
+            "Choose one that you trust with data.spacy_model=NAME or data.spacy_model=PATH"
+        )
+
+
+def _package_folder(name: str) -> Path | None:
+    package = find_spec(name) if name.isidentifier() else None  # With no dot in the name, this imports nothing.
+    return Path(package.origin).parent if package and package.origin else None
+
+
+def _expanded(name: str) -> Path:
+    return Path(os.path.expanduser(name))  # noqa: PTH111  (pathlib's raises for an unknown user)

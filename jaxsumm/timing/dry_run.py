@@ -13,8 +13,7 @@ from jaxsumm.data.batch_schedule import steps_in_an_epoch
 from jaxsumm.data.in_memory import Data, as_location
 from jaxsumm.generators import count_parameters, param_shapes
 from jaxsumm.run.checkpoints import Checkpoints
-from jaxsumm.run.folder import Location, Run
-from jaxsumm.run.progress import PhaseProgress, Progress
+from jaxsumm.run.folder import Location, PhaseProgress, Progress, Run
 from jaxsumm.terminal import say
 from jaxsumm.timing.estimates import Estimator, Workload
 from jaxsumm.training import cluster, devices, memory

@@ -16,12 +16,10 @@ from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
 from jaxsumm.generators import check_buildable, run_vocabulary
 from jaxsumm.objectives.policy import PolicyObjective
-from jaxsumm.run.checkpoint_files import checksum
-from jaxsumm.run.checkpoints import Checkpoints
-from jaxsumm.run.folder import Location, Record, Run
+from jaxsumm.run.checkpoints import Checkpoints, checksum
+from jaxsumm.run.folder import Location, Record, Run, with_lasting_tagger
 from jaxsumm.run.migrations import as_store_was_prepared, released_command
 from jaxsumm.run.resuming import resolve_command
-from jaxsumm.run.tagger import with_lasting_tagger
 from jaxsumm.run.trackers import chosen_trackers
 from jaxsumm.summarizer import load
 from jaxsumm.terminal import say

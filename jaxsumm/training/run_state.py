@@ -8,7 +8,7 @@ import jax
 
 from jaxsumm.data.batch_schedule import FILLER
 from jaxsumm.run.checkpoints import NotFinite
-from jaxsumm.run.progress import Progress
+from jaxsumm.run.folder import Progress
 from jaxsumm.terminal import say
 from jaxsumm.training import devices
 from jaxsumm.training.devices import Metrics

@@ -15,11 +15,9 @@ import jax
 from jaxsumm.config import Config
 from jaxsumm.errors import UserError
 from jaxsumm.process import release_freed_memory
-from jaxsumm.run.checkpoint_files import Parts
-from jaxsumm.run.checkpoints import Checkpoints, SelectedCheckpoint
-from jaxsumm.run.folder import Location, Record, Run
-from jaxsumm.run.metrics import MetricsLog, read_metrics
-from jaxsumm.run.progress import Progress
+from jaxsumm.run.checkpoints import Checkpoints, Parts, SelectedCheckpoint
+from jaxsumm.run.folder import Location, Progress, Record, Run
+from jaxsumm.run.log import MetricsLog, read_metrics
 from jaxsumm.run.trackers import Trackers
 from jaxsumm.terminal import say
 from jaxsumm.text.vocabulary import Vocabulary

@@ -14,9 +14,8 @@ from jaxsumm.data.corpus import lasting_name
 from jaxsumm.data.in_memory import Data, as_location
 from jaxsumm.data.store import Store
 from jaxsumm.generators import first_weights
-from jaxsumm.run.checkpoint_files import Parts, checksum
-from jaxsumm.run.folder import Location, Record, Run, software_versions
-from jaxsumm.run.progress import PhaseProgress, Progress
+from jaxsumm.run.checkpoints import Parts, checksum
+from jaxsumm.run.folder import Location, PhaseProgress, Progress, Record, Run, software_versions
 from jaxsumm.run.trained_on import record_trained_on
 from jaxsumm.summarizer import Summarizer
 from jaxsumm.terminal import say

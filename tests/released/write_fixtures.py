@@ -22,7 +22,7 @@ os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{WORK}-compiled"
 
 import jaxsumm  # noqa: E402
 from jaxsumm.errors import Interrupted  # noqa: E402
-from jaxsumm.run.metrics import MetricsLog  # noqa: E402
+from jaxsumm.run.log import MetricsLog  # noqa: E402
 
 NARROW = "batch_size=16 model.embedding_size=8 model.encoder_size=8 model.decoder_size=8 data.min_count=4"
 SHORT = "log.every=2 validation.examples=8 decode.batch_size=8"

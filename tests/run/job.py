@@ -8,7 +8,7 @@ from unittest import mock
 import jax
 
 from jaxsumm import UserError, train
-from jaxsumm.run import checkpoint_files
+from jaxsumm.run import checkpoints as checkpoint_files
 
 
 def fails_in_process_1(batch):

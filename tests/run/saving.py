@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxsumm.run.progress import PhaseProgress, Progress
+from jaxsumm.run.folder import PhaseProgress, Progress
 
 
 def save(checkpoints, phase, step, best, earlier=None, size=4):

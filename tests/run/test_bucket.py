@@ -13,7 +13,7 @@ from jaxsumm import UserError, describe, evaluate, load, load_config, prepare
 from jaxsumm.data import prepare as preparing
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
-from jaxsumm.run.metrics import read_metrics
+from jaxsumm.run.log import read_metrics
 from jaxsumm.storage import lock
 from jaxsumm.storage.filesystem import copy_folder, listing, locate, require_not_read, write_whole
 from tests.run.saving import save, step_of

@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 
 from jaxsumm import UserError
-from jaxsumm.run import checkpoint_files
+from jaxsumm.run import checkpoints as checkpoint_files
 from jaxsumm.run.checkpoints import Checkpoints
-from jaxsumm.run.folder import Run
-from jaxsumm.run.progress import PhaseProgress, Progress
+from jaxsumm.run.folder import PhaseProgress, Progress, Run
 from tests.run.saving import save, step_of
 from tests.run.toy import checkpoint_names, ended, spoil, started
 
@@ -131,7 +130,7 @@ REFUSED_WRITES = """
 import gc, resource, sys, numpy as np
 from jaxsumm import UserError
 from jaxsumm.run.checkpoints import Checkpoints, Progress, Run
-from jaxsumm.run.progress import PhaseProgress
+from jaxsumm.run.folder import PhaseProgress
 resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 weights = {f"layer{index}": np.arange(20_000.0) for index in range(20)}
 for _ in range(100):  # Which writes are under way is a race, and the rarer end comes one time in six.

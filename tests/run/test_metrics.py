@@ -1,9 +1,8 @@
 import pytest
 
 from jaxsumm import UserError
-from jaxsumm.run.folder import Run
-from jaxsumm.run.metrics import MetricsLog, read_metrics
-from jaxsumm.run.progress import Progress
+from jaxsumm.run.folder import Progress, Run
+from jaxsumm.run.log import MetricsLog, read_metrics
 
 ROW = b'{"phase": "ml", "step": 1, "loss": 2.5}\n'
 

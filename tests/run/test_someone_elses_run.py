@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from jaxsumm import UserError, describe, evaluate, load, load_config
-from jaxsumm.run.tagger import with_lasting_tagger
+from jaxsumm.run.folder import with_lasting_tagger
 from tests.run.toy import ML_ONLY, shared_toy
 
 META = {"lang": "en", "name": "theirs", "version": "1", "pipeline": ["tagger", "parser"]}

@@ -10,9 +10,8 @@ from pathlib import Path
 import pytest
 
 import jaxsumm
-from jaxsumm.run.folder import Run
-from jaxsumm.run.metrics import MetricsLog, read_metrics
-from jaxsumm.run.progress import Progress
+from jaxsumm.run.folder import Progress, Run
+from jaxsumm.run.log import MetricsLog, read_metrics
 from jaxsumm.run.trackers import Trackers
 from jaxsumm.storage.filesystem import copy_folder, listing
 from tests.run.toy import ML_ONLY, assert_identical, shared_toy

@@ -14,7 +14,7 @@ import numpy as np
 from jaxsumm import train
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
-from jaxsumm.run.metrics import example_rows, read_metrics
+from jaxsumm.run.log import example_rows, read_metrics
 from tests.support.loopback import environment_without_proxies, reserved_port
 from tests.support.runs import without_clock
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import jax
 
-from jaxsumm.run.metrics import CLOCK_FIELDS
+from jaxsumm.run.log import CLOCK_FIELDS
 
 SETTINGS = {
     "batch_size": 16,

@@ -6,10 +6,10 @@ import threading
 import pytest
 
 from jaxsumm import UserError
-from jaxsumm.run import checkpoint_files
+from jaxsumm.run import checkpoints as checkpoint_files
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
-from jaxsumm.run.metrics import read_metrics
+from jaxsumm.run.log import read_metrics
 from jaxsumm.storage.lock import InUse
 from jaxsumm.training import run_writer
 from jaxsumm.training.phases import Phase

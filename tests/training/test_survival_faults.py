@@ -12,7 +12,7 @@ import pytest
 from jaxsumm import Summarizer, UserError, load, train
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
-from jaxsumm.run.metrics import read_metrics
+from jaxsumm.run.log import read_metrics
 from jaxsumm.training import phases
 from tests.run.toy import ML_ONLY, assert_identical, checkpoint_names, shared_toy, spoil, write_corpus
 

@@ -10,7 +10,7 @@ from jaxsumm import UserError, load, train
 from jaxsumm.config import PHASES
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
-from jaxsumm.run.metrics import example_rows, read_metrics
+from jaxsumm.run.log import example_rows, read_metrics
 from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.training import devices
 from jaxsumm.training.diagnostics import Diagnostics

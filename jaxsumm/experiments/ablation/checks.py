@@ -14,8 +14,8 @@ from jaxsumm.experiments.ablation.stages import changed_settings, stages_of
 from jaxsumm.experiments.ablation.suite import Job, Suite, blamed_on
 from jaxsumm.experiments.study import SPLIT_NAMES, Texts
 from jaxsumm.generators import origin_of
+from jaxsumm.run.folder import with_lasting_tagger
 from jaxsumm.run.migrations import completed
-from jaxsumm.run.tagger import with_lasting_tagger
 from jaxsumm.storage.filesystem import UNFINISHED, exists, listing
 from jaxsumm.terminal import say
 from jaxsumm.training.request import check_trainable, require_code_of

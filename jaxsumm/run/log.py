@@ -9,8 +9,7 @@ from contextlib import suppress
 from etils import epath
 
 from jaxsumm.errors import UserError
-from jaxsumm.run.folder import Run
-from jaxsumm.run.progress import Progress
+from jaxsumm.run.folder import Progress, Run
 from jaxsumm.run.trackers import Row, Trackers
 from jaxsumm.storage.filesystem import flush, in_bucket, write_whole, writing
 
