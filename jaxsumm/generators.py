@@ -18,11 +18,10 @@ from jaxsumm.data.batches import Examples
 from jaxsumm.data.word_vectors import read_word_vectors, require_width, with_word_vectors
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import PAD, SPECIAL_COUNT, Batch, Generator, Params, Tokenizer, padded
-from jaxsumm.model import generator as network
 from jaxsumm.model.encoders import ENCODERS
 from jaxsumm.model.ensemble import Ensemble
+from jaxsumm.model.generator import Network
 from jaxsumm.model.pointer_generator import PointerGenerator
-from jaxsumm.objectives.pointer_losses import pointer_losses
 from jaxsumm.pretrained.origin import Origin
 from jaxsumm.pretrained.t5 import T5
 from jaxsumm.terminal import say
@@ -96,14 +95,14 @@ def build_tokenizer(config: Config, vocabulary: Vocabulary) -> Tokenizer:
 
 def build_generator(config: Config, vocabulary: Vocabulary | None = None) -> Generator:
     """Without a vocabulary, it is as large as the settings allow."""
-    model = config.model
+    model, loss = config.model, config.loss
     if origin := origin_of(config, vocabulary):
         return T5(origin.architecture, origin.special, config.precision, model.frozen_tables)
     size = len(vocabulary) if vocabulary else config.data.vocab_size + SPECIAL_COUNT
     counts = {stream: len(tags) for stream, tags in vocabulary.tags.items()} if vocabulary else _LE_TAG_COUNTS
     streams = tuple((stream, counts[stream]) for stream in sorted(model.tags))
-    modules = network.Generator(model, size, streams, jnp.dtype(config.precision), _encoder_type(model))
-    member = PointerGenerator(modules, pointer_losses(config))
+    network = Network(model, size, streams, jnp.dtype(config.precision), _encoder_type(model))
+    member = PointerGenerator(network, loss.coverage_weight, loss.keyword_weight, loss.denoising_weight)
     return member if model.members == 1 else Ensemble(member, model.members)
 
 

@@ -11,12 +11,12 @@ from jaxsumm import platforms
 from jaxsumm.decoding.rollout import policy_samples
 from jaxsumm.decoding.search import begin
 from jaxsumm.generators import param_shapes
-from jaxsumm.model import live_rows
+from jaxsumm.model import cpu_kernels
 from jaxsumm.text.vocabulary import EOS, SPECIAL_IDS, Vocabulary
 from tests.support.models import LE, batch_of, generator, random_like
 from tests.support.phases import phase_of, random_weights, take_step
 
-# Short turns, so that short texts have whole ones and some positions left over.
+# Little unrolling, so that short texts have whole iterations and some positions left over.
 ACCELERATOR = platforms.ACCELERATOR._replace(unroll=2, between_exits=2)
 
 
@@ -49,7 +49,7 @@ def test_an_ensemble_takes_the_same_step_with_muon():
 
 
 def test_an_ensemble_draws_the_same_samples_whether_or_not_ended_rows_are_skipped(monkeypatch):
-    monkeypatch.setattr(live_rows, "_NARROWEST", 0)
+    monkeypatch.setattr(cpu_kernels, "_MIN_WIDTH_TO_SKIP", 0)
     model, batch = generator(replace(LE, members=2), 6), batch_of([[4, 7, 5], [6], []], 3)
     params, uniforms = random_like(param_shapes(model), scale=0.3), np.random.default_rng(0).random((3, 5, 11, 2))
 

@@ -1,6 +1,6 @@
 """The one decoder step behind teacher forcing, sampling, greedy decoding and beam search."""
 
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int
 from jaxsumm.config import ModelConfig
 from jaxsumm.interfaces import PAD
 from jaxsumm.model.attention import Attention, Memory
+from jaxsumm.model.late_gradients import Matmul, StepDense
 from jaxsumm.model.lstm import LSTMState, lstm_cell, open_forget_gate
 
 
@@ -35,17 +36,17 @@ class Prediction(NamedTuple):
 class Decoder(nn.Module):
     config: ModelConfig
     dtype: DTypeLike
-    attention_type: ClassVar[type[Attention]] = Attention
+    matmul: Matmul | None = None  # See `StepDense`, which is an `nn.Dense` with a faster gradient inside a scan.
 
     def setup(self) -> None:
         size = self.config.decoder_size
         self.bridge_hidden = nn.Dense(size, use_bias=False, dtype=self.dtype)
         self.bridge_cell = nn.Dense(size, use_bias=False, dtype=self.dtype)
-        self.lstm = nn.Dense(4 * size, bias_init=open_forget_gate, dtype=self.dtype)
-        self.attention = self.attention_type(self.config, self.dtype)
-        self.combine = nn.Dense(size, dtype=self.dtype)
-        self.to_embedding = nn.Dense(self.config.embedding_size, use_bias=False, dtype=self.dtype)
-        self.gate = nn.Dense(1)
+        self.lstm = StepDense(4 * size, self.matmul, self.dtype, bias_init=open_forget_gate)
+        self.attention = Attention(self.config, self.dtype, self.matmul)
+        self.combine = StepDense(size, self.matmul, self.dtype)
+        self.to_embedding = StepDense(self.config.embedding_size, self.matmul, self.dtype, use_bias=False)
+        self.gate = StepDense(1, self.matmul)
 
     def start(
         self, source: Int[Array, "batch source"], states: Float[Array, "batch source states"], summary: LSTMState
@@ -84,7 +85,7 @@ class Decoder(nn.Module):
     def output_vector(
         self, hidden: Float[Array, "*batch size"], context: Float[Array, "*batch value"]
     ) -> Float[Array, "*batch output"]:
-        """Xu eq. 5. Le's goes on through tanh to the embedding's width, so that the embedding can score it."""
+        """Xu eq. 5. Le then applies tanh and projects to the embedding's width, so that the embedding can score it."""
         output = self.combine(join(hidden, context))
         if self.config.output == "tied":
             output = self.to_embedding(jnp.tanh(output))

@@ -7,7 +7,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxsumm.config import Config, DiscriminatorConfig
 from jaxsumm.interfaces import PAD, SPECIAL_COUNT, Params
-from jaxsumm.model.products import on_rows
+from jaxsumm.model.cpu_kernels import on_rows
 from jaxsumm.randomness import key_for
 from jaxsumm.text.vocabulary import EOS, UNK, Vocabulary
 
@@ -32,7 +32,7 @@ class TextCNN(nn.Module):
 
 
 def _windows(embedded: Float[Array, "*texts time embedding"], width: int) -> Float[Array, "*texts time window"]:
-    """Each word beside its neighbours, which makes a convolution one matrix product."""
+    """Each word beside its neighbours, which makes a convolution one matmul."""
     time = embedded.shape[-2]
     padded = jnp.pad(embedded, [(0, 0)] * (embedded.ndim - 2) + [((width - 1) // 2, width // 2), (0, 0)])
     return jnp.concatenate([padded[..., shift : shift + time, :] for shift in range(width)], axis=-1)
@@ -50,8 +50,8 @@ class Discriminator(nn.Module):
     ) -> Float[Array, "batch hyp"]:
         """D's logit for each headline.
 
-        References and samples get one treatment here, so that none of these can give a sample away: every copied,
-        unknown or control token is the unknown token, the end token is dropped, and both are cut to one length.
+        References and samples are treated alike, so that only their words can tell them apart. Every copied, unknown
+        or control token becomes the unknown token, the end token is dropped, and both are cut to the same length.
         """
         embed = nn.Embed(self.vocabulary_size, self.config.embedding_size, name="embedding")
         before_padding = jnp.cumsum(headlines[..., ::-1] != PAD, axis=-1)[..., ::-1] > 0

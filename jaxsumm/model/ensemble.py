@@ -1,6 +1,7 @@
 """Several generators as one: the next token's distribution is the mean of theirs.
 
-Every weight has the members as its first axis. They are compiled once, and run in turn or as one batch.
+Every weight has the members as its first axis. One member is compiled. A CPU loops over the members, and an accelerator
+runs them as one batch.
 """
 
 from collections.abc import Callable, Mapping
@@ -15,7 +16,7 @@ from jaxsumm.interfaces import Batch, Generator, Params, Scored, SpecialIds
 from jaxsumm.platforms import map_over, tuning
 from jaxsumm.randomness import Noise, key_for
 
-_MEMBER_AXIS = 2  # In a state. Searching needs "batch hyp" first.
+_MEMBER_AXIS = 2  # The members' axis in a decoding state, whose first two axes must be "batch hyp".
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Ensemble(Generator):
             return member.score(own[0], own[1], tokens, mask, noise, capacity)  # type: ignore[arg-type]
 
         each = self.map_members(score_one, (params, memory), noise)
-        shares = jax.nn.softmax(each.log_probs, axis=0)  # What each member gave to the token's probability.
+        shares = jax.nn.softmax(each.log_probs, axis=0)  # Each member's share of the token's probability.
         return jax.tree.map(lambda part: part.mean(0), each)._replace(
             log_probs=jax.nn.logsumexp(each.log_probs, axis=0) - jnp.log(self.size),
             extras={name: jnp.einsum("mbht,mbht...->bht...", shares, extra) for name, extra in each.extras.items()},

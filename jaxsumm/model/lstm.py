@@ -1,4 +1,4 @@
-"""The LSTM cell, and a bidirectional LSTM over padded sequences. Gates are in the order input, forget, new, output."""
+"""The LSTM cell, and a bidirectional LSTM over padded sequences."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
-from jaxsumm.model.late_gradients import Multiply, scan_with_late_gradients
-from jaxsumm.model.products import on_rows
+from jaxsumm.model.cpu_kernels import on_rows, sigmoid
+from jaxsumm.model.late_gradients import Matmul, scan_with_late_gradients
 from jaxsumm.platforms import tuning
 
 _READING_ORDERS = {"forward": slice(None), "backward": slice(None, None, -1)}
@@ -22,22 +22,17 @@ class LSTMState(NamedTuple):
 
 
 def lstm_cell(gates: Float[Array, "*batch gates"], cell: Float[Array, "*batch size"]) -> LSTMState:
-    admit, keep, new, emit = jnp.split(gates.astype(jnp.float32), 4, axis=-1)
-    cell = _sigmoid(keep) * cell + _sigmoid(admit) * jnp.tanh(new)
-    return LSTMState(_sigmoid(emit) * jnp.tanh(cell), cell)
-
-
-def _sigmoid(logits: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """The logistic function through tanh, which XLA computes without an exponential."""
-    return 0.5 * jnp.tanh(0.5 * logits) + 0.5
+    input_gate, forget_gate, candidate, output_gate = jnp.split(gates.astype(jnp.float32), 4, axis=-1)
+    cell = sigmoid(forget_gate) * cell + sigmoid(input_gate) * jnp.tanh(candidate)
+    return LSTMState(sigmoid(output_gate) * jnp.tanh(cell), cell)
 
 
 def open_forget_gate(key: Array, shape: tuple[int, ...], dtype: DTypeLike = jnp.float32) -> Float[Array, " gates"]:
-    """A bias that starts the cell off remembering."""
+    """The initial bias: 1 for the forget gate and 0 for the rest, so that an untrained cell keeps its contents."""
     return jnp.repeat(jnp.array([0, 1, 0, 0], dtype), shape[0] // 4)
 
 
-@partial(jax.checkpoint, prevent_cse=False)  # Redoing the gates is cheaper than storing them for the gradient.
+@partial(jax.checkpoint, prevent_cse=False)  # Recomputing the gates is cheaper than storing them for the gradient.
 def _advance(state: LSTMState, gates: Float[Array, "*batch gates"], real: Bool[Array, " *batch"]) -> LSTMState:
     """Padding leaves the state as it is, so it never reaches a real position."""
     return jax.tree.map(lambda new, old: jnp.where(real[..., None], new, old), lstm_cell(gates, state.cell), state)
@@ -63,7 +58,7 @@ class Direction(nn.Module):
 
 
 class BiLSTM(nn.Module):
-    """Each position's two states, and each direction's last. One loop runs both, so that their work can overlap."""
+    """Gives both directions' states at each position, and their last states. One loop runs both directions."""
 
     size: int
     learned_start: bool = False
@@ -73,40 +68,45 @@ class BiLSTM(nn.Module):
     def __call__(
         self, inputs: Float[Array, "batch time features"], mask: Bool[Array, "batch time"]
     ) -> tuple[Float[Array, "batch time states"], LSTMState]:
-        directions = []
+        recurrences = []
         for name, order in _READING_ORDERS.items():
             direction = Direction(self.size, self.learned_start, self.dtype, name=name)
             gates, kernel, start = direction(inputs.swapaxes(0, 1)[order])
-            directions.append(_Reading(kernel, start, (gates, mask.T[order])))
-        read = _read_as_one(directions, self.dtype) if tuning().batches else _read(directions, self.dtype)
-        orders = zip(read, _READING_ORDERS.values(), strict=True)
-        halves = [(hidden[order].swapaxes(0, 1), final) for (final, hidden), order in orders]
+            recurrences.append(_Recurrence(kernel, start, (gates, mask.T[order])))
+        run = _run_stacked if tuning().batches else _run
+        results = zip(run(recurrences, self.dtype), _READING_ORDERS.values(), strict=True)
+        halves = [(hidden[order].swapaxes(0, 1), final) for (final, hidden), order in results]
         return jax.tree.map(lambda *both: jnp.concatenate(both, axis=-1), *halves)
 
 
-class _Reading(NamedTuple):
+class _Recurrence(NamedTuple):
     kernel: Float[Array, "*stack size gates"]
     start: LSTMState
     steps: tuple[Float[Array, "time *rows gates"], Bool[Array, "time *rows"]]
 
 
-def _read(readings: list[_Reading], dtype: DTypeLike) -> list[tuple[LSTMState, Array]]:
-    """Each one's last state, and its hidden vector at every step."""
-    kernels, start, steps = map(list, zip(*readings, strict=True))
+def _run(recurrences: list[_Recurrence], dtype: DTypeLike) -> list[tuple[LSTMState, Array]]:
+    """For each recurrence, its last state and its hidden vector at every step."""
+    layers = [{"kernel": each.kernel} for each in recurrences]
+    start = [each.start for each in recurrences]
+    steps = [each.steps for each in recurrences]
 
-    def step(multiply: Multiply, states: list[LSTMState], inputs: list[Any]) -> tuple[Any, Any]:
+    def step(matmul: Matmul, states: list[LSTMState], inputs: list[Any]) -> tuple[Any, Any]:
         states = [
-            _advance(state, gates + multiply(state.hidden, kernel, None, dtype), real)
-            for kernel, state, (gates, real) in zip(kernels, states, inputs, strict=True)
+            _advance(state, gates + matmul((index,), state.hidden, dtype), real)
+            for index, (state, (gates, real)) in enumerate(zip(states, inputs, strict=True))
         ]
         return states, [state.hidden.astype(dtype) for state in states]
 
-    return list(zip(*scan_with_late_gradients(step, kernels, start, steps), strict=True))
+    finals, hidden = scan_with_late_gradients(step, layers, start, steps)
+    return list(zip(finals, hidden, strict=True))
 
 
-def _read_as_one(readings: list[_Reading], dtype: DTypeLike) -> list[tuple[LSTMState, Array]]:
+def _run_stacked(recurrences: list[_Recurrence], dtype: DTypeLike) -> list[tuple[LSTMState, Array]]:
+    """`_run` with one batched matmul for all recurrences, so that an accelerator launches fewer kernels."""
+
     def stacked(field: str, axis: int = 0) -> Any:
-        return jax.tree.map(lambda *each: jnp.stack(each, axis), *(getattr(one, field) for one in readings))
+        return jax.tree.map(lambda *each: jnp.stack(each, axis), *(getattr(one, field) for one in recurrences))
 
-    ((final, hidden),) = _read([_Reading(stacked("kernel"), stacked("start"), stacked("steps", 1))], dtype)
-    return [(LSTMState(final.hidden[each], final.cell[each]), hidden[:, each]) for each in range(len(readings))]
+    ((final, hidden),) = _run([_Recurrence(stacked("kernel"), stacked("start"), stacked("steps", 1))], dtype)
+    return [(LSTMState(final.hidden[index], final.cell[index]), hidden[:, index]) for index in range(len(recurrences))]

@@ -12,8 +12,7 @@ import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float, Int
 
-from jaxsumm.model.live_rows import LiveRows
-from jaxsumm.model.products import product
+from jaxsumm.model.cpu_kernels import LiveRows, matmul, on_live_rows
 from jaxsumm.pretrained.architecture import Architecture
 from jaxsumm.randomness import NO_NOISE, Noise, uniform
 
@@ -34,8 +33,8 @@ class Dense(nn.Module):
     @nn.compact
     def __call__(self, inputs: Float[Array, "*rows inputs"], live: LiveRows | None) -> Float[Array, "*rows features"]:
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (inputs.shape[-1], self.features))
-        multiply, rows = partial(product, matrix=kernel, dtype=self.dtype), inputs.reshape(-1, len(kernel))
-        outputs = checkpoint_name(live.apply(multiply, rows) if live else multiply(rows), DENSE_OUTPUT)
+        multiply, rows = partial(matmul, matrix=kernel, dtype=self.dtype), inputs.reshape(-1, len(kernel))
+        outputs = checkpoint_name(on_live_rows(multiply, live, rows), DENSE_OUTPUT)
         return outputs.reshape(*inputs.shape[:-1], -1)
 
 
@@ -52,7 +51,7 @@ class Layer(nn.Module):
         sizes = self.architecture
         attended = sizes.heads * sizes.head_width
         self.self_norm, self.source_norm, self.inner_norm = (nn.RMSNorm(sizes.epsilon) for _ in range(3))
-        # Matrices that read the same input stand side by side, and make one product.
+        # Matrices that read the same input stand side by side, and make one matmul.
         self.self_qkv = Dense(3 * attended, self.dtype)
         self.source_q = Dense(attended, self.dtype)
         self.source_kv = Dense(2 * attended, self.dtype)

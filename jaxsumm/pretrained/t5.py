@@ -11,8 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxsumm.interfaces import PAD, Batch, Generator, Params, Scored, SpecialIds
-from jaxsumm.model.live_rows import LiveRows, skipping_padding
-from jaxsumm.model.products import product, transposed
+from jaxsumm.model.cpu_kernels import LiveRows, live_rows, matmul, on_live_rows, skipping_padding, transposed
 from jaxsumm.model.softmax import OutputLayer, mean_logit_gap, packed_log_probs
 from jaxsumm.pretrained.architecture import Architecture
 from jaxsumm.pretrained.layers import DENSE_OUTPUT, HIDDEN, KeysAndValues, Layer, position_bias
@@ -96,7 +95,7 @@ class T5(Generator):
         position, length = state.position[0, 0], state.caches[0].keys.shape[-2]
         bias = jax.lax.dynamic_slice_in_dim(self._position_bias(params, "decoder", length), position, 1, axis=3)
         hidden, caches = self._table(params, 0)[previous[:, None]], []
-        live = LiveRows.of(previous != self.special.end)
+        live = live_rows(previous != self.special.end)
         for weights, source, cache in zip(memory.layers, memory.sources, state.caches, strict=True):
             stepped: Any = self._layer.apply(
                 {"params": weights}, hidden, bias, source, memory.bias, cache, position, live=live
@@ -104,7 +103,7 @@ class T5(Generator):
             hidden = stepped[0]
             caches.append(stepped[1])
         outputs = self._scaled(self._norm(params, "decoder", hidden[:, 0]))
-        probs = live.apply(partial(self._distribution, memory.output_table), outputs.reshape(previous.size, -1))
+        probs = on_live_rows(partial(self._distribution, memory.output_table), live, outputs.reshape(previous.size, -1))
         return State(state.position + 1, caches), probs.reshape(*previous.shape, -1)
 
     def score(
@@ -167,11 +166,11 @@ class T5(Generator):
     @jax.named_scope("vocabulary softmax")
     def _distribution(self, table: Array, outputs: Float[Array, "rows width"]) -> Float[Array, "rows ids"]:
         if len(outputs) <= _FEW_ROWS and self.dtype == "float32":
-            return jax.nn.softmax(product(table, transposed(outputs), self.dtype), axis=0).T
-        return jax.nn.softmax(product(outputs, table, self.dtype, 1))
+            return jax.nn.softmax(matmul(table, transposed(outputs), self.dtype), axis=0).T
+        return jax.nn.softmax(matmul(outputs, table, self.dtype, 1))
 
     def _logits(self, layer: OutputLayer, outputs: Float[Array, "rows width"]) -> Float[Array, "rows ids"]:
-        return product(outputs, layer.table, self.dtype, 1)
+        return matmul(outputs, layer.table, self.dtype, 1)
 
     def _decoder_layer(self, params: Params, number: int) -> Params:
         def ready(stacked: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Whatever a step does with its layers, the fast scan has the gradients of `lax.scan`."""
+"""However a step uses its layers, the fast scan has the gradients of `lax.scan`."""
 
 import flax.linen as nn
 import jax
@@ -6,74 +6,67 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxsumm.model.late_gradients import dense_layers_using, scan_with_late_gradients
+from jaxsumm.model.late_gradients import Matmul, StepDense, scan_with_late_gradients
 from tests.support.models import random_like
 
 
-class Twice(nn.Module):
+class CalledTwice(nn.Module):
+    matmul: Matmul | None = None
+
     @nn.compact
     def __call__(self, x):
-        layer = nn.Dense(3, name="lstm")
+        layer = StepDense(3, matmul=self.matmul, name="lstm")
         return layer(jnp.tanh(layer(x)))
 
 
-class Namesakes(nn.Module):
+class SameNameAtTwoDepths(nn.Module):
+    matmul: Matmul | None = None
+
     @nn.compact
     def __call__(self, x):
-        return nn.Dense(3, name="lstm")(x) + Twice()(x[::-1])
+        return StepDense(3, use_bias=False, matmul=self.matmul, name="lstm")(x) + CalledTwice(self.matmul)(x[::-1])
 
 
-class InnerLoop(nn.Module):
+class MixedWithAutodiff(nn.Module):
+    matmul: Matmul | None = None
+
     @nn.compact
     def __call__(self, x):
-        layer = nn.Dense(3)
-        x = layer(x)
-        return jax.lax.fori_loop(0, 2, lambda _, x: jnp.tanh(layer(x)), x)
+        layer = StepDense(3, matmul=self.matmul)
+        return nn.Dense(3)(layer(x)) @ layer.variables["params"]["kernel"]
 
 
-class Normalized(nn.Module):
-    @nn.compact
-    def __call__(self, x):
-        return nn.WeightNorm(nn.Dense(3))(nn.LayerNorm()(x)) + nn.remat(nn.Dense)(3)(x)
-
-
-@pytest.mark.parametrize(
-    "module", [Twice(), Namesakes(), InnerLoop(), Normalized()], ids=lambda one: type(one).__name__
-)
-def test_an_extended_step_keeps_the_right_gradient(module):
+@pytest.mark.parametrize("module", [CalledTwice, SameNameAtTwoDepths, MixedWithAutodiff])
+def test_gradients_are_those_of_a_plain_scan(module):
     inputs = jnp.asarray(np.random.default_rng(0).normal(size=(4, 2, 3)), jnp.float32)
-    params = random_like(jax.eval_shape(module.init, jax.random.key(0), inputs[0]))
+    params = random_like(jax.eval_shape(module().init, jax.random.key(0), inputs[0])["params"])
 
-    def step(params, state, x):
-        return (jnp.tanh(module.apply(params, state + x)),) * 2
+    def step(params, matmul, state, x):
+        return (jnp.tanh(module(matmul).apply({"params": params}, state + x)),) * 2
 
     def fast(params):
-        def fast_step(multiply, state, x):
-            with dense_layers_using(multiply):
-                return step(params, state, x)
-
-        return scan_with_late_gradients(fast_step, params, inputs[0], inputs)[1].sum()
+        return scan_with_late_gradients(lambda *given: step(params, *given), params, inputs[0], inputs)[1].sum()
 
     def plain(params):
-        return jax.lax.scan(lambda *both: step(params, *both), inputs[0], inputs)[1].sum()
+        return jax.lax.scan(lambda *given: step(params, None, *given), inputs[0], inputs)[1].sum()
 
     ours, expected = (jax.tree.leaves(jax.jit(jax.grad(loss))(params)) for loss in (fast, plain))
     for gradient, right in zip(ours, expected, strict=True):
         np.testing.assert_allclose(gradient, right, atol=1e-4)
-    assert ("_ledger" in str(jax.make_jaxpr(fast)(params))) != isinstance(module, Normalized)
+    assert "late gradients" in jax.jit(jax.grad(fast)).lower(params).as_text(debug_info=True)
 
 
 def test_second_derivatives_are_those_of_a_plain_scan():
     kernel, inputs = jnp.split(jnp.asarray(np.random.default_rng(0).normal(size=(4, 3, 3)), jnp.float32), [1])
 
-    def step(multiply, kernel, state, x):
-        return (jnp.tanh(multiply(state + x, kernel, None, jnp.float32)),) * 2
+    def step(matmul, state, x):
+        return (jnp.tanh(matmul((), state + x, jnp.float32)),) * 2
 
     def fast(kernel):
-        return scan_with_late_gradients(lambda by, *both: step(by, kernel, *both), kernel, inputs[0], inputs)[1].sum()
+        return scan_with_late_gradients(step, {"kernel": kernel}, inputs[0], inputs)[1].sum()
 
     def plain(kernel):
-        return jax.lax.scan(lambda *both: step(lambda x, w, *_: x @ w, kernel, *both), inputs[0], inputs)[1].sum()
+        return jax.lax.scan(lambda state, x: (jnp.tanh((state + x) @ kernel),) * 2, inputs[0], inputs)[1].sum()
 
     expected = jax.jit(jax.hessian(plain))(kernel[0])
     for second in jax.hessian(fast), jax.jacrev(jax.grad(fast)):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from jaxsumm.interfaces import Batch, SpecialIds
-from jaxsumm.model import live_rows
+from jaxsumm.model import cpu_kernels
 from jaxsumm.pretrained.architecture import tensors_from_params
 from jaxsumm.pretrained.origin import Origin
 from jaxsumm.pretrained.t5 import T5
@@ -111,7 +111,7 @@ def test_greedy_outputs_are_those_of_transformers_with_padding_and_without(both)
 
 
 def test_cached_steps_agree_with_teacher_forcing_while_hypotheses_end(tiny, monkeypatch):
-    monkeypatch.setattr(live_rows, "_NARROWEST", 0)
+    monkeypatch.setattr(cpu_kernels, "_MIN_WIDTH_TO_SKIP", 0)
     model, params = tiny
     random = np.random.default_rng(1)
     tokens = padded([[*random.integers(3, PIECES, n % 12), END] for n in range(3 * 8)], 12).reshape(3, 8, 12)
