@@ -38,7 +38,7 @@ def coverage(attention: Float[Array, "*rows time source"]) -> Float[Array, "*row
 def keywords(
     logits: Float[Array, "batch source"], source: Int[Array, "batch source"], target: Int[Array, "batch time"]
 ) -> Float[Array, " batch"]:
-    """The cross-entropy of saying, for each word of a source, whether its headline has that word."""
+    """The cross-entropy of predicting, for each word of a source, whether its headline has that word."""
     in_headline = (source[:, :, None] == target[:, None]).any(-1)
     return -jnp.where(source != PAD, jax.nn.log_sigmoid(jnp.where(in_headline, logits, -logits)), 0).sum(-1)
 
@@ -53,10 +53,10 @@ def policy_gradient(
 def expectation(
     log_probs: Float[Array, "*rows time"], costs: Float[Array, "*rows time"], mask: Bool[Array, "*rows time"]
 ) -> Float[Array, "*rows time"]:
-    """`costs` of sampled tokens, with the gradient of their expected sum: each token answers for what follows it."""
+    """`costs` of sampled tokens, with the gradient of their expected sum: each token is charged for those after it."""
     costs = jax.lax.stop_gradient(jnp.where(mask, costs, 0))
-    to_come = jax.lax.cumsum(costs, costs.ndim - 1, reverse=True)
-    return costs + to_come * (log_probs - jax.lax.stop_gradient(log_probs))
+    cost_to_go = jax.lax.cumsum(costs, costs.ndim - 1, reverse=True)
+    return costs + cost_to_go * (log_probs - jax.lax.stop_gradient(log_probs))
 
 
 def leave_one_out(rewards: Float[Array, "batch samples"]) -> Float[Array, "batch samples"]:

@@ -15,11 +15,11 @@ from jaxtyping import Array, Float, Shaped
 
 
 class Tuning(NamedTuple):
-    unroll: int  # Positions in one turn of a long loop. Compile time grows with it.
-    between_exits: int  # Positions that a rollout decodes before it asks whether all have ended.
-    batches: bool  # Like pieces of work, such as an ensemble's members, run as one, and not in turn.
-    cpu_kernels: bool  # Skip ended rows, and lay products out as a CPU's kernels want them.
-    shares_cores: bool  # The device's work takes the host's own cores, so little of it is queued at once.
+    unroll: int  # How many positions one iteration of a long scan handles. Compile time grows with it.
+    between_exits: int  # How many positions a rollout decodes before it checks whether all outputs have ended.
+    batches: bool  # Whether similar computations, such as an ensemble's members, run under `vmap` or in a loop.
+    cpu_kernels: bool  # Whether to skip the rows that have ended, and to lay matmuls out for a CPU's kernels.
+    shares_cores: bool  # Whether the device uses the host's own cores. If so, little work is queued at once.
 
 
 CPU = Tuning(unroll=1, between_exits=1, batches=False, cpu_kernels=True, shares_cores=True)
@@ -38,15 +38,15 @@ def tuned_as(chosen: Tuning) -> AbstractContextManager[None]:
 
 
 def scan(step: Callable[[Any, Any], tuple[Any, Any]], start: Any, inputs: Any) -> tuple[Any, Any]:
-    """`lax.scan`, in as few turns as suit the platform."""
+    """`lax.scan`, unrolled as far as suits the platform."""
     length, most = len(jax.tree.leaves(inputs)[0]), tuning().unroll
-    # What the turns leave over is compiled as well, so they share it out evenly.
+    # Leftover positions are compiled separately, so this picks an amount of unrolling that leaves few.
     unroll = max(length, 1) if length < 2 * most else length // math.ceil(length / most)
     return jax.lax.scan(lambda carry, x: step(unfused(carry), x), start, inputs, unroll=unroll)
 
 
 def unfused(values: Any) -> Any:
-    """In an unrolled loop, XLA can spend many minutes weighing what to fuse. This keeps the two sides apart."""
+    """In an unrolled loop, XLA can spend many minutes deciding what to fuse. This stops fusion across `values`."""
     return jax.lax.optimization_barrier(values) if tuning().unroll > 1 else values
 
 
@@ -56,7 +56,7 @@ def map_over(function: Callable[[Any], Any], stacked: Any) -> Any:
 
 
 def running_sums(values: Float[Array, "*rows n"]) -> Float[Array, "*rows n"]:
-    """`cumsum` of short rows. Taken each from the start, the sums are one kernel, where `cumsum` makes two."""
+    """`cumsum` for short rows. On an accelerator, a masked sum launches one kernel where `cumsum` launches two."""
     if not tuning().batches:
         return jnp.cumsum(values, axis=-1)
     return jnp.where(jnp.tri(values.shape[-1], dtype=bool), values[..., None, :], 0).sum(-1)
@@ -64,7 +64,7 @@ def running_sums(values: Float[Array, "*rows n"]) -> Float[Array, "*rows n"]:
 
 @jax.custom_batching.custom_vmap
 def largest_of_batch(count: Shaped[Array, ""]) -> Shaped[Array, ""]:
-    """To branch on. Under `vmap` it is one answer for all, since one for each would have every branch taken."""
+    """`count`, or its maximum under `vmap`. Branching on a batched value would run every branch."""
     return count
 
 

@@ -21,7 +21,7 @@ def row_seeds(seed: ArrayLike, phase: str, step: ArrayLike, rows: Int[Array, " b
 def uniform(seeds: UInt32[Array, " batch"], purpose: str, shape: tuple[int, ...]) -> Float[Array, "batch ..."]:
     """Numbers in [0, 1) for each row. Lengthening the first axis of `shape` leaves the earlier ones as they were.
 
-    They are a hash of their index, which fuses into its consumer and costs a fraction of Threefry.
+    Each is a hash of its index. XLA fuses that into the operation that uses it, so it costs a fraction of Threefry.
     """
     streams = _scramble(seeds ^ jnp.uint32(zlib.crc32(purpose.encode())))
     indices = _scramble(jnp.arange(math.prod(shape), dtype=jnp.uint32))
@@ -46,7 +46,7 @@ class Noise:
     word_dropout_rate: float = field(default=0.0, metadata={"static": True})
 
     def stream(self, number: UInt32[Array, ""]) -> "Noise":
-        """The same rates, with draws of its own for each number. Stream 0 is this one."""
+        """Noise with the same rates, and independent draws for each number. Stream 0 is this noise itself."""
         return self if self.seeds is None else replace(self, seeds=self.seeds ^ _scramble(number))
 
     def dropout(self, values: Float[Array, "batch *rest"], purpose: str) -> Float[Array, "batch *rest"]:

@@ -1,1 +1,1 @@
-"""What training minimises: the equations of `losses`, composed into named terms."""
+"""What training minimises: the equations of `losses`, combined into named terms."""

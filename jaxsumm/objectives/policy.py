@@ -1,4 +1,4 @@
-"""The whole objective of the `rl` phase, from the settings."""
+"""The whole objective of the `rl` phase, built from the settings."""
 
 from functools import partial
 from typing import Any
@@ -11,45 +11,31 @@ from jaxsumm.config import RLConfig
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import Needs, Objective, ObjectiveBatch, Params, Term, Terms
 from jaxsumm.objectives.likelihood import Likelihood
-from jaxsumm.objectives.policy_gradient import RLOO, SCST, LearnedBaseline
-from jaxsumm.objectives.regularizers import EntropyBonus, KLPenalty
+from jaxsumm.objectives.policy_gradient import RLOO, SCST, EntropyBonus, KLPenalty, LearnedBaseline
 
 _BY_BASELINE: dict[str, Objective] = {"greedy": SCST(), "leave-one-out": RLOO(), "learned": LearnedBaseline()}
 _KEY = "rl.objective"
-_TAKEN_NAMES = frozenset(
+_LOGGED_NAMES = frozenset(
     {"phase", "step", "loss", "learning_rate", "alpha", "gradient_norm", "reward", "greedy_reward", "length"}
     | {"reward_spread", "wall_seconds", "examples_per_second"}
 )
 
 
 class PolicyObjective:
-    """Le eq. 7, (1 - α) likelihood + α `rl.objective`, and the regularisers beside it."""
+    """Le eq. 7, (1 - α) likelihood + α `rl.objective`, plus the regularisers."""
 
     def __init__(self, config: RLConfig) -> None:
-        self._name, self.is_outside = config.objective, plugins.is_outside(config.objective, _KEY)
+        self._name = config.objective
+        self.is_outside = plugins.is_outside(config.objective, _KEY)
         if self.is_outside:
             self._main = plugins.load(config.objective, _KEY, config.objective_args)
         else:
             self._main = _BY_BASELINE[config.baseline]
-        needs = _member(self._main, "needs", Needs(config.sample_count))
-        if not isinstance(needs, Needs):
-            raise UserError(f"{_KEY}={self._name}: needs must be like jaxsumm.Needs(samples=4), not {needs!r}")
-        samples = config.samples or (max(needs.samples, 1) if self.is_outside else config.sample_count)
-        if samples < needs.samples:
-            raise UserError(f"{_KEY}={self._name} needs rl.samples of {needs.samples} or more, not {samples}")
         self._likelihood = Likelihood() if config.mixes_likelihood else None
         self._regularizers: list[Objective] = [EntropyBonus(config.entropy_weight)]
         if config.kl_weight:
             self._regularizers.append(KLPenalty(config.kl_weight))
-        beside = [each.needs for each in (self._likelihood, *self._regularizers) if each]
-        self.needs = Needs(*map(max, zip(needs, *beside, strict=True)))._replace(samples=samples)
-
-    def init(self, feature_size: int) -> Params:
-        with plugins.blamed(self._name, _KEY, "init raised"):
-            params = _member(self._main, "init", lambda _: {})(feature_size)
-        if not isinstance(params, dict):
-            raise UserError(f"{_KEY}={self._name}: init must return a dict of names to arrays")
-        return params
+        self.needs = self._combined_needs(config)
 
     def __call__(self, batch: ObjectiveBatch) -> Terms:
         others = {name: term for each in self._regularizers for name, term in each(batch).items()}
@@ -57,13 +43,37 @@ class PolicyObjective:
             others |= _scaled(self._likelihood(batch), losses.mixed(1.0, 0.0, batch.alpha))
         with plugins.blamed(self._name, _KEY, f"given a batch for {self.needs}, it raised"):
             terms = self._main(batch)
+        self._check(terms, batch, taken_names=others.keys() | _LOGGED_NAMES)
+        return _scaled(terms, losses.mixed(0.0, 1.0, batch.alpha)) | others
+
+    def init(self, feature_size: int) -> Params:
+        """The objective's own weights, such as those of a learned baseline."""
+        with plugins.blamed(self._name, _KEY, "init raised"):
+            params = _attribute(self._main, "init", lambda _: {})(feature_size)
+        if not isinstance(params, dict):
+            raise UserError(f"{_KEY}={self._name}: init must return a dict of names to arrays")
+        return params
+
+    def _combined_needs(self, config: RLConfig) -> Needs:
+        """Everything that any part of the objective needs, with the number of samples that the settings ask for."""
+        needs = _attribute(self._main, "needs", Needs(config.sample_count))
+        if not isinstance(needs, Needs):
+            raise UserError(f"{_KEY}={self._name}: needs must be like jaxsumm.Needs(samples=4), not {needs!r}")
+        samples = config.samples or (max(needs.samples, 1) if self.is_outside else config.sample_count)
+        if samples < needs.samples:
+            raise UserError(f"{_KEY}={self._name} needs rl.samples of {needs.samples} or more, not {samples}")
+        others = [each.needs for each in (self._likelihood, *self._regularizers) if each]
+        return Needs(*map(max, zip(needs, *others, strict=True)))._replace(samples=samples)
+
+    def _check(self, terms: Any, batch: ObjectiveBatch, taken_names: set[str]) -> None:
+        """Refuse terms of a user's objective that could not be logged or trained on."""
         if not (isinstance(terms, dict) and terms and all(isinstance(term, Term) for term in terms.values())):
             raise UserError(f"{_KEY}={self._name} must return a dict of names to jaxsumm.Term(values, weights)")
-        if taken := terms.keys() & (others.keys() | _TAKEN_NAMES):
+        if taken := terms.keys() & taken_names:
             raise UserError(f"{_KEY}={self._name}: the log has a {min(taken)!r} already; give that term another name")
         for name, term in terms.items():
             shapes = jnp.shape(term.values), jnp.shape(term.weights)
-            if not _fit(*shapes):
+            if not _same_axes(*shapes):
                 raise UserError(
                     f"{_KEY}={self._name}: {name!r} has values of shape {shapes[0]}, but weights of {shapes[1]}"
                 )
@@ -72,7 +82,6 @@ class PolicyObjective:
                 f"{_KEY}={self._name} has no gradient, so the model would learn nothing from it. A term whose scale "
                 "is not 0 must depend on the model's scores, such as batch.samples.log_probs"
             )
-        return _scaled(terms, losses.mixed(0.0, 1.0, batch.alpha)) | others
 
 
 def _has_gradient(objective: Objective, batch: ObjectiveBatch) -> bool:
@@ -84,7 +93,7 @@ def _has_gradient(objective: Objective, batch: ObjectiveBatch) -> bool:
         return values
 
     @probe.defjvp
-    def note(primals: Any, tangents: Any) -> Any:  # JAX calls this only for values that have a gradient.
+    def record(primals: Any, tangents: Any) -> Any:  # JAX calls this only for values that have a gradient.
         differentiated.append(True)
         return primals[0], tangents[0]
 
@@ -96,14 +105,14 @@ def _has_gradient(objective: Objective, batch: ObjectiveBatch) -> bool:
     return bool(differentiated)
 
 
-def _member(objective: Any, name: str, default: Any) -> Any:
-    """Binding a function's settings must not hide what is written on it."""
+def _attribute(objective: Any, name: str, default: Any) -> Any:
+    """`getattr`, which also looks through the `partial` that binds a function to its settings."""
     is_hidden = isinstance(objective, partial) and not hasattr(objective, name)
-    return _member(objective.func, name, default) if is_hidden else getattr(objective, name, default)
+    return _attribute(objective.func, name, default) if is_hidden else getattr(objective, name, default)
 
 
-def _fit(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
-    """NumPy would also line up arrays with unequal numbers of axes, and so weigh one example by another."""
+def _same_axes(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
+    """Stricter than broadcasting, which aligns unequal numbers of axes and could weight one example by another."""
     if not (first and second):
         return True
     return len(first) == len(second) and all(a == b or 1 in (a, b) for a, b in zip(first, second, strict=True))

@@ -1,4 +1,4 @@
-"""REINFORCE with each of three baselines."""
+"""REINFORCE with each of three baselines, and two regularisers that are estimated from the same samples."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 from jaxsumm import losses
 from jaxsumm.interfaces import Needs, ObjectiveBatch, Params, Term, Terms
 
-_ROUNDING = 1e-5  # The mean of equal rewards may differ from them by this share.
+_ROUNDING = 1e-5  # An advantage under this fraction of its reward is logged as zero.
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,38 @@ class LearnedBaseline:
 
 
 def reinforce(batch: ObjectiveBatch, baseline: Float[Array, "batch #samples #time"]) -> Terms:
-    samples, advantages = batch.samples, batch.rewards[..., None] - baseline
+    """The policy-gradient loss for a given baseline. The other two terms are only logged."""
+    samples = batch.samples
+    advantages = batch.rewards[..., None] - baseline
     is_zero = jnp.abs(advantages) <= _ROUNDING * jnp.abs(batch.rewards[..., None])
     return {
         "rl_loss": Term(losses.policy_gradient(samples.log_probs, advantages), samples.weights),
         "advantage": Term(advantages, samples.weights, scale=0),
         "zero_advantages": Term(is_zero, losses.token_weights(samples.mask, "headline"), scale=0),
     }
+
+
+@dataclass(frozen=True)
+class EntropyBonus:
+    """Keeps the samples varied. With a weight of 0 it only logs the entropy."""
+
+    weight: float
+    needs = Needs()
+
+    def __call__(self, batch: ObjectiveBatch) -> Terms:
+        samples = batch.samples
+        entropy = losses.expectation(samples.log_probs, -samples.log_probs, samples.mask)
+        return {"entropy": Term(entropy, samples.weights, -self.weight)}
+
+
+@dataclass(frozen=True)
+class KLPenalty:
+    """KL(policy ‖ the policy at the start of the phase), which keeps the policy near where it began."""
+
+    weight: float
+    needs = Needs(start_policy=True)
+
+    def __call__(self, batch: ObjectiveBatch) -> Terms:
+        samples = batch.samples
+        kl = losses.expectation(samples.log_probs, samples.log_probs - batch.start_log_probs, samples.mask)
+        return {"kl": Term(kl, samples.weights, self.weight)}

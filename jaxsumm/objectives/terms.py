@@ -1,4 +1,7 @@
-"""From named terms to one loss. A term is a weighted mean over the global batch, of which each shard holds a share."""
+"""From named terms to one loss.
+
+A term is a weighted mean over the global batch. Each shard sums its own rows, and divides by the global weight.
+"""
 
 from typing import NamedTuple
 
@@ -12,12 +15,12 @@ Scalar = Float[Array, ""]
 
 
 class TermSums(NamedTuple):
-    """One shard's part of a term."""
+    """A term, summed over one shard's rows."""
 
-    values: Scalar
-    weights: Scalar
+    values: Scalar  # The weighted sum of the values.
+    weights: Scalar  # The sum of the weights.
     scale: Scalar
-    logged_scale: Scalar
+    logged_scale: Scalar  # The term's scale in the logged `loss`, which leaves auxiliary terms out.
 
     @classmethod
     def of(cls, term: Term) -> "TermSums":
@@ -31,7 +34,8 @@ class TermSums(NamedTuple):
 
 
 def share_of_loss(sums: dict[str, TermSums], global_weights: dict[str, Scalar]) -> tuple[Scalar, dict[str, Scalar]]:
-    """What to differentiate, and what to log. Both add up over shards."""
+    """One shard's share of the loss, and of each logged mean. Summed over shards, they give the global values."""
     means = {name: sums[name].values / jnp.where(weight == 0, 1, weight) for name, weight in global_weights.items()}
     loss = jnp.asarray(sum(sums[name].scale * mean for name, mean in means.items()))
-    return loss, means | {"loss": jnp.asarray(sum(sums[name].logged_scale * mean for name, mean in means.items()))}
+    logged_loss = jnp.asarray(sum(sums[name].logged_scale * mean for name, mean in means.items()))
+    return loss, means | {"loss": logged_loss}

@@ -1,11 +1,11 @@
-"""Xu's harmonic mean of ROUGE-RP and the discriminator's verdict."""
+"""Xu's harmonic mean of ROUGE-RP and the discriminator's probability."""
 
 import numpy as np
 from jaxtyping import Float
 
 
 def probability(logits: Float[np.ndarray, " pairs"]) -> Float[np.ndarray, " pairs"]:
-    """The sigmoid. It keeps its precision for a tiny D, which is where a large beta feels it."""
+    """The sigmoid. It stays precise for a tiny D, which is where D affects the reward if beta is large."""
     exponential = np.exp(-np.abs(logits, dtype=np.float64))
     return np.where(logits >= 0, 1, exponential) / (1 + exponential)
 

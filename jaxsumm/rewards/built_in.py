@@ -1,19 +1,21 @@
 """The rewards that come with jaxsumm. Each gives "reward", and the parts that went into it."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from jaxsumm.config.schema import ADVERSARIAL_REWARD
 from jaxsumm.errors import UserError
-from jaxsumm.interfaces import RewardBatch
+from jaxsumm.interfaces import PAD, SPECIAL_COUNT, RewardBatch
 from jaxsumm.rewards import adversarial, rouge
+from jaxsumm.text import overlap
 
 Parts = dict[str, Float[np.ndarray, " outputs"]]
 
-ON_STEMS = ("rouge-stems", "length-ratio")  # These are given the batch as `stems.stemmed` makes it.
+ON_STEMS = ("rouge-stems", "length-ratio")  # These rewards are given `stemmed(batch)`.
+_PUNCTUATION = -1
 
 
 def rouge_n(batch: RewardBatch, n: int) -> Parts:
@@ -38,19 +40,43 @@ def rouge_rp_adv(batch: RewardBatch, beta: float) -> Parts:
         raise UserError(f"{ADVERSARIAL_REWARD} needs a batch with discriminator_logits")
     parts, logits = rouge_rp(batch), np.asarray(batch.discriminator_logits)
     scores = adversarial.rouge_rp_adv(parts["reward"], logits, beta)
-    verdict = {"discriminator": adversarial.probability(logits), "departure": parts["reward"] - scores}
-    return parts | verdict | {"reward": scores}
+    logged = {"discriminator": adversarial.probability(logits), "departure": parts["reward"] - scores}
+    return parts | logged | {"reward": scores}
 
 
 def rouge_stems(stems: RewardBatch) -> Parts:
-    """ROUGE-RP on stems, without punctuation. A model that is paid for each colon writes titles around them."""
+    """ROUGE-RP on stems, without punctuation. A model that is rewarded for colons builds titles around them."""
     return {"reward": rouge_rp(stems)["reward"]}
 
 
 def length_ratio(stems: RewardBatch) -> Parts:
-    """An F1 gains by dropping each word that is in doubt. In a sum, this pays for words up to the reference's count."""
+    """The output's length over the reference's, up to 1. It offsets F1, which gains by dropping uncertain words."""
     outputs, references = rouge.lengths(stems.output_ids), rouge.lengths(stems.reference_ids)
     return {"reward": np.minimum(outputs / np.maximum(references, 1), 1)}
+
+
+def stemmed(batch: RewardBatch) -> RewardBatch:
+    """The batch with its ids as the reported ROUGE reads a text: no punctuation, and one id for all words of a stem."""
+    outputs, references = (_stem_ids(ids, batch.known_words) for ids in (batch.output_ids, batch.reference_ids))
+    return RewardBatch.from_ids(outputs, references, partial(getattr, batch))
+
+
+def _stem_ids(ids: Int[np.ndarray, "pairs width"], known_words: tuple[str, ...]) -> Int[np.ndarray, "pairs width"]:
+    """A word outside `known_words`, which can only be copied, keeps its id."""
+    table = _stem_table(known_words)
+    stem_ids = np.where(ids < len(table), table.take(ids, mode="clip"), ids)
+    kept = stem_ids != _PUNCTUATION
+    compacted = np.full_like(stem_ids, PAD)
+    compacted[np.arange(ids.shape[1]) < kept.sum(axis=1, keepdims=True)] = stem_ids[kept]
+    return compacted
+
+
+@lru_cache(maxsize=2)
+def _stem_table(words: tuple[str, ...]) -> Int[np.ndarray, " ids"]:
+    """For each id, the id of the first word that has the same stem."""
+    first_ids: dict[tuple[str, ...], int] = {(): _PUNCTUATION}
+    stem_ids = [first_ids.setdefault(overlap.stems(word), index) for index, word in enumerate(words, SPECIAL_COUNT)]
+    return np.array([*range(SPECIAL_COUNT), *stem_ids], np.int32)
 
 
 def by_name(beta: float) -> dict[str, Callable[[RewardBatch], Parts]]:

@@ -13,9 +13,8 @@ from jaxsumm.config.schema import RLConfig
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import RewardBatch
 from jaxsumm.rewards import built_in
-from jaxsumm.rewards.built_in import Parts
+from jaxsumm.rewards.built_in import Parts, stemmed
 from jaxsumm.rewards.rouge import lengths, repetition_rate
-from jaxsumm.rewards.stems import stemmed
 
 _KEY = "rl.reward"
 
@@ -29,19 +28,24 @@ class Reward:
     """
 
     def __init__(self, config: RLConfig) -> None:
-        self._weights, known = config.reward_weights, built_in.by_name(config.beta)
-        self._terms = {name: known.get(name) or _Outside(name, config.reward_args_of(name)) for name in self._weights}
+        self._weights = config.reward_weights
+        known = built_in.by_name(config.beta)
+        self._terms = {
+            name: known.get(name) or _UserReward(name, config.reward_args_of(name)) for name in self._weights
+        }
         self._labels = {config.reward: "reward"} if isinstance(config.reward, str) else _labels(self._weights)
         self.has_outside_code = not self._terms.keys() <= known.keys()
 
     def __call__(self, batch: RewardBatch) -> Parts:
         logged: Parts = {"length": lengths(batch.output_ids)}
-        total, as_stems = np.zeros(len(batch.output_ids)), cache(partial(stemmed, batch))
+        total = np.zeros(len(batch.output_ids))
+        as_stems = cache(partial(stemmed, batch))
         for name, term in self._terms.items():
-            parts, label = term(as_stems() if name in built_in.ON_STEMS else batch), self._labels[name]
+            parts = term(as_stems() if name in built_in.ON_STEMS else batch)
+            label = self._labels[name]
             logged[label] = parts.pop("reward")
             total += self._weights[name] * logged[label]
-            prefix = f"{label}/" if isinstance(term, _Outside) else ""
+            prefix = f"{label}/" if isinstance(term, _UserReward) else ""
             logged |= {prefix + part: values for part, values in parts.items()}
         if "repetition" not in logged:
             logged["repetition"] = repetition_rate(batch.output_ids)
@@ -50,7 +54,7 @@ class Reward:
         return {name: values.astype(np.float32) for name, values in (logged | {"reward": total}).items()}
 
 
-class _Outside:
+class _UserReward:
     """A user's reward, with all that it returns checked."""
 
     def __init__(self, name: str, args: Mapping[str, Any]) -> None:
@@ -82,19 +86,19 @@ class _Outside:
 
 @dataclass(frozen=True)
 class _Outputs(Sequence[str]):
-    """They are spelt only if a message quotes one."""
+    """A batch's outputs, which are detokenized only if an error message quotes one."""
 
     batch: RewardBatch
 
     def __len__(self) -> int:
         return len(self.batch.output_ids)
 
-    def __getitem__(self, place: Any) -> Any:
-        return self.batch.outputs[place]
+    def __getitem__(self, index: Any) -> Any:
+        return self.batch.outputs[index]
 
 
 def _labels(names: Iterable[str]) -> dict[str, str]:
-    """Functions that share a name are numbered."""
+    """Each reward's name in the log. Functions that share a name are numbered."""
     labels, uses = {}, Counter[str]()
     for name in names:
         short = plugins.short_name(name)

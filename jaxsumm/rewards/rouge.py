@@ -13,7 +13,7 @@ from jaxtyping import Float, Int, UInt32
 from jaxsumm.interfaces import PAD
 from jaxsumm.text.vocabulary import EOS
 
-# What stands where a row has no word. The two sides differ, so that blanks never match.
+# These fill the positions where a row has no word. The two sides differ, so that blanks never match.
 _OUTPUT_BLANK, _REFERENCE_BLANK = -1, -2
 # A uint32 holds one bit for each of this many positions, and the carry.
 _BLOCK = 31

@@ -21,7 +21,7 @@ from jaxsumm.decoding.rollout import policy_samples
 from jaxsumm.decoding.search import begin
 from jaxsumm.interfaces import Batch, Generator, Headlines, Needs, Objective, ObjectiveBatch, Params
 from jaxsumm.model.discriminator import Discriminator
-from jaxsumm.objectives.discriminator import discriminator_objective
+from jaxsumm.objectives.likelihood import discriminator_objective
 from jaxsumm.objectives.terms import TermSums, share_of_loss
 from jaxsumm.randomness import Noise, row_seeds, uniform
 from jaxsumm.training import devices
