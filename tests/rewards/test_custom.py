@@ -1,5 +1,6 @@
 import pickle
 import sys
+from dataclasses import astuple, replace
 
 import pytest
 
@@ -203,5 +204,13 @@ def test_each_list_is_built_once_and_only_if_it_is_read():
     assert built == ["output_tokens"]
     with pytest.raises(UserError, match="nan for the output 'a a'"):
         summed(lambda batch: [0, float("nan"), 0, 0])(batch)
-    assert pickle.loads(pickle.dumps(batch)) == batch == made
+    assert pickle.loads(pickle.dumps(batch)) == made
+    assert astuple(batch) == astuple(made)
     assert len(built) == 6
+
+
+def test_a_reward_can_replace_a_list_of_its_batch():
+    def against_itself(batch):
+        return load("rouge-1")(replace(batch, reference_tokens=batch.output_tokens))["reward"]
+
+    assert call(summed(against_itself))["reward"].tolist() == [1, 1, 1, 0]
