@@ -16,14 +16,14 @@ from jaxtyping import Array, Float, Shaped
 
 class Tuning(NamedTuple):
     unroll: int  # How many positions one iteration of a long scan handles. Compile time grows with it.
-    between_exits: int  # How many positions a rollout decodes before it checks whether all outputs have ended.
+    exit_check_every: int  # How many positions a rollout decodes before it checks whether all outputs have ended.
     batches: bool  # Whether similar computations, such as an ensemble's members, run under `vmap` or in a loop.
     cpu_kernels: bool  # Whether to skip the rows that have ended, and to lay matmuls out for a CPU's kernels.
     shares_cores: bool  # Whether the device uses the host's own cores. If so, little work is queued at once.
 
 
-CPU = Tuning(unroll=1, between_exits=1, batches=False, cpu_kernels=True, shares_cores=True)
-ACCELERATOR = Tuning(unroll=8, between_exits=4, batches=True, cpu_kernels=False, shares_cores=False)
+CPU = Tuning(unroll=1, exit_check_every=1, batches=False, cpu_kernels=True, shares_cores=True)
+ACCELERATOR = Tuning(unroll=8, exit_check_every=4, batches=True, cpu_kernels=False, shares_cores=False)
 
 _chosen = jax.make_user_context()  # JAX traces a function again when this changes.
 

@@ -17,7 +17,7 @@ from jaxsumm.decoding.search import draws_samples, search
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import PAD, Batch, Generator, Params, Source, Tokenizer, padded
 from jaxsumm.platforms import tuning
-from jaxsumm.rewards.consensus import consensus_scores
+from jaxsumm.rewards.rouge import consensus_scores
 from jaxsumm.text.negation import Negation, has_lost, main_negation, restored_headlines
 from jaxsumm.text.tokens import tokenize
 from jaxsumm.text.vocabulary import Vocabulary

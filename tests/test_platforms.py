@@ -17,7 +17,7 @@ from tests.support.models import LE, batch_of, generator, random_like
 from tests.support.phases import phase_of, random_weights, take_step
 
 # Little unrolling, so that short texts have whole iterations and some positions left over.
-ACCELERATOR = platforms.ACCELERATOR._replace(unroll=2, between_exits=2)
+ACCELERATOR = platforms.ACCELERATOR._replace(unroll=2, exit_check_every=2)
 
 
 def on_both(function):

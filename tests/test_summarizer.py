@@ -14,7 +14,7 @@ from jaxsumm.decoding import search as searching
 from jaxsumm.decoding.constraints import Constraints
 from jaxsumm.decoding.search import search
 from jaxsumm.interfaces import PAD, SPECIAL_COUNT
-from jaxsumm.rewards.consensus import consensus_scores
+from jaxsumm.rewards.rouge import consensus_scores
 from jaxsumm.text.tokens import extended_ids, tokenize
 from jaxsumm.text.vocabulary import BOS, EOS, UNK
 from tests.support import reference

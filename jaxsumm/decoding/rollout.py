@@ -103,7 +103,7 @@ def _rollout(
     step: StepFunction, state: State, real: Bool[Array, " batch"], special: SpecialIds, length: int, choose: Chooser
 ) -> Hypotheses:
     is_small = sum(part.size for part in jax.tree.leaves(state)) < _SMALL_STATE
-    stride = tuning().between_exits if is_small else 1
+    stride = tuning().exit_check_every if is_small else 1
 
     def advance(now: _Rollout, position: Array) -> _Rollout:
         state, probs = step(now.state, jnp.where(now.ended, special.end, now.previous))

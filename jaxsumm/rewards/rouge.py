@@ -66,6 +66,19 @@ def repetition_rate(outputs: Int[np.ndarray, "pairs width"]) -> Float[np.ndarray
     return repeats.sum(axis=1) / np.maximum(counts, 1)
 
 
+def consensus_scores(samples: Int[np.ndarray, "batch samples width"]) -> Float[np.ndarray, "batch samples"]:
+    """For minimum Bayes risk decoding: each sample's mean ROUGE-RP against the others of its row, or 0 if alone."""
+    batch, count, width = samples.shape
+    # ROUGE-L F1 is symmetric, so each pair is scored once.
+    first, second = np.triu_indices(count, k=1)
+    pairs = (batch * len(first), width)
+    scores = rouge_l(samples[:, first].reshape(pairs), samples[:, second].reshape(pairs))
+    agreement = np.zeros((batch, count, count))
+    agreement[:, first, second] = agreement[:, second, first] = scores.reshape(batch, len(first))
+    repetition = repetition_rate(samples.reshape(batch * count, width)).reshape(batch, count)
+    return (1 - repetition) * agreement.sum(axis=2) / max(count - 1, 1)
+
+
 def _words(
     ids: Int[np.ndarray, "pairs width"], counts: Int[np.ndarray, " pairs"], blank: int
 ) -> Int[np.ndarray, "longest pairs"]:

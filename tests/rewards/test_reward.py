@@ -136,6 +136,6 @@ def test_a_sum_weighs_its_terms_and_logs_each_before_its_weight():
 
 
 def test_rewards_and_scores_start_without_the_heavy_libraries():
-    code = "import sys, jaxsumm.rewards.consensus, jaxsumm.scores; print(*sys.modules)"
+    code = "import sys, jaxsumm.rewards.rouge, jaxsumm.scores; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"jax", "rouge_score", "spacy"} & set(modules)

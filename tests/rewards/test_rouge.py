@@ -5,8 +5,7 @@ import pytest
 from rouge_score.rouge_scorer import RougeScorer
 
 from jaxsumm.interfaces import PAD
-from jaxsumm.rewards.consensus import consensus_scores
-from jaxsumm.rewards.rouge import lengths, repetition_rate, rouge_l, rouge_n
+from jaxsumm.rewards.rouge import consensus_scores, lengths, repetition_rate, rouge_l, rouge_n
 from jaxsumm.text.vocabulary import BOS, EOS, UNK
 
 SCORER = RougeScorer(["rouge1", "rouge2", "rouge3", "rougeL"], tokenizer=SimpleNamespace(tokenize=str.split))

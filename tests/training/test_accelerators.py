@@ -74,7 +74,7 @@ PROGRAMS = {
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_every_step_lowers_for_cuda_and_tpu_with_no_host_callback(program, precision):
     function, *arguments = PROGRAMS[program](precision)
-    with platforms.tuned_as(platforms.ACCELERATOR._replace(unroll=1, between_exits=1)):  # Unrolling only slows this.
+    with platforms.tuned_as(platforms.ACCELERATOR._replace(unroll=1, exit_check_every=1)):  # Unrolling only slows this.
         traced = jax.jit(function).trace(*arguments)
     text = traced.lower(lowering_platforms=("cuda", "tpu")).as_text()
     assert not re.search(r"callback|stablehlo\.(send|recv|infeed|outfeed)", text)
