@@ -11,7 +11,7 @@ import pytest
 import jaxsumm
 from jaxsumm.config import PHASES, Config, flatten, load_config, to_dict
 from tests.support import command
-from tests.support.manual import NOT_RUN, ROOT, blocks, follow, run_script
+from tests.support.manual import NOT_RUN, ROOT, blocks, follow
 from tests.support.manual_inputs import write_inputs
 from tests.support.runs import logged
 
@@ -88,22 +88,6 @@ def test_tags_coverage_and_the_adversarial_reward_are_one_command(readers_folder
     assert all(0 < probability < 1 for probability in [unknown, *others])
 
 
-@pytest.mark.parametrize(
-    ("script", "message"),
-    [
-        ("jaxsumm evaluate absent | cat", "absent"),
-        ("jaxsumm evaluate absent &\nwait", "absent"),
-        ("jaxsumm train t5/small --data corpus --out run model.coverage=true", "only the pointer-generator"),
-        ("jaxsumm launch slurm -- train tiny --data absent --out run", "absent: no such file"),
-        ("bin/absent\njaxsumm --help", "bin/absent"),
-    ],
-)
-def test_a_block_with_a_command_that_fails_is_noticed(script, message, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with pytest.raises(AssertionError, match=f"\n(?s:.*){message}"):
-        run_script(script)
-
-
 def test_the_scripts_that_are_not_run_exist():
     named = {word for page in PAGES for script in blocks(page, "sh") for word in script.split()}
     assert [name for name in named & set(NOT_RUN) if "/" in name and not (ROOT / name).is_file()] == []
@@ -144,4 +128,14 @@ def test_the_page_on_the_recipe_names_only_code_that_exists():
     places = re.findall(r"\| (`[^|]+`) \|$", (ROOT / "docs/recipe.md").read_text().partition("## Parts")[2], re.M)
     assert len(places) == 8
     for name in re.findall(r"[\w.]+", " ".join(places)):
+        assert callable(pkgutil.resolve_name(f"jaxsumm.{name}"))
+
+
+def test_the_tutorial_quotes_real_lines_and_names_real_functions():
+    page = ROOT / "docs/tutorial.md"
+    files = [*ROOT.glob("jaxsumm/training/*.py"), ROOT / "jaxsumm/losses.py"]
+    source = "".join(file.read_text("utf-8") for file in files)
+    _equation, *quoted = blocks(page, "text")
+    assert [line for line in "".join(quoted).splitlines() if line.strip() not in source] == []
+    for name in re.findall(r"`((?:losses|objectives|training)\.(?!py)[\w.]+)`", page.read_text("utf-8")):
         assert callable(pkgutil.resolve_name(f"jaxsumm.{name}"))

@@ -61,7 +61,8 @@ def _saving_on_error(run: RunState) -> Iterator[None]:
     except cluster.SharedError as error:
         if run.step > run.saved_step:
             run.save()
-        raise cluster.SharedError(f"{error}. Once that is fixed, {_how_to_resume(run)}") from error
+        remedy = "Once that is fixed, and any edit of your code is accepted with accept_code"
+        raise cluster.SharedError(f"{error}. {remedy}, {_how_to_resume(run)}") from error
 
 
 @contextmanager
