@@ -37,13 +37,13 @@ if TYPE_CHECKING:
     from jaxsumm.run.folder import Location
     from jaxsumm.scores import score
     from jaxsumm.summarizer import Candidate, Summarizer, load
-    from jaxsumm.timing.dry_run import dry_run
+    from jaxsumm.timing.estimates import dry_run
     from jaxsumm.training.train import train
 
 ImportWatcher.install()  # Now, since a user's module may be imported and edited before we are given its name.
 
 # Imported on first use, so that `jaxsumm --help` and `jaxsumm score` never wait for JAX.
-_HOMES = {
+_MODULE_OF = {
     "Config": "config",
     **dict.fromkeys(("Tokenizer", "Generator", "Objective", "Reward", "Metric"), "interfaces"),
     **dict.fromkeys(("Needs", "ObjectiveBatch", "Term", "RewardBatch"), "interfaces"),
@@ -52,7 +52,7 @@ _HOMES = {
     "ablate": "experiments.ablation.runner",
     "compare": "experiments.analyses",
     "describe": "info",
-    "dry_run": "timing.dry_run",
+    "dry_run": "timing.estimates",
     "evaluate": "evaluation",
     "export": "exporting",
     "load": "summarizer",
@@ -119,6 +119,6 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'jaxsumm' has no attribute {name!r}")
-    return getattr(import_module(f"jaxsumm.{_HOMES[name]}"), name)
+    return getattr(import_module(f"jaxsumm.{_MODULE_OF[name]}"), name)

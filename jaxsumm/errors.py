@@ -2,7 +2,7 @@
 
 
 class UserError(Exception):
-    """A problem that the user can mend. The message names the file, line or key."""
+    """A problem that the user can fix. The message names the file, line or key."""
 
 
 class Interrupted(BaseException):

@@ -12,12 +12,19 @@ _SECONDS_BETWEEN_LOGGED_LINES = 30
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that a user's text cannot drive the terminal."""
+    """Escape control characters, so that a user's text cannot drive the terminal."""
     return _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def say(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
+
+
+def duration(seconds: float) -> str:
+    for unit, size in {"days": 86_400, "h": 3600, "min": 60}.items():
+        if seconds >= 1.5 * size:
+            return f"{seconds / size:,.1f} {unit}"
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{1000 * seconds:.1f} ms"
 
 
 @contextmanager
@@ -53,7 +60,7 @@ def _lines(label: str, total: int | None, done: int) -> Iterator[Callable[..., N
     def advance(count: int = 1, note: str = "") -> None:
         nonlocal done, reported_at, reported_done
         done += count
-        if reported_at is None:  # The first piece of work pays for starting up, and would spoil the estimate.
+        if reported_at is None:  # The first call includes start-up time, which would spoil the estimate.
             reported_at, reported_done = time.monotonic(), done
         elapsed = time.monotonic() - reported_at
         if elapsed < _SECONDS_BETWEEN_LOGGED_LINES or done == reported_done:

@@ -10,7 +10,7 @@ import pytest
 
 import jaxsumm
 from jaxsumm import process
-from jaxsumm.bench import sweep
+from jaxsumm.timing import bench
 from jaxsumm.training import launch
 from tests.run.toy import ended, started
 from tests.support.command import attempt
@@ -94,7 +94,7 @@ def test_bench_narrows_the_gpus_that_it_was_given_and_joins_no_job(monkeypatch, 
     os.environ.update({"JAXSUMM_DISTRIBUTED": "1"} | ({} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}))
     monkeypatch.setattr(launch, "join", lambda **_: pytest.fail("it joined"))
     child = mock.Mock(return_value=subprocess.CompletedProcess([], 1, "", "no devices here"))
-    monkeypatch.setattr(sweep, "describe_host", str)
+    monkeypatch.setattr(bench, "describe_host", str)
     monkeypatch.setattr(subprocess, "run", child)
     attempt("bench", "tiny", "--work", "ml", "--devices", "2", "--json")
     assert child.call_args.kwargs["env"]["CUDA_VISIBLE_DEVICES"] == expected

@@ -8,10 +8,11 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict
 
-from jaxsumm.bench.workload import GIGAWORD_SENTENCES, generate_examples, output_lengths, paced
 from jaxsumm.config import Config, load_config
 from jaxsumm.generators import build_generator, param_shapes
 from jaxsumm.interfaces import PAD, Params
+from jaxsumm.timing.harness import with_fixed_lengths
+from jaxsumm.timing.measure import GIGAWORD_SENTENCES, generate_examples, output_lengths
 from jaxsumm.training import devices
 from jaxsumm.training.phases import PHASE_TYPES, Phase
 
@@ -52,7 +53,8 @@ def differences(work: str, config: Config, folder: Path, check: Callable[..., di
     # Alpha starts at its cap, or the policy's term would be too small to see.
     config = load_config(config, {"precision": "float32", "rl.alpha_ramp_examples": 0})
     examples = generate_examples(config, GIGAWORD_SENTENCES, config.batch_size)
-    phase = PHASE_TYPES[work](config, examples, paced(build_generator(config, examples.vocabulary)))
+    generator = with_fixed_lengths(build_generator(config, examples.vocabulary), output_lengths)
+    phase = PHASE_TYPES[work](config, examples, generator)
     state = devices.replicate(phase.initial_state({"generator": _random_weights(phase)}))
     job = write_job(phase, state.weights["generator"], [1], folder)
     with jax.default_matmul_precision("highest"):

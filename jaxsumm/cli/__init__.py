@@ -1,22 +1,24 @@
-"""The command line. It parses and calls: each command imports what it needs, so `--help` never waits for JAX."""
+"""The command line. Each command imports what it needs only when it runs, so `--help` never waits for JAX."""
 
 import os
 import signal
 import sys
 from contextlib import nullcontext
 
-from jaxsumm.cli import bench, compare, launchers, runs, studies, text  # noqa: F401  (each registers its commands)
+from jaxsumm.cli import runs, headlines, scoring, studies, launchers  # noqa: F401  # isort: skip  (in --help's order)
 from jaxsumm.cli.app import app
 from jaxsumm.errors import Interrupted, UserError
 from jaxsumm.process import collect_garbage_seldom, exit_quickly
 from jaxsumm.terminal import say
 from jaxsumm.training import launch, memory
 
-_MEMORY_ADVICE = dict.fromkeys(("summarize", "evaluate", "report"), memory.FOR_DECODING) | {
-    "bench": memory.FOR_TRAINING
+_MEMORY_ADVICE = {
+    "summarize": memory.FOR_DECODING,
+    "evaluate": memory.FOR_DECODING,
+    "report": memory.FOR_DECODING,
 }
 _TRAINING_COMMANDS = ("train", "ablate", "bench", "demo", "launch")  # A launched job inherits our environment.
-# `train` and `ablate` join their job themselves. `bench` leaves the devices to its children: only one may open a TPU.
+# `train` and `ablate` join a multi-process job themselves. `bench` leaves the devices to its child processes.
 _NOT_JOINED_HERE = (None, "train", "ablate", "bench", "launch")
 
 
@@ -49,7 +51,7 @@ def _run_command() -> None:
     command = next((argument for argument in sys.argv[1:] if not argument.startswith("-")), None)
     if command not in _TRAINING_COMMANDS:  # It may run beside a job, and JAX would take most of a GPU's memory at once.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    if launch.requested() and command not in _NOT_JOINED_HERE and not _leads(command):
+    if launch.requested() and command not in _NOT_JOINED_HERE and not _join_as_leader(command):
         return
     with memory.advice(_MEMORY_ADVICE[command]) if command in _MEMORY_ADVICE else nullcontext():
         try:
@@ -66,8 +68,8 @@ def _run_command() -> None:
             ) from None
 
 
-def _leads(command: str | None) -> bool:
-    """For a command that does not share its work, the rest of a job's processes wait at their exit."""
+def _join_as_leader(command: str | None) -> bool:
+    """Join a job, and say whether this is its first process. That one runs the command, and the others wait."""
     import jax
 
     launch.join(seconds_to_wait_at_exit=launch.UNTIL_THE_LEADER_ENDS)

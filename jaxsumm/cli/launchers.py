@@ -8,51 +8,60 @@ import shutil
 import signal
 import sys
 import sysconfig
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from jaxsumm.cli.app import Commands, app
+from jaxsumm.cli.app import Command, Commands, app
 from jaxsumm.errors import UserError
 
 _PACKAGE = Path(__file__).parents[1]
-# A wheel holds them inside the package; a checkout holds them beside it.
+# The scripts are inside the package in a wheel, and beside it in a checkout.
 _SCRIPTS = _PACKAGE / "bin" if (_PACKAGE / "bin").is_dir() else _PACKAGE.parent / "bin"
 _UNPARSED: dict[str, Any] = {
     "add_help_option": False,
     "context_settings": {"ignore_unknown_options": True, "allow_extra_args": True},
 }
 
-launchers = Commands(no_args_is_help=True, rich_markup_mode=None, help="Start a command on a cluster.")
+launchers = Commands(no_args_is_help=True, rich_markup_mode=None, help="Start a command on Slurm or a Cloud TPU.")
 app.add_typer(launchers, name="launch")
 
 
 @launchers.command(**_UNPARSED)
-def slurm() -> None:
-    """Submit a command to Slurm, as a job that saves and is requeued."""
-    _become("slurm")
+@dataclass
+class Slurm(Command):
+    """Submit a command to Slurm. If interrupted, the job saves and is requeued."""
+
+    def execute(self) -> None:
+        _exec_script("slurm")
 
 
 @launchers.command(**_UNPARSED)
-def tpu() -> None:
+@dataclass
+class Tpu(Command):
     """Run a command on all workers of a Cloud TPU VM."""
-    _become("tpu")
+
+    def execute(self) -> None:
+        _exec_script("tpu")
 
 
 @launchers.command(hidden=True)
-def check(
-    context: typer.Context,
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND [ARGUMENTS]")],
-    elsewhere: Annotated[bool, typer.Option("--elsewhere", help="It will run among other files and modules.")] = False,
-) -> None:
-    """Refuse a command that would fail as it starts. The launchers' --dry-run calls this."""
-    from jaxsumm.cli.checking import check_command
+@dataclass
+class Check(Command):
+    """Check a command without running it. The launchers' --dry-run calls this."""
 
-    check_command(context.find_root(), command, elsewhere)
+    words: Annotated[list[str], typer.Argument(metavar="-- COMMAND [ARGUMENTS]")]
+    elsewhere: Annotated[bool, typer.Option("--elsewhere", help="Do not check this machine's files or modules.")] = (
+        False
+    )
+
+    def execute(self) -> None:
+        app(self.words, prog_name="jaxsumm", obj=lambda command: command.check(here=not self.elsewhere))
 
 
-def _become(cluster: str) -> None:
+def _exec_script(cluster: str) -> None:
     if not (bash := shutil.which("bash")):
         raise UserError("the launchers need Bash, which is not on PATH")
     arguments = sys.argv[sys.argv.index(cluster) + 1 :]  # As typed: the parser drops `--`.

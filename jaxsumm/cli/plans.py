@@ -1,4 +1,4 @@
-"""A dry run's plan, as people read it."""
+"""Print the result of `train --dry-run` and `ablate --dry-run`."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -7,81 +7,76 @@ from typing import Any
 import typer
 
 from jaxsumm.config.comparing import as_overrides
-from jaxsumm.terminal import printable
+from jaxsumm.terminal import duration, printable
 
-_SIDES = ("source", "target")
-_NOT_COUNTED = "without compiling; early stopping can only shorten it"
+Plan = Mapping[str, Any]
 
 
 def check_options(dry_run: bool, as_json: bool, value: object, option: str) -> None:
     if not value and not dry_run:
-        raise typer.BadParameter("it is missing, and only --dry-run does without it", param_hint=f"'{option}'")
+        raise typer.BadParameter("it is required, except with --dry-run", param_hint=f"'{option}'")
     if as_json and not dry_run:
-        raise typer.BadParameter("it prints the plan, so it goes with --dry-run", param_hint="'--json'")
+        raise typer.BadParameter("it can be used only with --dry-run", param_hint="'--json'")
 
 
-def show(plan: Mapping[str, Any], as_text: Callable[[Mapping[str, Any]], str], as_json: bool) -> None:
+def show(plan: Plan, as_text: Callable[[Plan], str], as_json: bool) -> None:
     from jaxsumm.training import cluster
 
     if cluster.is_leader():
         print(json.dumps(plan) if as_json else as_text(plan))
 
 
-def run_plan(plan: Mapping[str, Any]) -> str:
-    lengths = ("{mean:.1f} a {0} (at most {longest:,})".format(side, **plan[f"{side}_tokens"]) for side in _SIDES)
+def run_plan(plan: Plan) -> str:
     rows = {
         "Pairs": ", ".join(f"{size:,} {split}" for split, size in plan["pairs"].items()),
-        "Tokens": f"{', '.join(lengths)}; a vocabulary of {plan['vocabulary']:,}",
-        "Chosen": as_overrides(plan["chosen"]),
+        "Source length": "{mean:.1f} tokens on average, {longest:,} at most".format(**plan["source_tokens"]),
+        "Target length": "{mean:.1f} tokens on average, {longest:,} at most".format(**plan["target_tokens"]),
+        "Vocabulary": f"{plan['vocabulary']:,}",
+        "Settings chosen": as_overrides(plan["chosen"]),
         "Parameters": f"{plan['parameters']:,}",
         "Devices": plan["devices"],
     }
     for phase in plan["phases"]:
-        rows[phase["name"]] = "\n".join(_phase(phase, plan["batch_size"])) if phase["steps_left"] else "finished"
+        rows[f"Phase {phase['name']}"] = _phase(phase, plan["batch_size"]) if phase["steps_left"] else "finished"
     return _aligned(rows | _totals(plan))
 
 
-def study_plan(plan: Mapping[str, Any]) -> str:
+def study_plan(plan: Plan) -> str:
     rows = {"Devices": plan["devices"]}
     for work in plan["work"]:
-        seeds = f"{work['seeds']} seed{'s' * (work['seeds'] > 1)}"
+        text = "1 seed" if work["seeds"] == 1 else f"{work['seeds']} seeds"
         if work["phase"]:
-            seeds += f", {work['side_by_side']} side by side" * (work["side_by_side"] > 1)
-            seeds += f", {work['steps']:,} steps, {work['peak_gb']:,.2f} GB"
-        rows[f"{work['variant']}: {work['phase'] or 'score'}"] = f"{seeds}: {_duration(work['seconds'])}"
-    return f"{runs_of(plan)}\n\n{_aligned(rows | _totals(plan))}"
+            if work["side_by_side"] > 1:
+                text += f" ({work['side_by_side']} at a time)"
+            text += f", {work['steps']:,} steps, {work['peak_gb']:,.2f} GB"
+        rows[f"{work['variant']}: {work['phase'] or 'scoring'}"] = f"{text}: {duration(work['seconds'])}"
+    return f"{list_runs(plan['runs'])}\n\n{_aligned(rows | _totals(plan))}"
 
 
-def runs_of(plan: Mapping[str, Any]) -> str:
-    return printable("\n".join(f"{run}: {steps}" for run, steps in plan["runs"].items()))
+def list_runs(runs: Mapping[str, str]) -> str:
+    return printable("\n".join(f"{run}: {steps}" for run, steps in runs.items()))
 
 
-def _duration(seconds: float) -> str:
-    for unit, size in {"days": 86_400, "h": 3600, "min": 60}.items():
-        if seconds >= 1.5 * size:
-            return f"{seconds / size:,.1f} {unit}"
-    return f"{seconds:.1f} s" if seconds >= 1 else f"{1000 * seconds:.1f} ms"
-
-
-def _phase(phase: Mapping[str, Any], batch_size: int) -> list[str]:
+def _phase(phase: Plan, batch_size: int) -> str:
     steps, left = phase["steps"], phase["steps_left"]
-    shapes = ("{source} x {target} ({share:.0%})".format(**shape) for shape in phase["shapes"])
-    return [
-        f"{steps:,} steps of {batch_size:,} pairs, {steps / phase['steps_per_epoch']:,.1f} epochs"
-        + f"; {left:,} left" * (left < steps),
-        f"source x target: {', '.join(shapes)}; {phase['peak_gb']:,.2f} GB",
-        f"{_duration(phase['step_seconds'])} a step, and {phase['validations']:,} x "
-        f"{_duration(phase['validation_seconds'])} to validate: {_duration(phase['seconds'])}",
-    ]
+    remaining = f", of which {left:,} steps are left" if left < steps else ""
+    shapes = ", ".join("{source} x {target} ({share:.0%})".format(**shape) for shape in phase["shapes"])
+    return (
+        f"{steps:,} steps of {batch_size:,} pairs ({steps / phase['steps_per_epoch']:,.1f} epochs){remaining}\n"
+        f"batch shapes, in source x target tokens: {shapes}\n"
+        f"{duration(phase['step_seconds'])} per step, and {duration(phase['validation_seconds'])} "
+        f"for each of {phase['validations']:,} validations\n"
+        f"{duration(phase['seconds'])} in total, with {phase['peak_gb']:,.2f} GB of memory"
+    )
 
 
-def _totals(plan: Mapping[str, Any]) -> dict[str, str]:
+def _totals(plan: Plan) -> dict[str, str]:
     if not plan["seconds"]:
         return {"Time": "none: there is nothing left to do"}
-    room = f" of {plan['device_gb']:,.1f}" if plan["device_gb"] else ""
+    available = f" of {plan['device_gb']:,.1f}" if plan["device_gb"] else ""
     return {
-        "Peak memory": f"{plan['peak_gb']:,.2f}{room} GB a device" if plan["peak_gb"] else "",
-        "Time": f"about {_duration(plan['seconds'])}, {_NOT_COUNTED}",
+        "Peak memory": f"{plan['peak_gb']:,.2f}{available} GB per device" if plan["peak_gb"] else "",
+        "Time": f"about {duration(plan['seconds'])}, plus compiling; early stopping may shorten it",
     }
 
 

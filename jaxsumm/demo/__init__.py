@@ -1,1 +1,1 @@
-"""A generated corpus, and the run that `jaxsumm demo` trains on it."""
+"""The generated corpus that `jaxsumm demo` trains on."""

@@ -1,1 +1,1 @@
-"""Time real training steps, for dry runs and benchmarks."""
+"""Time the real training and decoding code, for `jaxsumm bench` and for the dry runs of `train` and `ablate`."""

@@ -1,8 +1,8 @@
-"""Run steps as the training loop does, with a generator whose outputs have realistic lengths."""
+"""What every timing shares: steps taken as the training loop takes them, and outputs of realistic lengths."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -18,13 +18,13 @@ from jaxsumm.training.stopwatch import working_seconds
 
 
 class StepTimer:
-    """Takes a phase's steps, and throws their metrics away."""
+    """Takes a phase's training steps, and discards their metrics."""
 
     def __init__(self, phase: Phase, state: TrainState) -> None:
         self.phase, self.state = phase, devices.replicate(state)
 
     def seconds_for(self, steps: Iterable[int]) -> float:
-        """Without the time spent compiling."""
+        """The time that these steps take, not counting compilation."""
         reader, began = MetricsReader(lambda *_: None), working_seconds()
         for step in steps:
             self.state, metrics = self.phase.update(self.state, step, self.phase.batch(self.state, step))
@@ -33,16 +33,23 @@ class StepTimer:
         return working_seconds() - began
 
 
-@dataclass(frozen=True)
-class Paced:
+OutputLengths = Callable[[int, int], Int[np.ndarray, "rows hypotheses"]]  # In tokens, before the end token.
+
+
+def with_fixed_lengths(generator: Generator, lengths: OutputLengths, beams: bool = False) -> Generator:
     """A generator that does all of its work, but ends each output at a given length.
 
-    Untrained, it would never end one, and every search would cost what the longest can.
+    An untrained model never writes the end token, so every search would run to the length limit.
+    With `beams`, the hypotheses of an example end together.
     """
+    return cast(Generator, _FixedLengths(generator, lengths, beams))
 
+
+@dataclass(frozen=True)
+class _FixedLengths:
     inner: Generator
-    lengths: Callable[[int, int], Int[np.ndarray, "rows hypotheses"]]  # Before the end token.
-    beams: bool  # The hypotheses of an example end together.
+    lengths: OutputLengths
+    beams: bool
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.inner, name)

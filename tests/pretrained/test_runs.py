@@ -9,9 +9,9 @@ import pytest
 
 import jaxsumm
 from jaxsumm import UserError
-from jaxsumm.bench.measure import measure
 from jaxsumm.config import load_config, to_dict
 from jaxsumm.pretrained.origin import Origin
+from jaxsumm.timing.measure import measure
 from jaxsumm.training.run_writer import RunWriter
 from tests.run.toy import ended, started
 from tests.support import command

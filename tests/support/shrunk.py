@@ -60,11 +60,11 @@ def shrunk():
     """Beside short training: suites are short, figures are saved blank, and a benchmark times its first case here."""
     from matplotlib.figure import Figure
 
-    from jaxsumm.bench import measure, sweep
     from jaxsumm.experiments.ablation import suite
+    from jaxsumm.timing import bench, measure
 
-    def first_case(config, works, sizes, *others, bench=sweep.bench):
-        return bench(config, works[:1] or sweep.WORKS[:1], sizes[:1], *others)
+    def first_case(sweep, cases=bench.Sweep.cases):
+        return cases(sweep)[:1]
 
     @wraps(Figure.savefig)
     def save_blank(_, file, save=Figure.savefig, **options):
@@ -74,8 +74,9 @@ def shrunk():
         short_training(),
         mock.patch.object(suite, "read_yaml", _short_suite),
         mock.patch.object(Figure, "savefig", save_blank),
-        mock.patch.multiple(sweep, bench=first_case, _apart=lambda _, arguments, __: measure.measure(**arguments)),
-        mock.patch.multiple(measure, BATCHES_IN_THE_CORPUS=STEPS, matrix_rate=lambda *_: 1e11),
+        mock.patch.object(bench.Sweep, "cases", first_case),
+        mock.patch.object(bench, "_run_child", lambda _, arguments, __: measure.measure(**arguments)),
+        mock.patch.multiple(measure, BATCHES_IN_THE_CORPUS=STEPS, matmul_rate=lambda *_: 1e11),
     ):
         yield
 

@@ -1,4 +1,4 @@
-"""A dry run foretells the run, and writes none."""
+"""A dry run predicts the run, and writes none."""
 
 import json
 from unittest import mock
@@ -77,8 +77,8 @@ def test_with_a_begun_run_it_counts_what_is_left_and_refuses_what_train_would(to
 def test_it_shows_the_settings_that_follow_the_corpus(toy, timed):
     sizes = "from_pairs={50: {batch_size: 31}, 100: {batch_size: 64}}"
     printed = command.jaxsumm("train", toy.config, "--data", toy.data, *ML_ONLY, sizes, "--dry-run").splitlines()
-    assert ["Chosen", "batch_size=31"] in [line.split() for line in printed]
-    assert any("14 steps of 31 pairs, 7.0 epochs" in line for line in printed)
+    assert ["Settings", "chosen", "batch_size=31"] in [line.split() for line in printed]
+    assert any("14 steps of 31 pairs (7.0 epochs)" in line for line in printed)
 
 
 @pytest.mark.parametrize(("arguments", "missing"), [((), "--out"), (("--out", "run", "--json"), "--dry-run")])

@@ -7,16 +7,24 @@ import jax
 import pytest
 
 from jaxsumm import load_config
-from jaxsumm.bench import sweep, table
-from jaxsumm.bench.arithmetic import example_flops
-from jaxsumm.bench.launches import count_launches
-from jaxsumm.bench.measure import summarize_rounds
-from jaxsumm.bench.workload import GIGAWORD_SENTENCES, generate_examples, output_lengths
-from jaxsumm.bench.works import PacedSummarizer, Round, config_for, prepare_work
 from jaxsumm.errors import UserError
 from jaxsumm.generators import first_weights
 from jaxsumm.process import CUDA_PLUGINS
 from jaxsumm.text.vocabulary import EOS
+from jaxsumm.timing import bench
+from jaxsumm.timing.bench import Sweep
+from jaxsumm.timing.gpu_target import count_launches
+from jaxsumm.timing.measure import (
+    GIGAWORD_SENTENCES,
+    FixedLengthSummarizer,
+    Round,
+    config_for,
+    example_flops,
+    generate_examples,
+    output_lengths,
+    prepare_work,
+    summarize_rounds,
+)
 from tests.support.command import attempt
 
 SMALL = load_config("tiny", {"batch_size": 8, "data.max_source_tokens": 32, "decode.min_length": 0})
@@ -35,10 +43,10 @@ def test_generated_pairs_have_gigawords_lengths():
 
 
 @pytest.mark.parametrize("work", ["greedy", "beam"])
-def test_an_untrained_model_is_paced_to_headline_lengths(work):
+def test_an_untrained_model_is_made_to_end_at_headline_lengths(work):
     config = config_for(work, SMALL)
     examples = generate_examples(config, GIGAWORD_SENTENCES, 8)
-    summarizer = PacedSummarizer(config, examples.vocabulary, first_weights(config, examples.vocabulary))
+    summarizer = FixedLengthSummarizer(config, examples.vocabulary, first_weights(config, examples.vocabulary))
     decoded = summarizer.decode([examples.source(index) for index in range(8)])[:, 0]
     assert (decoded == EOS).argmax(-1).tolist() == output_lengths(8, 1)[:, 0].tolist()
     assert output_lengths(64, 2).mean() == pytest.approx(8.3, abs=0.1)
@@ -62,8 +70,8 @@ def test_the_command_prints_json_that_makes_a_table():
     command = [sys.executable, "-m", "jaxsumm", "bench", "tiny", "--work", "greedy", "--rounds", "1", "--json"]
     report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     assert [(result["work"], result["batch_size"]) for result in report["results"]] == [("greedy", 32)]
-    assert report["results"][0]["device"] in table.results_table(report)
-    assert f"jax {jax.__version__}" in table.hardware_line(report)
+    assert report["results"][0]["device"] in bench.results_table(report)
+    assert f"jax {jax.__version__}" in bench.hardware_line(report)
 
 
 def test_a_sweep_goes_on_past_a_size_that_does_not_fit(monkeypatch):
@@ -74,14 +82,14 @@ def test_a_sweep_goes_on_past_a_size_that_does_not_fit(monkeypatch):
         return subprocess.CompletedProcess(command, 0, json.dumps(result), "")
 
     monkeypatch.setattr(subprocess, "run", child)
-    too_large, small = sweep.bench(SMALL, ["ml"], [4096, 8])["results"]
+    too_large, small = Sweep(SMALL, ["ml"], [4096, 8]).run()["results"]
     assert too_large["error"] == "does not fit in memory"
     assert small["share_of_matrix_rate"] == 0.5
 
 
 def test_an_unknown_work_is_refused_by_name():
     with pytest.raises(UserError, match="not sampling"):
-        sweep.bench(SMALL, ["sampling"])
+        Sweep(SMALL, ["sampling"]).check()
 
 
 HLO = """HloModule step, entry_computation_layout={(f32[4]{0})->f32[4]{0}}
@@ -125,8 +133,8 @@ ENTRY %main (x: f32[4]) -> f32[4] {
         ("conditional(%k, %b, %b), true_computation=%one, false_computation=%two", 2),
     ],
 )
-def test_launches_count_each_kernel_each_trip_and_the_dearest_branch(line, expected):
-    assert count_launches(HLO.replace("LINE", line), open_trips=7) == expected
+def test_launches_count_each_kernel_each_iteration_and_the_most_expensive_branch(line, expected):
+    assert count_launches(HLO.replace("LINE", line), while_iterations=7) == expected
 
 
 @pytest.mark.parametrize(
@@ -140,7 +148,7 @@ def test_launches_count_each_kernel_each_trip_and_the_dearest_branch(line, expec
     ],
 )
 def test_a_target_that_cannot_be_compiled_for_is_refused_with_the_cause(monkeypatch, options, message):
-    monkeypatch.setattr(sweep, "CUDA_PLUGINS", ["no_such_plugin"])
+    monkeypatch.setattr(bench, "CUDA_PLUGINS", ["no_such_plugin"])
     result = attempt("bench", "tiny", *options)
     assert (result.status, message in result.err) == (1, True), result.err
 
@@ -149,6 +157,6 @@ def test_a_target_that_cannot_be_compiled_for_is_refused_with_the_cause(monkeypa
 def test_les_likelihood_step_keeps_to_its_launches_on_an_h100():
     report = json.loads(attempt("bench", "le2020/baseline", "--target", "h100", "--work", "ml", "--json").out)
     (result,) = report["results"]
-    assert 4 * 32 < result["launches"] <= 800  # A product and a cell for each source position, forward and back.
+    assert 4 * 32 < result["launches"] <= 800  # A matmul and a cell for each source position, forward and back.
     assert 3 * 4 * 5_778_945 / 1e9 < result["peak_gb"] < 0.5  # The weights, and Adam's two moments.
-    assert "32 x 10" in table.results_table(report)
+    assert "32 x 10" in bench.results_table(report)

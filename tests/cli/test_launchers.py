@@ -11,7 +11,7 @@ import pytest
 from tests.released.conftest import EXPECTED, FROZEN
 from tests.support.command import attempt
 
-BIN = Path(__file__).parents[1] / "bin"
+BIN = Path(__file__).parents[2] / "bin"
 AWKWARD = ["a b", "  two  spaces ", "it's", '"quoted"', "$HOME", "$(exit)", "`exit`", "*", "~", "x=~/y", "a\\b", ""]
 AWKWARD += ["one\nJOB\nEND\n", "a;b&c|d", "%s %j", "{a,b}", "#!", "\x1b[2J", "née", "--", "--dry-run", "--help"]
 

@@ -3,8 +3,7 @@ import re
 
 import pytest
 
-from jaxsumm.demo.corpus import write_demo_corpus
-from jaxsumm.demo.grammar import FACTS, PHRASES, STORIES
+from jaxsumm.demo.corpus import FACTS, PHRASES, STORIES, write_demo_corpus
 from jaxsumm.scores import words
 from jaxsumm.text.tokens import tokenize
 

@@ -1,12 +1,16 @@
-"""Compile one case for a GPU that is not here, in a process of its own. Nothing runs, so there are no times."""
+"""`jaxsumm bench --target`: compile one case for a GPU that is not here, and count its kernel launches and memory.
+
+The command runs this module as a child process for each case. Nothing runs on a device, so there are no times.
+"""
 
 import json
 import math
+import re
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import redirect_stdout
-from functools import partial
+from functools import cache, partial
 from typing import Any, cast
 
 import jax
@@ -15,21 +19,30 @@ from jax.experimental import topologies
 from jax.sharding import Mesh
 
 from jaxsumm import platforms
-from jaxsumm.bench.launches import count_launches
-from jaxsumm.bench.workload import generate_examples, lengths_for
-from jaxsumm.bench.works import TRAINING_WORKS, config_for
 from jaxsumm.config import Config, from_dict
 from jaxsumm.data.ladder import Shape, ladder_for_samples
 from jaxsumm.decoding.search import search
 from jaxsumm.run.folder import software_versions
+from jaxsumm.timing.bench import PHASE_OF_WORK
+from jaxsumm.timing.measure import config_for, generate_examples, lengths_for
 from jaxsumm.training import devices, memory, steps
 from jaxsumm.training.phases import PHASE_TYPES, PolicyPhase
 from jaxsumm.training.preflight import blank_shards, state_shapes
 from jaxsumm.training.seeds import over_seeds, repeated
 
+# These HLO operations only name or regroup buffers.
+_LAUNCH_NOTHING = frozenset(
+    ["after-all", "bitcast", "constant", "get-tuple-element", "parameter", "partition-id", "tuple"]
+)
+_HEADING = re.compile(r"(?P<entry>ENTRY )?%?(?P<name>\S+) .*\{$")
+_OPERATION = re.compile(r"\s+(?:ROOT )?\S+ = .*? (?P<name>[a-z][\w-]*)\(")
+_CALLED = re.compile(r"\b(?:body|condition|to_apply|(?:true|false)_computation|branch_computations)=(\{.*?\}|[^,\s]+)")
+_ITERATIONS = re.compile(r'"known_trip_count":\s*\{"n":\s*"(\d+)"')
+
+
 _KIB = 1024
-# What XLA would ask of the card itself, under the names of its GpuDeviceInfoProto. This is the SXM model.
-_CARDS = {
+# The properties that XLA would read from the GPU, named as in its GpuDeviceInfoProto. This is the SXM model.
+_GPUS = {
     "h100": {
         "cuda_compute_capability": "{ major: 9 minor: 0 }",
         "core_count": 132,
@@ -56,12 +69,12 @@ _CARDS = {
 def compile_case(
     work: str, settings: dict[str, Any], source_length: int | None, target: str, seeds: int = 1
 ) -> dict[str, Any]:
-    """One batch, as wide as the mean pair."""
+    """The figures for one batch whose lengths are those of the mean pair."""
     config, started = config_for(work, from_dict(settings)), time.process_time()
     launches, needs = {}, []
     with platforms.tuned_as(platforms.ACCELERATOR):
         for name, compiled in compiled_programs(work, config, source_length, target, seeds):
-            launches[name] = count_launches(compiled.as_text(), open_trips=config.decode.max_length + 1)
+            launches[name] = count_launches(compiled.as_text(), while_iterations=config.decode.max_length + 1)
             needs.append(memory.needed_by(compiled))
     return {
         "launches": sum(launches.values()),
@@ -77,7 +90,7 @@ def compiled_programs(
     work: str, config: Config, source_length: int | None, target: str, seeds: int = 1
 ) -> Iterator[tuple[str, Any]]:
     examples = generate_examples(config, lengths_for(config, source_length), config.batch_size)
-    phase = PHASE_TYPES[TRAINING_WORKS.get(work, "ml")](config, examples)
+    phase = PHASE_TYPES[PHASE_OF_WORK.get(work, "ml")](config, examples)
     rows, length = phase.batches.shard_rows, config.decode.max_length + 1
     source, width = _widths(config, source_length)
     shape, mesh = Shape(source, width, rows * width), _mesh(target)
@@ -87,7 +100,7 @@ def compiled_programs(
 
     state, scalars = state_shapes(phase), phase.scalars(1)
     params, shards = state.weights["generator"], blank_shards(phase, state, shape)
-    if work not in TRAINING_WORKS:
+    if work not in PHASE_OF_WORK:
         best = config.decode.beam_size if config.decode.beam_size and config.decode.mbr_over_beam else 1
         batch = jax.tree.map(np.concatenate, shards.batch)
         decode = partial(search, phase.generator, config.decode, best)
@@ -121,11 +134,39 @@ def _widths(config: Config, source_length: int | None) -> tuple[int, int]:
 
 
 def _mesh(target: str) -> Mesh:
-    card = " ".join(f"{name}: {value}" for name, value in _CARDS[target].items())
+    card = " ".join(f"{name}: {value}" for name, value in _GPUS[target].items())
     description = f'gpu_device_info {{ {card} }} platform_name: "CUDA" dnn_version_info {{ major: 9 minor: 10 }}'
     return devices.mesh_of(
         topologies.get_topology_desc("", "cuda", target_config=description, topology="1x1x1").devices
     )
+
+
+def count_launches(hlo: str, while_iterations: int = 1) -> int:
+    """The kernels and copies that a compiled GPU program launches, from its optimised HLO.
+
+    A conditional counts as its most expensive branch, and a loop once per iteration. A loop whose length depends on
+    the data counts `while_iterations` times.
+    """
+    computations: dict[str, list[str]] = {}
+    for line in hlo.splitlines():
+        if heading := _HEADING.match(line):
+            lines = computations["ENTRY" if heading["entry"] else heading["name"]] = []
+        elif computations:
+            lines.append(line)
+
+    @cache
+    def of_computation(name: str) -> int:
+        return sum(of_line(found["name"], line) for line in computations[name] if (found := _OPERATION.match(line)))
+
+    def of_line(operation: str, line: str) -> int:
+        if operation not in ("while", "conditional", "call"):
+            return int(operation not in _LAUNCH_NOTHING)
+        called = [of_computation(name) for names in _CALLED.findall(line) for name in re.findall(r"[\w.-]+", names)]
+        if operation != "while":
+            return max(called)
+        return sum(called) * (int(known[1]) if (known := _ITERATIONS.search(line)) else while_iterations)
+
+    return of_computation("ENTRY")
 
 
 if __name__ == "__main__":
