@@ -1,8 +1,8 @@
-"""A user's own encoder, objective, reward or metric: from its name to the object, its version and its errors.
+"""Import a user's own encoder, objective, reward or metric by name, check it, and compute its version.
 
-`key` is the setting that gave the name, such as `rl.reward`. Messages start with it.
+In this module, `key` is the setting that gave the name, such as `rl.reward`. Error messages start with it.
 
-One rule covers all four: a result records the version of the code that ran, and other code may not use or add to it.
+A result records the version of the code that made it. Another version may not use that result or add to it.
 """
 
 import functools
@@ -29,24 +29,6 @@ from jaxsumm.errors import UserError
 from jaxsumm.process import exit_quickly
 from jaxsumm.source_files import is_library, source_hashes
 
-__all__ = [
-    "KEYS",
-    "blamed",
-    "changed_code",
-    "check_arguments",
-    "find",
-    "is_outside",
-    "load",
-    "name_of",
-    "numbers",
-    "one_command",
-    "require_same_code",
-    "require_trusted",
-    "short_name",
-    "version",
-    "versions",
-]
-
 Spec = str | Callable[..., Any]
 Versions = Mapping[str, str | None]
 
@@ -59,7 +41,7 @@ _CALLED_WITH = {
     "rl.reward": ("batch",),
     "validation.metric": ("outputs", "references", "sources"),
 }
-_GIVEN_TO = {"model.encoder": ("config", "dtype", "parent", "name")}  # By the model, and by Flax.
+_GIVEN_TO = {"model.encoder": ("config", "dtype", "parent", "name")}  # The model and Flax pass these arguments.
 _WITHOUT_A_FILE = (f"{IN_MEMORY}:", "__main__:")
 _SHORT_VERSION = 8
 
@@ -68,7 +50,7 @@ _version_before_use: dict[str, str] = {}
 
 
 def is_outside(spec: Spec, key: str) -> bool:
-    """Whether it stands for a user's code, and not for something built in."""
+    """Whether `spec` names a user's code rather than something built in."""
     return callable(spec) or ":" in _full_name(spec, key)
 
 
@@ -81,7 +63,7 @@ def find(spec: Spec, key: str) -> Any:
         raise _error(spec, key, "name your own as package.module:name, or pass the function in Python")
     module, _, attribute = name.partition(":")
     if module != IN_MEMORY:
-        exit_quickly(False)  # It may leave a file open.
+        exit_quickly(False)  # The user's module may leave a file open, which a quick exit would not flush.
         with blamed(spec, key, f"cannot import {module}:"), _current_folder_first():
             importlib.import_module(module)
     with blamed(spec, key, f"cannot import {attribute}:"):
@@ -105,7 +87,7 @@ def load(spec: Spec, key: str, args: Mapping[str, Any] | None = None) -> Any:
 
 
 def check_arguments(spec: Spec, key: str, args: Mapping[str, Any]) -> None:
-    """Refuse, by key, an argument that it does not take, or one that it needs and lacks. Nothing is called."""
+    """Refuse an argument that the user's code does not take, or a required one that is missing. Nothing is called."""
     found = find(spec, key)
     try:
         signature = inspect.signature(found)
@@ -132,7 +114,7 @@ def check_arguments(spec: Spec, key: str, args: Mapping[str, Any]) -> None:
 
 @contextmanager
 def blamed(spec: Spec, key: str, doing: str = "the function raised") -> Iterator[None]:
-    """Turn an exception in a user's code into one message, with the last line that it passed there."""
+    """Turn an exception in a user's code into a `UserError` that names the file and the line."""
     try:
         yield
     except (Exception, SystemExit) as error:
@@ -148,7 +130,7 @@ def blamed(spec: Spec, key: str, doing: str = "the function raised") -> Iterator
 
 
 def numbers(result: object, outputs: Sequence[object], spec: Spec, key: str) -> Float[np.ndarray, " outputs"]:
-    """What a reward or a metric returned, if that is a finite number for each output."""
+    """Convert the result of a reward or a metric to an array. It must be one finite number for each output."""
     try:
         values = np.asarray(result).astype(np.float64, casting="same_kind")
     except (TypeError, ValueError, RuntimeError) as error:
@@ -167,7 +149,7 @@ def numbers(result: object, outputs: Sequence[object], spec: Spec, key: str) -> 
 
 
 def require_trusted(key: str, stored_name: str, named_again: Spec | None) -> None:
-    """A run is data: code that it names is imported only if the caller names it too, or has installed it for this."""
+    """Refuse to import code that a run names, unless the caller names it too or installed it as an entry point."""
     if named_again is not None:
         name = _name(named_again)
         if name == stored_name:
@@ -231,7 +213,7 @@ def version(spec: Spec, key: str = "code") -> str:
 
 @contextmanager
 def one_command() -> Iterator[None]:
-    """Versions hold still in this block, since the code that runs does, whatever happens to its files meanwhile."""
+    """Compute each version once in this block, since editing a file does not change code that is already running."""
     token = _command_versions.set(known := _command_versions.get({}))
     try:
         yield
@@ -260,7 +242,7 @@ def _joined(hashes: Iterable[str]) -> str:
 
 @contextmanager
 def _current_folder_first() -> Iterator[None]:
-    """It comes last afterwards, so that it hides no library of ours."""
+    """Search the current folder first in this block, and last afterwards, so that it hides none of our libraries."""
     folder = str(Path.cwd())
     sys.path.insert(0, folder)
     importlib.invalidate_caches()

@@ -89,7 +89,7 @@ def test_a_run_records_its_size_resumes_in_silence_and_hands_its_width_on(corpus
     config = load_config(base, growing | {"from_pairs": {100: {"model.encoder_size": width}}})
     train(config, corpus, tmp_path / "run")
     said = capfd.readouterr().err
-    assert "The run skips the rl phase" in said
+    assert "The RL phase is skipped" in said
     assert "rl.min_pairs=0 and a new --out" in said
     assert f"model.encoder_size={width}" in said
     assert Run(tmp_path / "run").config.phases == ("ml",)
@@ -125,8 +125,8 @@ def test_a_change_that_variants_share_is_said_once(capsys):
     variants = {"a": {}, "b": {"ml.epochs": 1}, "large": {"ml.epochs": 2}}
     load_suite({"base": "small", "variants": variants}).sized_for({"a": 100, "b": 100, "large": 10**5})
     skips, takes = capsys.readouterr().err.splitlines()
-    assert skips.startswith("Each of the variants a, b skips the rl phase")
-    assert takes.startswith("The variant large takes, for 100,000 pairs: ")
+    assert skips.startswith("Variants a, b: The RL phase is skipped")
+    assert takes.startswith("Variant large: Settings chosen for 100,000 pairs: ")
 
 
 @pytest.mark.parametrize(("changes", "rl"), [({}, " if there are 100,000 pairs or more"), ({"rl.min_pairs": 0}, "")])

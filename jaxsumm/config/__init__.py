@@ -1,4 +1,4 @@
-"""Settings: typed in `schema`, read from presets, files and overrides in `loading`, judged in `checks`."""
+"""Settings: `schema` declares them, `loading` reads them, and `checks` refuses those that contradict each other."""
 
 from jaxsumm.config.loading import from_dict, load_config, override
 from jaxsumm.config.schema import (

@@ -20,12 +20,12 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 _MAX_DEPTH = 24
 
 _in_memory: dict[str, Callable[..., Any]] = {}
-# For each digest, what it could not look into, of each callable that had it.
+# Callables with equal digests may differ in objects that the digest leaves out. This lists those objects.
 _lookalikes: dict[str, list[list[object]]] = {}
 
 
 def name_of(function: Callable[..., Any]) -> str:
-    """`module:name` if that is where it lives, or else a name made of its code and state, the same in any process."""
+    """Returns `module:name` if the function is found there, or else a name from a hash of its code and state."""
     name = f"{getattr(function, '__module__', None)}:{getattr(function, '__qualname__', None)}"
     if NAME.fullmatch(name) and already_loaded(name) is function:
         return name

@@ -1,4 +1,4 @@
-"""Settings that make no sense together are refused, and those that can have no effect are named."""
+"""Refuse settings that contradict each other, and warn about those that have no effect."""
 
 import math
 import operator
@@ -80,7 +80,7 @@ def _check_named_code(config: Config, key: str) -> None:
 
 
 def idle_keys(config: Config, keys: Collection[str]) -> dict[str, str]:
-    """Those of `keys` that the other settings leave with nothing to do, each with what it would need."""
+    """Those of `keys` that have no effect under the other settings, each with what it would need to have one."""
     decode = config.decode
     needs = {f"{phase}.": f"{phase}.epochs or {phase}.steps above 0" for phase in PHASES if not config.runs(phase)}
     needs |= {f"{name}.epochs_for_pairs": f"no {name}.steps" for name in config.phases if config.phase(name).steps}
@@ -113,7 +113,7 @@ def idle_keys(config: Config, keys: Collection[str]) -> dict[str, str]:
 
 
 def say_idle_keys(config: Config, keys: Collection[str], said: Collection[str] = ()) -> set[str]:
-    """Name those of the keys that a user typed which have no effect, unless they were `said`. Gives them all."""
+    """Warn about each of `keys` that has no effect, unless it is in `said`. Returns all that have no effect."""
     idle = idle_keys(config, keys)
     if config.corpus_pairs:
         idle.pop("rl.min_pairs", None)  # It may be the very reason that there is no phase.

@@ -1,4 +1,4 @@
-"""The one way to tell whether two sets of settings differ, and to say how."""
+"""Compare two sets of settings, and describe how they differ."""
 
 import json
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from typing import Any
 from jaxsumm.config.checks import idle_keys
 from jaxsumm.config.schema import PHASES, Config, flatten, to_dict
 
-# These change how a run is watched or fitted into memory, not what it learns. `corpus_pairs` acts through other keys.
+# These affect logging or memory use, but not what a run learns. `corpus_pairs` only acts through other keys.
 FREE_KEYS = (
     "accept_code",
     "log.",
@@ -23,7 +23,7 @@ Differences = dict[str, tuple[Any, Any]]
 
 
 def by_key(settings: Settings) -> dict[str, Any]:
-    """Dotted keys, with values as JSON gives them back."""
+    """The settings by dotted key, with their values as they would be read back from JSON."""
     return flatten(to_dict(settings) if isinstance(settings, Config) else json.loads(json.dumps(settings, default=str)))
 
 
@@ -55,5 +55,5 @@ def in_words(found: Differences, first: str = "there", second: str = "here") -> 
 
 
 def as_overrides(settings: Mapping[str, Any]) -> str:
-    """As a user would type them."""
+    """Format settings as a user would type them on the command line."""
     return " ".join(f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in settings.items())

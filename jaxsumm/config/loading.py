@@ -1,10 +1,13 @@
-"""Presets, YAML files and `key=value` overrides, merged into a checked `Config`."""
+"""Load a checked `Config`, and record where its settings came from.
+
+Each of these sources overrides the ones before it: the defaults, a preset, the user's YAML files, and `key=value`
+overrides. The corpus's size then chooses values (`from_pairs`, `rl.min_pairs`) for keys that the user left alone.
+"""
 
 import difflib
 import functools
 import math
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from os import PathLike
@@ -32,7 +35,6 @@ from jaxsumm.config.schema import (
 )
 from jaxsumm.config.yaml_files import ExponentNumber, parse_value, read_yaml
 from jaxsumm.errors import UserError
-from jaxsumm.terminal import say
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the presets inside the package; a checkout holds them beside it.
@@ -46,7 +48,7 @@ _SWITCHED_OFF: dict[str, dict[str, Any]] = {
     "decode.max_length": {"decode.fit_max_length": False},
 }
 
-# Whoever sets one of these wants the RL phase on any corpus. Its other keys only say how it would run.
+# Setting one of these keys runs the RL phase on a corpus of any size. Other `rl.*` keys do not.
 _ASKING_FOR_RL = ("rl.steps", "rl.epochs", "rl.reward", "rl.objective")
 
 _SIZED_KEYS = ("batch_size", "model.", "loss.", *(f"{phase}." for phase in PHASES))
@@ -56,18 +58,110 @@ Overrides = Iterable[str] | Mapping[str, Any]
 RULES_OF_SIZING = ("corpus_pairs", "from_pairs", "rl.min_pairs")
 
 
+@dataclass(frozen=True)
+class Command:
+    """Where settings came from. A run records this, to tell what its user chose from what a preset gave it."""
+
+    preset: str | None  # The preset that the command named, or that its YAML file is based on.
+    keys: tuple[str, ...]  # The keys that the user set, in overrides or in their own YAML files.
+
+    @classmethod
+    def from_dict(cls, fields: Mapping[str, Any]) -> "Command":
+        return cls(fields["preset"] and str(fields["preset"]), tuple(map(str, fields["keys"])))
+
+    def with_changes(self, changes: Mapping[str, Any]) -> "Command":
+        """The keys that `changes` switch off count as chosen too."""
+        return Command(self.preset, tuple(sorted({*self.keys, *_layered({}, changes)})))
+
+
 def load_config(source: str | PathLike[str] | Config, overrides: Overrides = ()) -> Config:
     """Resolve a preset's name, a YAML file or a `Config`, and apply `key=value` strings or a mapping on top."""
-    settings = flatten(to_dict(source)) if isinstance(source, Config) else _read_with_bases(str(source), Path())
+    if isinstance(source, Config):
+        settings, chosen = flatten(to_dict(source)), source.chosen_by_user()
+    else:
+        settings, command = _read_with_bases(str(source))
+        chosen = set(command.keys)
     changes = parse_overrides(overrides)
-    chosen = source.chosen_by_user() | changes.keys() if isinstance(source, Config) else own_keys(source, changes)[1]
+    chosen |= changes.keys()
+
     config = from_dict(_layered(settings, changes))
     if config.runs("rl"):
         config = config.with_validation(implied_validation(chosen))
-    for least in config.from_pairs:  # A wrong value must not wait for a corpus of its size.
-        _sized(config, int(least))
-    config = _sized(config, config.corpus_pairs) if config.corpus_pairs else config
+    for pairs in config.from_pairs:  # Refuse a wrong value now, and not only when a corpus reaches that size.
+        _sized(config, int(pairs))
+    if config.corpus_pairs:
+        config = _sized(config, config.corpus_pairs)
     return config.marked_as_loaded(chosen)
+
+
+def override(config: Config, overrides: Overrides, only: tuple[str, ...]) -> Config:
+    """Apply overrides to a trained run's settings, where only keys that start with one of `only` can still matter."""
+    changes = parse_overrides(overrides)
+    changed = load_config(config, changes)
+    for key in changes:
+        if not key.startswith(only):
+            allowed = ", ".join(f"{prefix}*" if prefix.endswith(".") else prefix for prefix in only)
+            raise UserError(f"{key} was fixed when the run was trained; here you can set {allowed}")
+    return changed
+
+
+def parse_overrides(overrides: Overrides) -> dict[str, Any]:
+    if isinstance(overrides, Mapping):
+        return {key: _as_data(key, value) for key, value in flatten(overrides).items()}
+    settings = {}
+    for item in [overrides] if isinstance(overrides, str) else overrides:
+        key, equals, value = map(str.strip, item.partition("="))
+        if not (equals and key):
+            raise UserError(f"{item!r} is not a setting; write key=value, such as ml.steps=1000")
+        settings[key] = parse_value(value, key)
+    return settings
+
+
+def preset_names() -> list[str]:
+    paths = (path.relative_to(PRESETS) for path in PRESETS.rglob("*.yaml"))
+    return sorted(path.with_suffix("").as_posix() for path in paths if path.parts[0] != "suites")
+
+
+def command_of(
+    source: str | PathLike[str] | Config, changes: Mapping[str, Any], like: Command | None = None
+) -> Command:
+    """Find the preset behind `source`, and the keys that the user set on top of it.
+
+    A `Config` does not name its preset. We assume that of `like`, or else the one that it differs from least.
+    """
+    if not isinstance(source, Config):
+        return _read_with_bases(str(source))[1].with_changes(changes)
+    if like and like.preset in (None, *preset_names()):
+        preset = like.preset
+    else:
+        defaults = by_key(Config())
+        presets = {name: defaults | _read_with_bases(name)[0] for name in preset_names()}
+        preset = nearest_preset(source, {None: defaults, **presets})
+    # These change as a result of other keys, so a difference in them was not the user's choice.
+    implied = ("from_pairs", *implied_validation(source.chosen_by_user()))
+    changed = differences(source, load_config(preset) if preset else Config(), ignoring=implied)
+    return Command(preset, tuple(changed)).with_changes(changes)
+
+
+def nearest_preset(config: Config, presets: Mapping[str | None, Settings]) -> str | None:
+    settings = by_key(config)
+    return min(presets, key=lambda name: len(differences(settings, presets[name])))
+
+
+def _read_with_bases(
+    name: str, folder: Path = Path(), children: tuple[Path, ...] = ()
+) -> tuple[dict[str, Any], Command]:
+    """Read a preset or a YAML file on top of its chain of `base` files. The settings are not checked yet."""
+    is_preset = name in preset_names()
+    path = PRESETS / f"{name}.yaml" if is_preset else folder / name
+    if not path.is_file():
+        raise UserError(f"{name} is neither a YAML file nor a preset. The presets are: {', '.join(preset_names())}")
+    if path.resolve() in children:
+        raise UserError(f"{path} is its own base")
+    settings, inherited, command = flatten(read_yaml(path)), dict[str, Any](), Command(None, ())
+    if (base := settings.pop("base", None)) is not None:
+        inherited, command = _read_with_bases(str(base), path.parent, (*children, path.resolve()))
+    return _layered(inherited, settings), Command(name, ()) if is_preset else command.with_changes(settings)
 
 
 def asks_for_rl(changes: Mapping[str, Any]) -> bool:
@@ -75,10 +169,10 @@ def asks_for_rl(changes: Mapping[str, Any]) -> bool:
 
 
 def implied_validation(chosen: Collection[str]) -> dict[str, Any]:
-    """The validation settings that follow from the keys that the user chose.
+    """The validation settings that follow from the keys that the user chose, unless they chose those too.
 
-    Their reward picks the RL phase's checkpoint. Their objective has no score to pick by, but the weights from before
-    the phase must not win. Neither holds if they said themselves how to pick.
+    If the user set a reward, it picks the RL phase's best checkpoint. If they set an objective, there is no score for
+    it, so the weights from before the phase are ruled out as the best.
     """
     implied: dict[str, Any] = {}
     if not any(key in chosen for key in SELECTION_KEYS):
@@ -87,6 +181,13 @@ def implied_validation(chosen: Collection[str]) -> dict[str, Any]:
         if "rl.objective" in chosen:
             implied["validation.start_is_candidate"] = False
     return implied
+
+
+def sized_for(config: Config, pairs: int | None) -> Config:
+    """Apply `from_pairs` and `rl.min_pairs` for a corpus with this many training pairs."""
+    if pairs is None or not (config.from_pairs or config.rl.min_pairs):
+        return config
+    return load_config(config, {"corpus_pairs": pairs})
 
 
 def _sized(config: Config, pairs: int) -> Config:
@@ -99,8 +200,30 @@ def _sized(config: Config, pairs: int) -> Config:
     return from_dict(settings | {"rl.min_pairs": 0})
 
 
+def skipped_on_a_small_corpus(config: Config) -> set[str]:
+    """The phases that a corpus below `rl.min_pairs` would skip. There are none once the settings are sized."""
+    return {*config.phases} - {*load_config(config, {"corpus_pairs": 1}).phases} if config.rl.min_pairs else set()
+
+
+def with_model_size_of(config: Config, trained: Config) -> Config:
+    """Fix the model's size to that of a trained run, whose weights must fit whatever the corpus's size."""
+    sizes = by_key(trained)
+    keys = (key for each in config.from_pairs.values() for key in each if key.startswith("model."))
+    return load_config(config, {key: sizes[key] for key in keys})
+
+
+def describe_sizing(asked: Config, sized: Config) -> Iterator[str]:
+    """Yield sentences that say which settings the corpus's size has changed."""
+    changed = {key: now for key, (_, now) in differences(asked, sized, ignoring=RULES_OF_SIZING).items()}
+    if asked.runs("rl") and not sized.runs("rl"):
+        changed = {key: now for key, now in changed.items() if not key.startswith("rl.")}
+        yield "The RL phase is skipped, since it only helps on a larger corpus. rl.min_pairs=0 and a new --out run it."
+    if changed:
+        yield f"Settings chosen for {sized.corpus_pairs:,} pairs: {as_overrides(changed)}"
+
+
 def _layered(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Dotted keys of `changes` on top of `base`."""
+    """Put the dotted keys of `changes` on top of `base`, and reset the keys that would override them."""
     settings = dict(base)
     for key, switched_off in _SWITCHED_OFF.items():
         if changes.get(key) is not None:
@@ -142,7 +265,7 @@ def _with_entry(mapping: Any, path: str, value: Any) -> dict[str, Any]:
 
 
 def _by_size(given: Any) -> dict[str, dict[str, Any]]:
-    """`from_pairs`, with text for its counts and dotted keys under them."""
+    """Normalise `from_pairs`: the numbers of pairs become strings, and the settings under them get dotted keys."""
     given = {} if given is None else given
     if not (isinstance(given, Mapping) and all(_count(n) and isinstance(each, Mapping) for n, each in given.items())):
         raise UserError("from_pairs must have settings under counts of pairs, such as {100000: {ml.dropout: 0.1}}")
@@ -156,44 +279,13 @@ def _by_size(given: Any) -> dict[str, dict[str, Any]]:
 
 
 def _count(value: Any) -> int:
-    """A value that is no count is refused later, by its key."""
+    """Returns 0 for a value that is not a count. Validation refuses it later, and names its key."""
     return int(value) if str(value).isdecimal() else 0
 
 
 def _arguments_of(key: str) -> str | None:
     """`model.encoder_args` for `model.encoder_args.layers`."""
     return next((whole for whole in ARGUMENT_KEYS if key.startswith(f"{whole}.")), None)
-
-
-def override(config: Config, overrides: Overrides, only: tuple[str, ...]) -> Config:
-    """Apply overrides to a trained run's settings, where only keys that start with one of `only` can still matter."""
-    changes = parse_overrides(overrides)
-    changed = load_config(config, changes)
-    for key in changes:
-        if not key.startswith(only):
-            allowed = ", ".join(f"{prefix}*" if prefix.endswith(".") else prefix for prefix in only)
-            raise UserError(f"{key} was fixed when the run was trained; here you can set {allowed}")
-    return changed
-
-
-def preset_names() -> list[str]:
-    paths = (path.relative_to(PRESETS) for path in PRESETS.rglob("*.yaml"))
-    return sorted(path.with_suffix("").as_posix() for path in paths if path.parts[0] != "suites")
-
-
-def written_settings(name: str) -> dict[str, Any]:
-    """What a preset or a file sets, with its bases, unchecked."""
-    return _read_with_bases(name, Path())
-
-
-def own_keys(source: str | PathLike[str] | Config, changes: Mapping[str, Any]) -> tuple[str | None, set[str]]:
-    """The preset that a source which loads is based on, and the keys that its files and `changes` set on top."""
-    name, folder, keys = None if isinstance(source, Config) else str(source), Path(), set(_layered({}, changes))
-    while name is not None and name not in preset_names():
-        settings, folder = flatten(read_yaml(folder / name)), (folder / name).parent
-        name = None if (base := settings.pop("base", None)) is None else str(base)
-        keys |= set(_layered({}, settings))
-    return name, keys
 
 
 def from_dict(settings: Mapping[str, Any]) -> Config:
@@ -225,7 +317,7 @@ def _wrong_value_message(error: ValidationError, given: Mapping[str, Any]) -> st
 
 
 def _setting(key: str, value: Any) -> Any:
-    """What pydantic is to read as the key's type. A scalar is given as text, or it would take `true` for 1."""
+    """Prepare a value for pydantic. A scalar is passed as a string, since pydantic would accept `true` as 1."""
     if "${" in str(value):
         raise UserError(f"{key}: {value!r} is not a value; settings are never interpolated")
     if get_origin(TYPES[key]) is tuple and not isinstance(value, list | tuple):
@@ -259,18 +351,6 @@ def _frozen(value: Any, key: str) -> Any:
     raise UserError(f"{key} must be a number, text, true, false, null, or a list or mapping of those, not {value!r}")
 
 
-def parse_overrides(overrides: Overrides) -> dict[str, Any]:
-    if isinstance(overrides, Mapping):
-        return {key: _as_data(key, value) for key, value in flatten(overrides).items()}
-    settings = {}
-    for item in [overrides] if isinstance(overrides, str) else overrides:
-        key, equals, value = map(str.strip, item.partition("="))
-        if not (equals and key):
-            raise UserError(f"{item!r} is not a setting; write key=value, such as ml.steps=1000")
-        settings[key] = parse_value(value, key)
-    return settings
-
-
 def _as_data(key: str, value: Any) -> Any:
     if key in (*BUILT_IN, "log.callback") and callable(value):
         return name_of(value)
@@ -284,18 +364,6 @@ def _as_data(key: str, value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value  # A sweep made with NumPy gives NumPy's numbers.
 
 
-def _read_with_bases(name: str, folder: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
-    path = PRESETS / f"{name}.yaml" if name in preset_names() else folder / name
-    if not path.is_file():
-        raise UserError(f"{name} is neither a YAML file nor a preset. The presets are: {', '.join(preset_names())}")
-    if path.resolve() in children:
-        raise UserError(f"{path} is its own base")
-    settings = flatten(read_yaml(path))
-    base = settings.pop("base", None)
-    inherited = {} if base is None else _read_with_bases(str(base), path.parent, (*children, path.resolve()))
-    return _layered(inherited, settings)
-
-
 def _unknown_key_message(key: str) -> str:
     known = list(TYPES)
     if key.startswith("rl.reward."):
@@ -305,77 +373,3 @@ def _unknown_key_message(key: str) -> str:
         return f"{key} is a section, not a setting; set one of its keys, such as {in_section[0]}"
     similar = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(key, known, n=1)
     return f"unknown key {key}" + (f"; did you mean {' or '.join(similar)}?" if similar else "")
-
-
-@dataclass(frozen=True)
-class Command:
-    preset: str | None  # The one that it named, or that its YAML is based on.
-    keys: tuple[str, ...]  # Those that its overrides and its own YAML set.
-
-    @classmethod
-    def from_dict(cls, fields: Mapping[str, Any]) -> "Command":
-        return cls(fields["preset"] and str(fields["preset"]), tuple(map(str, fields["keys"])))
-
-
-def command_of(
-    source: str | PathLike[str] | Config, changes: Mapping[str, Any], like: Command | None = None
-) -> Command:
-    """A `Config` does not say where it came from. It is taken to share the preset of `like`, or else the nearest."""
-    preset, keys = own_keys(source, changes)
-    if isinstance(source, Config):
-        if like and like.preset in (None, *preset_names()):
-            preset = like.preset
-        else:
-            defaults = by_key(Config())
-            preset = nearest(
-                source, {None: defaults} | {name: defaults | written_settings(name) for name in preset_names()}
-            )
-        # Setting a key also takes it out of `from_pairs`.
-        ignored = ("from_pairs", *implied_validation(source.chosen_by_user()))
-        keys |= differences(source, load_config(preset) if preset else Config(), ignoring=ignored).keys()
-    return Command(preset, tuple(sorted(keys)))
-
-
-def nearest(settings: Settings, presets: Mapping[str | None, Settings]) -> str | None:
-    flat = by_key(settings)
-    return min(presets, key=lambda name: len(differences(flat, presets[name])))
-
-
-def sized_for(config: Config, pairs: int | None) -> Config:
-    """The settings for so many training pairs."""
-    if pairs is None or not (config.from_pairs or config.rl.min_pairs):
-        return config
-    return load_config(config, {"corpus_pairs": pairs})
-
-
-def say_sizing_of_variants(asked: Mapping[str, Config], sized: Mapping[str, Config]) -> None:
-    """A change that several share is said once."""
-    names_by_change = defaultdict(list)
-    for name, config in sized.items():
-        for change in changes_by_sizing(asked[name], config):
-            names_by_change[change].append(name)
-    for change, names in names_by_change.items():
-        subject = "Each of the variants" if len(names) > 1 else "The variant"
-        say(f"{subject} {', '.join(names)} {change}")
-
-
-def skipped_on_a_small_corpus(config: Config) -> set[str]:
-    """The phases that need `rl.min_pairs`. Settings that are sized already have none."""
-    return {*config.phases} - {*load_config(config, {"corpus_pairs": 1}).phases} if config.rl.min_pairs else set()
-
-
-def with_model_size_of(config: Config, trained: Config) -> Config:
-    """For a run that goes on from another's weights, which no corpus can resize."""
-    sizes = by_key(trained)
-    keys = (key for each in config.from_pairs.values() for key in each if key.startswith("model."))
-    return load_config(config, {key: sizes[key] for key in keys})
-
-
-def changes_by_sizing(asked: Config, sized: Config) -> Iterator[str]:
-    """Each as the rest of a sentence about a run."""
-    changed = {key: now for key, (_, now) in differences(asked, sized, ignoring=RULES_OF_SIZING).items()}
-    if asked.runs("rl") and not sized.runs("rl"):
-        changed = {key: now for key, now in changed.items() if not key.startswith("rl.")}
-        yield "skips the rl phase, which needs a larger corpus to help; rl.min_pairs=0 and a new --out would run it."
-    if changed:
-        yield f"takes, for {sized.corpus_pairs:,} pairs: {as_overrides(changed)}"

@@ -35,12 +35,12 @@ PHASE_LENGTH_KEYS = ("steps", "epochs", "epochs_for_pairs")
 MAX_BEAM_SIZE = 256
 MAX_LENGTH = 1_000
 _LENGTH_MARGIN = 1.5
-_TOKENS_A_WORD = 3
+_TOKENS_PER_WORD = 3
 
 
 def room_for(words: int) -> int:
-    """The tokens that leave room for this many words, with their punctuation or in pieces."""
-    return min(_TOKENS_A_WORD * words, MAX_LENGTH)
+    """The number of tokens needed for this many words, allowing for punctuation and subword pieces."""
+    return min(_TOKENS_PER_WORD * words, MAX_LENGTH)
 
 
 class FrozenDict(dict[str, Any]):
@@ -62,13 +62,13 @@ Seed = Annotated[int, Field(ge=0, le=2**32 - 1)]
 Size = Annotated[int, Field(ge=1, le=16_384)]
 Length = Annotated[int, Field(ge=1, le=MAX_LENGTH)]
 Epochs = Annotated[float, Field(ge=0, le=100_000)]
-Share = Annotated[float, Field(ge=0, lt=1)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Arguments = SkipValidation[Mapping[str, Any]]  # pydantic would turn a FrozenDict into a plain one.
 
 
-# Each of these raises the words that follow "KEY must be".
+# Each validator's error message completes the sentence "KEY must be ...".
 def _text_encoding(name: str) -> str:
     try:
         "text".encode(name)
@@ -168,7 +168,7 @@ class PhaseConfig:
     epochs_for_pairs: Annotated[int, Field(ge=1, le=10**12)] | None = None
     optimizer: Literal["adam", "muon"] = "adam"
     learning_rate: Positive = 0.001
-    warmup: Share = 0.0
+    warmup: Fraction = 0.0
     decay: Literal["none", "cosine"] = "none"
     weight_decay: Weight = 0.0
     clip_norm: Positive = 2.0
@@ -179,9 +179,9 @@ class PhaseConfig:
 @dataclass(frozen=True)
 class MLConfig(PhaseConfig):
     epochs: Epochs | None = 10.0
-    dropout: Share = 0.0
-    word_dropout: Share = 0.0
-    label_smoothing: Share = 0.0
+    dropout: Fraction = 0.0
+    word_dropout: Fraction = 0.0
+    label_smoothing: Fraction = 0.0
 
 
 @dataclass(frozen=True)
@@ -213,7 +213,7 @@ class RLConfig(PhaseConfig):
         return {self.reward: 1.0} if isinstance(self.reward, str) else self.reward
 
     def reward_args_of(self, part: str) -> dict[str, Any]:
-        """A mapping under the name of one of the user's rewards is for that one; all else is for each of them."""
+        """The arguments of one reward: those listed under its name, plus those that all rewards share."""
         names = {name for full in self.reward_weights if ":" in full for name in (full, short_name(full))}
         own = {name: args for name, args in self.reward_args.items() if name in names and isinstance(args, Mapping)}
         shared = {name: value for name, value in self.reward_args.items() if name not in own}
@@ -292,8 +292,8 @@ class Config:
     validation: ValidationConfig = field(default_factory=ValidationConfig)
     log: LogConfig = field(default_factory=LogConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
-    # Not a setting. The values of `GOAL_KEYS` and `SELECTION_KEYS` that a preset or a default gave. It outlives
-    # `dataclasses.replace`, so a `Config` that was changed by hand still shows what its user chose.
+    # This is not a setting. It holds the values of `GOAL_KEYS` and `SELECTION_KEYS` that came from a preset or a
+    # default. `dataclasses.replace` keeps it, so a value that was changed by hand counts as the user's choice.
     inherited: InitVar[Mapping[str, Any] | None] = None
 
     def __post_init__(self, inherited: Mapping[str, Any] | None) -> None:
@@ -320,14 +320,14 @@ class Config:
         return getattr(self, name)
 
     def epochs(self, phase: str) -> float:
-        """A phase's length when it has no `steps`. The adversarial reward brings one epoch of pretraining with it."""
+        """A phase's length if it has no `steps`. The adversarial reward implies one epoch for the discriminator."""
         epochs = self.phase(phase).epochs
         if epochs is not None:
             return epochs
         return 1.0 if phase == "discriminator" and self.adversarial else 0.0
 
     def fitted_to(self, long_headline: int | None) -> "Config":
-        """With the `decode.max_length` that suits a corpus, if `decode.fit_max_length` asks for that."""
+        """If `decode.fit_max_length` is set, shorten `decode.max_length` to suit the corpus's long headlines."""
         decode = self.decode
         if not (decode.fit_max_length and long_headline):
             return self

@@ -1,4 +1,4 @@
-"""YAML for settings: bounded in size, with no repeated key, and with text that stays text."""
+"""Read YAML settings. A file's size is limited, repeated keys are refused, and strings are not turned into numbers."""
 
 import re
 from pathlib import Path

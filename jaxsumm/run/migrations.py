@@ -8,7 +8,7 @@ from typing import Any
 
 from jaxsumm.config import Config, flatten, from_dict, load_config
 from jaxsumm.config.comparing import as_overrides, by_key, differences
-from jaxsumm.config.loading import Command, nearest
+from jaxsumm.config.loading import Command, nearest_preset
 from jaxsumm.terminal import say
 
 # The value that a run which lacks the key had. A key that 0.1.0 did not have needs a row as soon as its default is not
@@ -37,7 +37,7 @@ def released_command(stored: Config, like: Command | None) -> Command:
     The preset is that of `like` if 0.1.0 had it, or else the nearest.
     """
     presets = _released()
-    preset = like.preset if like and like.preset in presets else nearest(stored, presets)
+    preset = like.preset if like and like.preset in presets else nearest_preset(stored, presets)
     return Command(preset, tuple(differences(stored, completed(presets[preset]))))
 
 

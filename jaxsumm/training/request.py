@@ -10,7 +10,7 @@ from jaxsumm import plugins
 from jaxsumm.config import Config, load_config, to_dict
 from jaxsumm.config.checks import say_idle_keys
 from jaxsumm.config.comparing import as_overrides, differences
-from jaxsumm.config.loading import Command, Overrides, changes_by_sizing, parse_overrides, sized_for, with_model_size_of
+from jaxsumm.config.loading import Command, Overrides, describe_sizing, parse_overrides, sized_for, with_model_size_of
 from jaxsumm.data.prepare import prepare, settings_of_released_store
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
@@ -82,8 +82,8 @@ class Request:
             [asked] = as_store_was_prepared([(self.config, self.command)], settings_of_released_store(data))
             store = prepare(data, asked, used=self.begun.used_store if self.begun else None)
         config = sized_for(asked, store.sizes.get("train"))
-        for change in changes_by_sizing(asked, config):
-            say(f"The run {change}")
+        for change in describe_sizing(asked, config):
+            say(change)
         say_idle_keys(config, self.typed, said=self.idle)
         return config, store, run_vocabulary(config, store.examples("train", store.vocabulary(config, self.known)))
 

@@ -5,12 +5,13 @@ import itertools
 import json
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxsumm.config import PHASES, Config, flatten, load_config, read_yaml
 from jaxsumm.config.callables import name_of
@@ -21,15 +22,16 @@ from jaxsumm.config.loading import (
     Overrides,
     asks_for_rl,
     command_of,
+    describe_sizing,
     implied_validation,
     parse_overrides,
     preset_names,
-    say_sizing_of_variants,
     sized_for,
 )
 from jaxsumm.config.schema import ARGUMENT_KEYS, BUILT_IN, PHASE_LENGTH_KEYS, SELECTION_KEYS
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.study import GridPoint
+from jaxsumm.terminal import say
 
 MAX_RUNS = 1000
 _LONGEST_NAME = 200
@@ -43,6 +45,8 @@ Settings = dict[str, Any]
 
 @dataclass(frozen=True)
 class Job:
+    """One run of a study: a variant with one seed."""
+
     variant: str
     config: Config
     inputs: Mapping[str, str | None] = field(compare=False)
@@ -61,18 +65,18 @@ class Suite:
     variants: dict[str, Config]
     seeds: list[int]
     reference: str
-    systems: dict[str, str] = field(default_factory=dict)  # Outside systems' files.
+    systems: dict[str, str] = field(default_factory=dict)  # The files with other systems' headlines.
     first_words: int | None = None
     metrics: tuple[str, ...] = ()
     commands: dict[str, Command] = field(default_factory=dict)  # What each variant asks for itself.
     # For each variant, the versions of the user's code and the digest of the word vectors, once they are checked.
     inputs: dict[str, dict[str, str | None]] = field(default_factory=dict)
     grid: list[GridPoint] = field(default_factory=list)
-    given_rl: tuple[str, ...] = ()  # Variants that keep that phase on a small corpus only for another's sake.
+    given_rl: tuple[str, ...] = ()  # These run RL on a small corpus only to be compared with another variant.
 
     @property
     def jobs(self) -> list[Job]:
-        """Seed by seed: the table is whole early, and neighbours have phases in common."""
+        """The runs, ordered by seed, so that the table fills early and neighbouring runs share phases."""
         return [
             Job(name, replace(config, seed=seed), self.inputs.get(name, {}))
             for seed in self.seeds
@@ -80,10 +84,21 @@ class Suite:
         ]
 
     def sized_for(self, pairs: Mapping[str, int]) -> "Suite":
-        """Once each variant's number of training pairs is known."""
+        """Choose the settings that depend on each variant's number of training pairs, and say each change once."""
         sized = {name: sized_for(config, pairs[name]) for name, config in self.variants.items()}
-        say_sizing_of_variants(self.variants, sized)
+        names_by_change = defaultdict(list)
+        for name, config in sized.items():
+            for change in describe_sizing(self.variants[name], config):
+                names_by_change[change].append(name)
+        for change, names in names_by_change.items():
+            say(f"{'Variants' if len(names) > 1 else 'Variant'} {', '.join(names)}: {change}")
         return replace(self, variants=sized)
+
+
+class _Variant(NamedTuple):
+    config: Config
+    command: Command
+    is_given_rl: bool
 
 
 def suite_names() -> list[str]:
@@ -91,7 +106,7 @@ def suite_names() -> list[str]:
 
 
 def load_suite(source: str | Path | Settings, overrides: Overrides = ()) -> Suite:
-    """Each layer changes the one before: a variant's base, the suite's `settings`, its own settings, `overrides`."""
+    """Settings apply in this order: a variant's base, the suite's `settings`, its own settings, `overrides`."""
     if isinstance(source, Mapping):
         fields, source, path = _as_written(source), "suite", Path("suite")
     elif (path := _SUITES / f"{source}.yaml" if source in suite_names() else Path(str(source))).is_file():
@@ -104,9 +119,7 @@ def load_suite(source: str | Path | Settings, overrides: Overrides = ()) -> Suit
     with blamed_on(str(source)):
         _refuse_unknown_keys(fields)
         seeds = _seeds(changes.pop("seeds", fields.get("seeds", 3)))
-        commands: dict[str, Command] = {}
-        gains_rl: dict[str, bool] = {}
-        variants, grid = _rows(fields, len(seeds), partial(_resolve, fields, changes, path.parent, commands, gains_rl))
+        variants, grid = _rows(fields, len(seeds), partial(_resolve, fields, changes, path.parent))
         reference = str(fields.get("reference", next(iter(variants))))
         reference = next((row for name, values, row in grid if _label(name, values) == reference), reference)
         if reference not in variants:
@@ -116,9 +129,10 @@ def load_suite(source: str | Path | Settings, overrides: Overrides = ()) -> Suit
         if first_words is not None and not (type(first_words) is int and 1 <= first_words <= 1000):
             raise UserError(f"first_words must be a number of words from 1 to 1,000, not {first_words!r}")
         metrics = _metrics(fields.get("metrics"))
-    commands = {name: commands[name] for name in variants}
-    given_rl = tuple(name for name in variants if gains_rl[name])
-    return Suite(path.stem, variants, seeds, reference, systems, first_words, metrics, commands, {}, grid, given_rl)
+    configs = {name: variant.config for name, variant in variants.items()}
+    commands = {name: variant.command for name, variant in variants.items()}
+    given_rl = tuple(name for name, variant in variants.items() if variant.is_given_rl)
+    return Suite(path.stem, configs, seeds, reference, systems, first_words, metrics, commands, {}, grid, given_rl)
 
 
 def check_names(names: list[str]) -> None:
@@ -132,15 +146,16 @@ def check_names(names: list[str]) -> None:
 
 
 @contextmanager
-def blamed_on(place: str) -> Iterator[None]:
+def blamed_on(source: str) -> Iterator[None]:
+    """Start the message of any `UserError` in this block with `source`."""
     try:
         yield
     except UserError as error:
-        raise UserError(f"{place}: {error}") from None
+        raise UserError(f"{source}: {error}") from None
 
 
 def _as_written(value: Any) -> Any:
-    """A suite from Python, as its YAML would read: each function has become its name."""
+    """Convert a suite that was given in Python to plain data, as in YAML. Each function becomes its name."""
     if isinstance(value, Mapping):
         return {_as_written(key): _as_written(part) for key, part in value.items()}
     if isinstance(value, list | tuple | range):
@@ -185,11 +200,11 @@ def _seeds(given: Any) -> list[int]:
 
 
 def _rows(
-    fields: Settings, seed_count: int, resolve: Callable[[dict[str, Settings]], dict[str, Config]]
-) -> tuple[dict[str, Config], list[GridPoint]]:
-    """The named variants, each crossed with the grid's keys that have an effect on it.
+    fields: Settings, seed_count: int, resolve: Callable[[dict[str, Settings]], dict[str, _Variant]]
+) -> tuple[dict[str, _Variant], list[GridPoint]]:
+    """Cross each named variant with those keys of the grid that have an effect on it.
 
-    Also gives the row that stands for each full combination.
+    Also returns, for each cell of the full grid, the row that stands for it.
     """
     named, grid = _named_variants(fields), _grid(fields)
     if not named and not grid:
@@ -203,9 +218,9 @@ def _rows(
         points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
         check_names([_label(name, point) for name in crossed for point in points])
         full = {_label(name, point): (name, _unset_by(crossed[name], point)) for name in crossed for point in points}
-        configs = resolve({label: crossed[name] | point for label, (name, point) in full.items()})
-        # A validation metric is idle by its own value, so leaving it out would make another row.
-        idle = {label: idle_keys(config, grid.keys() - {"validation.metric"}) for label, config in configs.items()}
+        variants = resolve({label: crossed[name] | point for label, (name, point) in full.items()})
+        # Whether `validation.metric` has an effect depends on its own value, so it always stays in the row.
+        idle = {label: idle_keys(each.config, grid.keys() - {"validation.metric"}) for label, each in variants.items()}
         rows = {
             label: (name, {key: value for key, value in point.items() if key not in idle[label]})
             for label, (name, point) in full.items()
@@ -215,8 +230,8 @@ def _rows(
             row_of = {label: _label(*row) for label, row in rows.items()}
             own = {row_of[label]: crossed[name] | point for label, (name, point) in rows.items()}
             shown = [{key: _shown(value) for key, value in point.items()} for point in points if point]
-            places = [GridPoint(name, point, row_of[_label(name, point)]) for name in crossed for point in shown]
-            return configs if own.keys() == configs.keys() else resolve(own), places
+            cells = [GridPoint(name, point, row_of[_label(name, point)]) for name in crossed for point in shown]
+            return variants if own.keys() == variants.keys() else resolve(own), cells
     need = [*idle.values()][-1].get(unused[0], "code of your own to take it")
     raise UserError(f"grid: {unused[0]} has no effect on any row: it needs {need}")
 
@@ -249,7 +264,7 @@ def _unset_by(own: Settings, point: Settings) -> Settings:
 
 
 def _without_spare_arguments(shared: Settings, own: Settings) -> Settings:
-    """Arguments for all are not for a variant that has its own, or that names a built-in part."""
+    """Drop the shared `*_args` settings for a variant that has its own, or whose part is built in and takes none."""
     spare = []
     for key, built_in in BUILT_IN.items():
         value = (shared | own).get(key)
@@ -271,16 +286,10 @@ def _shown(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, default=str).replace('"', "")
 
 
-def _resolve(
-    fields: Settings,
-    changes: Settings,
-    folder: Path,
-    commands: dict[str, Command],
-    gains_rl: dict[str, bool],
-    own: dict[str, Settings],
-) -> dict[str, Config]:
-    """Also notes in `commands` what each variant asks for, and in `gains_rl` whether another keeps its RL on."""
-    common, bases = _with_paths_from(folder, flatten(_mapping(fields, "settings"))), {}
+def _resolve(fields: Settings, changes: Settings, folder: Path, own: dict[str, Settings]) -> dict[str, _Variant]:
+    """Resolve each variant's own settings, with the suite's `settings` under them and `changes` on top."""
+    common = _with_paths_from(folder, flatten(_mapping(fields, "settings")))
+    bases, commands, gains_rl = {}, {}, {}
     keeps_rl = any(map(_takes_rl_for_granted, own.values()))
     own = {name: _with_paths_from(folder, settings) for name, settings in own.items()}
     for name, settings in own.items():
@@ -296,7 +305,7 @@ def _resolve(
             for_all = common | changes
             asks = asks_for_rl(for_all) or "rl.min_pairs" in for_all or any(key.startswith("rl.") for key in settings)
             gains_rl[name] = keeps_rl and not asks and bases[name].rl.min_pairs > 0
-    if keeps_rl:  # No row asked for this, so one that has begun stays as it is.
+    if keeps_rl:  # This is left out of `commands`, so that a variant that began without RL stays without.
         common = {"rl.min_pairs": 0} | common
     written = _layered(bases, common, own)
     variants = _layered(written, changes, {name: {} for name in own})
@@ -305,11 +314,12 @@ def _resolve(
         twin = first_with.setdefault(config, name)
         if written[twin] != written[name]:
             raise UserError(f"with {', '.join(changes)} set for all, nothing tells {twin} from {name}")
-    return _validated_alike(variants)
+    alike = _validated_alike(variants)
+    return {name: _Variant(config, commands[name], gains_rl[name]) for name, config in alike.items()}
 
 
 def _validated_alike(variants: dict[str, Config]) -> dict[str, Config]:
-    """One variant's reward or objective changes how it is validated. All must still share one likelihood phase."""
+    """Give all variants the validation that any one's reward or objective implies, so they can share an `ml` phase."""
     implied: Settings = {}
     for config in variants.values():
         implied |= implied_validation(config.chosen_by_user()) if config.runs("rl") else {}
@@ -323,7 +333,7 @@ def _validated_alike(variants: dict[str, Config]) -> dict[str, Config]:
 
 
 def _takes_rl_for_granted(settings: Settings) -> bool:
-    """A row that changes the phase or leaves it out is there to be set against rows that have it."""
+    """Whether a variant changes the RL phase or turns it off, which implies that the other variants have one."""
     return any(key.startswith("rl.") for key in settings) and not (
         settings.get("rl.steps") or settings.get("rl.epochs")
     )
@@ -343,7 +353,10 @@ def _beside(folder: Path, file: str) -> str:
 
 
 def _layered(configs: dict[str, Config], common: Settings, own: dict[str, Settings]) -> dict[str, Config]:
-    """`rl.steps=100` for all must not turn the row without RL into one with it, nor outweigh its own `rl.epochs`."""
+    """Apply the common settings, and then each variant's own.
+
+    A common length such as `rl.steps=100` neither gives RL to a variant without it, nor overrides its own `rl.epochs`.
+    """
     lengths = {key: value for key, value in common.items() if key in _PHASE_LENGTHS}
     others = {key: value for key, value in common.items() if key not in lengths}
     configs = {
