@@ -1,6 +1,7 @@
 """What `data` may be besides a path: pairs in memory, or several corpora.
 
-pandas and `datasets` are known by their methods.
+Both are subclasses of `str`, so that they can go wherever a path does. pandas and Hugging Face's `datasets` are
+recognised by their methods, and never imported.
 """
 
 import hashlib
@@ -28,7 +29,7 @@ _EXPECTED = "a list of dicts or of (source, target) tuples, a pandas or Arrow ta
 
 
 class InMemory(str):
-    """It goes wherever a path does. Messages show its name, and a run records only that."""
+    """Pairs in memory, by split. Messages show only the string, and a run records only that."""
 
     splits: dict[str | None, Any]
 
@@ -41,7 +42,7 @@ class InMemory(str):
 
 
 class Corpora(str):
-    """Several corpora, of which the later ones add training pairs only. It too goes wherever a path does."""
+    """Several corpora, of which the later ones add only training pairs."""
 
     locations: list[str]
 
@@ -51,12 +52,12 @@ def locations_of(location: str) -> list[str]:
 
 
 def as_recorded(location: str) -> str | list[str]:
-    """Plain data, from which `as_location` gives the same again."""
+    """The location as JSON can hold it. `as_location` converts it back."""
     return location.locations if isinstance(location, Corpora) else location
 
 
 def as_location(data: Data) -> str:
-    """A path as a string, or pairs or several corpora under the name that stands for them."""
+    """Convert any `Data` to a string: a plain path, an `InMemory` or a `Corpora`."""
     if isinstance(data, str | PathLike):
         return data if isinstance(data, InMemory | Corpora) else fspath(data)
     # No path and no table can be a pair, so a list that holds one is a list of corpora.
@@ -94,7 +95,7 @@ def _name(split: str | None) -> str:
 
 
 def _checked(split: str | None, pairs: Any) -> Any:
-    """A table as it is, and anything else as a list of rows, since pairs are read more than once."""
+    """Return a table unchanged, and anything else as a list of rows, since pairs are read more than once."""
     if _is_table(pairs):
         return pairs
     if isinstance(pairs, Mapping):
@@ -113,12 +114,12 @@ def _checked(split: str | None, pairs: Any) -> Any:
 
 
 def _is_collection(value: object) -> bool:
-    """A set has no order, so it would give another corpus in every process."""
+    """Whether it is an ordered collection. A set would give a different corpus in every process."""
     return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping | set | frozenset)
 
 
 def _plain(value: Any) -> Any:
-    """Python's own values for those of pandas, Arrow and NumPy, with None for what is missing."""
+    """Convert values of pandas, Arrow and NumPy to Python's own, with None for a missing value."""
     if value is None or isinstance(value, str | bytes):
         return value
     if isinstance(value, Mapping):
@@ -133,25 +134,25 @@ def _plain(value: Any) -> Any:
 
 
 def _table(name: str, pairs: Any, config: DataConfig) -> Table:
-    """Rows are numbered from 0, as Python does."""
+    """The pairs as a `Table`, whose rows are numbered from 0, as in Python."""
     if isinstance(pairs, list):
         keys = config.source_column or "source", config.target_column or "target"
         records = [dict(zip(keys, row, strict=True)) if isinstance(row, list) else row for row in pairs]
         return table_of_records(name, partial(enumerate, records), "row")
     labels = list(pairs.column_names if hasattr(type(pairs), "column_names") else pairs.columns)
 
-    def cells(positions: Sequence[int]) -> Iterator[tuple[int, Sequence[Any]]]:
-        return enumerate(zip(*(_plain(pairs[labels[position]]) for position in positions), strict=True))
+    def cells(indices: Sequence[int]) -> Iterator[tuple[int, Sequence[Any]]]:
+        return enumerate(zip(*(_plain(pairs[labels[index]]) for index in indices), strict=True))
 
     return Table(name, list(map(str, labels)), cells)
 
 
 def _digest(table: Table, config: DataConfig) -> bytes:
-    """Of the texts, so that the same pairs are the same corpus whatever holds them."""
-    positions = [position for column in pair_columns(config) for position in table.find(column)]
+    """A hash of the texts, so that the same pairs are the same corpus in any container."""
+    indices = table.find_all(pair_columns(config)) + SPLIT_COLUMN.matches(table.header)
     digest = hashlib.sha256()
-    for number, texts in enumerate(read_texts(table, positions + SPLIT_COLUMN.matches(table.header))):
+    for number, texts in enumerate(read_texts(table, indices)):
         if sum(len(text) for cell in texts for text in cell) > MAX_RECORD_CHARACTERS:
-            raise record_too_large(table.place(number))
+            raise record_too_large(table.row_name(number))
         digest.update(json.dumps(texts).encode())
     return digest.digest()

@@ -1,4 +1,8 @@
-"""What every reader gives: pairs, in parts that each belong to one split."""
+"""Readers of the files that users bring, and what they all return: pairs, in parts that each belong to one split.
+
+`layout` finds a corpus's files by what their `names` say, and passes each to its reader: `tables` (which covers
+`sheets`, `json_files` and `arrow`), `aligned`, `gigaword` or `reuters`. All of them open files through `files`.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -15,14 +19,14 @@ SPLIT_NAMES = {
 
 
 class Pair(NamedTuple):
-    """Raw text. Either side may be empty."""
+    """A source and its reference headlines, as raw text. Either side may be empty."""
 
     source: str
     references: tuple[str, ...]
 
 
 def without_blanks(references: Iterable[str]) -> tuple[str, ...]:
-    """A pair needs only one of its references."""
+    """Drop the blank references. If all are blank, one is kept, so that every pair has a first reference."""
     return tuple(filter(None, references)) or ("",)
 
 
@@ -31,11 +35,11 @@ class Part:
     """One table, one LDC file, or one source file with its references."""
 
     name: str
-    kind: str
-    split: str | None  # None when the user has not split the corpus
-    read: Callable[[Counter[str]], Iterator[Pair]]  # counts what it skips, by reason
+    kind: str  # The format's name. It is part of the corpus's fingerprint, so it must not change.
+    split: str | None  # None if the user has not split the corpus.
+    read: Callable[[Counter[str]], Iterator[Pair]]  # Its argument counts the skipped pairs, by reason.
     digest: Callable[[], bytes]
-    recall_bytes: int | None = None
+    recall_bytes: int | None = None  # DUC's test sets are scored by recall on this many bytes of the output.
 
 
 def text_digest(text: str, salt: bytes = b"") -> bytes:

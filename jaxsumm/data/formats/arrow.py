@@ -1,10 +1,11 @@
-"""Parquet and Arrow files, a batch of rows at a time."""
+"""Read and write Parquet and Arrow files, a batch of rows at a time."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from itertools import islice
+from typing import TYPE_CHECKING, Any, BinaryIO
 
-from jaxsumm.data.formats.columns import Table
+from jaxsumm.data.formats.columns import Table, unused_names
 from jaxsumm.data.formats.files import MAX_RECORD_CHARACTERS, first_bytes, open_seekable, record_too_large
 from jaxsumm.errors import UserError
 
@@ -15,12 +16,12 @@ _BATCH_ROWS = 512
 
 
 def open_arrow(path: str, kind: str) -> Table:
-    with open_batches(path, kind) as (schema, _):
+    with _open_batches(path, kind) as (schema, _):
         header = schema.names
 
-    def cells(positions: Sequence[int]) -> Iterator[tuple[int, Sequence[Any]]]:
-        names, first = [header[position] for position in positions], 1
-        with open_batches(path, kind, list(dict.fromkeys(names))) as (_, batches):
+    def cells(indices: Sequence[int]) -> Iterator[tuple[int, Sequence[Any]]]:
+        names, first = [header[index] for index in indices], 1
+        with _open_batches(path, kind, list(dict.fromkeys(names))) as (_, batches):
             for batch in batches:
                 yield from enumerate(zip(*(_values(path, first, batch[name]) for name in names), strict=True), first)
                 first += len(batch)
@@ -28,8 +29,25 @@ def open_arrow(path: str, kind: str) -> Table:
     return Table(path, header, cells)
 
 
+def write_with_columns(
+    path: str, kind: str, names: Sequence[str], new_cells: Iterator[list[str]], output: BinaryIO
+) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    new_arrow = pa.ipc.new_stream if kind == "arrow" and _is_arrow_stream(path) else pa.ipc.new_file
+    with _open_batches(path, kind) as (schema, batches):
+        for name in unused_names(names, schema.names):
+            schema = schema.append(pa.field(name, pa.string()))
+        with (pq.ParquetWriter if kind == "parquet" else new_arrow)(output, schema) as writer:
+            for batch in batches:
+                rows = list(islice(new_cells, len(batch)))
+                columns = [pa.array([cells[index] for cells in rows], pa.string()) for index in range(len(names))]
+                writer.write_batch(pa.RecordBatch.from_arrays([*batch.columns, *columns], schema=schema))
+
+
 @contextmanager
-def open_batches(
+def _open_batches(
     path: str, kind: str, needed: Sequence[str] | None = None
 ) -> Iterator[tuple["pa.Schema", Iterator["pa.RecordBatch"]]]:
     import pyarrow as pa
@@ -41,7 +59,7 @@ def open_batches(
             if kind == "parquet":
                 file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
                 yield file.schema_arrow, file.iter_batches(_BATCH_ROWS, columns=needed, use_threads=False)
-            elif is_arrow_stream(path):
+            elif _is_arrow_stream(path):
                 batches = pa.ipc.open_stream(stream)
                 yield batches.schema, iter(batches)
             else:
@@ -51,7 +69,7 @@ def open_batches(
             raise UserError(f"{path} cannot be read as {kind.title()}: {error}") from None
 
 
-def is_arrow_stream(path: str) -> bool:
+def _is_arrow_stream(path: str) -> bool:
     """Hugging Face writes Arrow's stream format, and Feather its file format."""
     return first_bytes(path, 6) != b"ARROW1"
 

@@ -1,4 +1,4 @@
-"""A table of any format: which column is the source and which the target, and the text of their cells."""
+"""What tables of every format share: finding the source and target columns, and reading a cell as text."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -19,32 +19,36 @@ _REFERENCE_NAMES = ("reference", "references")
 _NUMBERED = re.compile(r"(\D+)\d\d?")
 _LONGEST_LABEL = 40
 _MOST_WORDS_IN_A_NAME = 4
-# Several words show by a space or, in Thai, Chinese and Japanese, by their length.
+# More than one word: text with a space in it or, in Thai, Chinese and Japanese, a long enough run of characters.
 _PHRASE = re.compile(r"\S\s+\S|[\u0e00-\u0eff]{16}|[\u3040-\u9fff]{5}")
 
 Record = Mapping[str, Any]
 
-_KEY_SEARCH_RECORDS = 1000
+_RECORDS_SEARCHED_FOR_KEYS = 1000
 
 
 @lru_cache(maxsize=1024)
 def fold_name(name: str) -> str:
-    """A name without what people vary: letter case, spaces around it, and what joins its words."""
+    """A column's name without its letter case, spaces, underscores and hyphens."""
     return re.sub(r"[\s_-]+", "", name).casefold()
 
 
 @dataclass(frozen=True)
 class Column:
-    """A column to look for, under any of `names`. `key` is the setting that names another."""
+    """A column to look for, under any of `names`. `key` is the setting with which a user names another."""
 
     names: tuple[str, ...]
     key: str | None = None
-    may_repeat: bool = False  # as `summary1`, `summary2`
+    may_repeat: bool = False  # Whether numbered columns match too, such as `summary1` and `summary2`.
 
     @property
     def number(self) -> int | None:
-        """If a setting chose it by a number. Columns count from 1."""
+        """The column's number, counted from 1, if the setting gave a number instead of a name."""
         return int(self.names[0]) if self.key and re.fullmatch("[0-9]{1,6}", self.names[0]) else None
+
+    @property
+    def advice(self) -> str:
+        return f" Name the right one with {self.key}=NAME." if self.key else ""
 
     def matches(self, header: Sequence[str]) -> list[int]:
         names = set(map(fold_name, self.names))
@@ -57,59 +61,75 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
+    """A table of any format. Given column indices, `cells` yields each row's number and its cells in them."""
+
     name: str
     header: list[str]
-    cells: Callable[[Sequence[int]], Iterator[tuple[int, Sequence[Any]]]]  # each row's number, and its cells at these
-    unit: str = "row"
-    may_lack_header: bool = False  # As a sheet may. Other formats always name their columns.
+    cells: Callable[[Sequence[int]], Iterator[tuple[int, Sequence[Any]]]]
+    unit: str = "row"  # What messages call a row.
+    may_lack_header: bool = False  # Only sheets may. Other formats always name their columns.
 
-    def place(self, number: int) -> str:
+    def row_name(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"
 
     def find(self, column: Column) -> list[int]:
-        """Where a column is. Two candidates are refused: in a newsroom's export, `source` may be the agency."""
+        """The column's index, or the indices of its numbered versions.
+
+        If two columns could be meant, the table is refused: in a newsroom's export, `source` may be the agency.
+        """
         header, matches = self.header, column.matches(self.header)
-        if not matches and column.number and column.number - 1 in _usual(column).matches(header):
-            return [column.number - 1]  # A number that was meant for another file must not pick an `id` here.
-        if not matches and column.key and self.may_lack_header and any(map(is_sentence, header)):
-            raise UserError(
-                f"{self.name} seems to have no header: its first row holds text, not the names of columns. Add a "
-                f"header that names a source and a target, or give the columns by number: {_by_number(header)}"
-            )
+        if not matches:
+            # The number may have been meant for another file, so it picks only a column that has a usual name.
+            if column.number and column.number - 1 in _usual(column).matches(header):
+                return [column.number - 1]
+            raise self._missing(column)
         names = [header[index] for index in matches]
         stems = set(map(_unnumbered, names))
         if column.may_repeat and len(stems) == 1 and None not in stems and len(set(names)) == len(names):
             return matches
         if len(matches) > 1:
             exact = [index for index in matches if (header[index],) == column.names]
-            matches = exact or self._canonical(matches) or matches
-        remedy = f" Name the right one with {column.key}=NAME." if column.key else ""
-        if not matches:
-            if column.key and self.may_lack_header and not column.number and not has_usual_name(header):
-                remedy += f" If the header is missing, give the columns by number: {_by_number(header)}"
-            raise UserError(
-                f"{self.name} has no column named {listed_names(column.names, ' or ')}. "
-                f"Its columns are: {listed_names(filter(None, header), ', ') or 'none'}.{remedy}"
-            )
+            matches = exact or self._prefer_source_and_target(matches) or matches
         if len(matches) > 1:
             rivals = listed_names((header[index] for index in matches), " and ")
-            raise UserError(f"{self.name} has several columns that could be meant: {rivals}.{remedy}")
+            raise UserError(f"{self.name} has several columns that could be meant: {rivals}.{column.advice}")
         return matches
 
-    def _canonical(self, matches: list[int]) -> list[int]:
-        """`source` and `target` together beat other names, unless `source` holds labels or links beside prose."""
+    def find_all(self, columns: Iterable[Column]) -> list[int]:
+        return [index for column in columns for index in self.find(column)]
+
+    def _missing(self, column: Column) -> UserError:
+        header, advice = self.header, column.advice
+        if column.key and self.may_lack_header:
+            by_number = f"give the columns by number: {_suggested_numbers(header)}"
+            if any(map(is_sentence, header)):
+                return UserError(
+                    f"{self.name} seems to have no header: its first row holds text, not the names of columns. "
+                    f"Add a header that names a source and a target, or {by_number}"
+                )
+            if not column.number and not has_usual_name(header):
+                advice += f" If the header is missing, {by_number}"
+        return UserError(
+            f"{self.name} has no column named {listed_names(column.names, ' or ')}. "
+            f"Its columns are: {listed_names(filter(None, header), ', ') or 'none'}.{advice}"
+        )
+
+    def _prefer_source_and_target(self, matches: list[int]) -> list[int]:
+        """If the table has both names, they win, unless `source` holds short labels or links beside longer text."""
         folded = list(map(fold_name, self.header))
         if "source" not in folded or "target" not in folded:
             return []
         if folded.index("source") in matches:
             rows = [cells for _, cells in islice(self.cells(matches), SAMPLED_ROWS)]
-            sizes = {index: sum(_prose_size(row[at]) for row in rows) for at, index in enumerate(matches)}
+            sizes = {index: sum(_prose_size(row[i]) for row in rows) for i, index in enumerate(matches)}
             if sizes[folded.index("source")] < min(_LONGEST_LABEL * len(rows), max(sizes.values())):
                 return []
         return [index for index in matches if folded[index] in ("source", "target")]
 
 
 def pair_columns(config: DataConfig) -> tuple[Column, Column]:
+    """The source column and the target column, under the names in `config` or else under the usual ones."""
+
     def names(chosen: str | None, usual: tuple[str, ...], other: str | None) -> tuple[str, ...]:
         return (chosen,) if chosen else tuple(name for name in usual if name != fold_name(other or ""))
 
@@ -121,7 +141,7 @@ def pair_columns(config: DataConfig) -> tuple[Column, Column]:
 
 
 def names_a_pair(header: Sequence[str]) -> bool:
-    """Whether it has a source and a target under their usual names."""
+    """Whether the header has both a source and a target under their usual names."""
     return all(column.matches(header) for column in pair_columns(DataConfig()))
 
 
@@ -130,7 +150,7 @@ def has_usual_name(header: Sequence[str]) -> bool:
 
 
 def is_sentence(cell: str) -> bool:
-    """Whether it is too long for a column's name, in words or in the characters of a script without spaces."""
+    """Whether a cell is too long to be a column's name."""
     words = cell.split()
     return len(words) > _MOST_WORDS_IN_A_NAME or any(_PHRASE.search(word) and len(word) > 12 for word in words)
 
@@ -139,10 +159,18 @@ def _usual(column: Column) -> Column:
     return next(usual for usual in pair_columns(DataConfig()) if usual.key == column.key)
 
 
-def _by_number(row: Sequence[str]) -> str:
-    """Settings that take the longest cell for the source, and the next longest for the target."""
+def _suggested_numbers(row: Sequence[str]) -> str:
+    """Settings that take the longest cell of `row` as the source, and the next longest as the target."""
     numbers = sorted(range(1, len(row) + 1), key=lambda number: -len(row[number - 1]))
     return " ".join(f"data.{side}_column={number}" for side, number in zip(("source", "target"), numbers, strict=False))
+
+
+def unused_names(names: Sequence[str], header: Iterable[str]) -> list[str]:
+    """Names for new columns. If the table already has one of them, they all get `new_` in front."""
+    taken = set(map(fold_name, header))
+    while any(fold_name(name) in taken for name in names):
+        names = [f"new_{name}" for name in names]
+    return list(names)
 
 
 def listed_names(names: Iterable[str], joint: str) -> str:
@@ -151,14 +179,14 @@ def listed_names(names: Iterable[str], joint: str) -> str:
 
 
 def cell_texts(value: object) -> tuple[str, ...]:
-    """The texts in a cell: one, or those of a list, in which a list is a text's tokens. Raises TypeError for others."""
+    """The texts in a cell, which may be a list of texts or of token lists. Raises TypeError for anything else."""
     if isinstance(value, list):
         return tuple(" ".join(map(_text, each)) if isinstance(each, list) else _text(each) for each in value) or ("",)
     return (_text(value),)
 
 
 def holds_tokens(cells: Iterable[object]) -> bool:
-    """Whether a column's lists are each one text in tokens, and not several texts. Raises TypeError for token ids."""
+    """Whether each list in a column is the tokens of one text, not several texts. Raises TypeError for token ids."""
     lists = [cell_texts(cell) for cell in cells if isinstance(cell, list)]
     items = [text for texts in lists for text in texts]
     if all(len(texts) < 3 for texts in lists) or 10 * sum(bool(_PHRASE.search(text)) for text in items) > len(items):
@@ -189,20 +217,20 @@ def _text(value: object) -> str:
 
 
 def table_of_records(name: str, records: Callable[[], Iterable[tuple[int, Record]]], unit: str) -> Table:
-    """One record does not give the header, because writers leave out a key whose value is null."""
+    """A table whose rows are mappings. Its header comes from many rows, since writers omit keys that are null."""
     keys: dict[str, list[str]] = {}
-    for _, record in islice(records(), _KEY_SEARCH_RECORDS):
+    for _, record in islice(records(), _RECORDS_SEARCHED_FOR_KEYS):
         spellings: dict[str, list[str]] = {}
         for key in map(str, record):
             spellings.setdefault(fold_name(key), []).append(key)
-        for folded, spelled in spellings.items():
-            keys.setdefault(folded, spelled)
+        for folded, variants in spellings.items():
+            keys.setdefault(folded, variants)
     if not keys:
         raise UserError(f"{name} is empty.")
-    header = [key for spelled in keys.values() for key in spelled]
+    header = [key for variants in keys.values() for key in variants]
 
-    def cells(positions: Sequence[int]) -> Iterator[tuple[int, list[Any]]]:
-        wanted = [header[position] for position in positions]
+    def cells(indices: Sequence[int]) -> Iterator[tuple[int, list[Any]]]:
+        wanted = [header[index] for index in indices]
         for number, record in records():
             try:
                 yield number, [record[key] for key in wanted]
@@ -219,6 +247,7 @@ def table_of_records(name: str, records: Callable[[], Iterable[tuple[int, Record
 
 
 def records_of_columns(name: str, columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    """Turn a dict of columns into a list of rows."""
     if len(set(map(len, columns.values()))) > 1:
         sizes = ", ".join(f"{key!r} has {len(values):,}" for key, values in islice(columns.items(), 20))
         raise UserError(f"{name}: the columns must be of equal length, but {sizes}.")

@@ -1,4 +1,8 @@
-"""The LDC's Gigaword, plain or annotated. It is SGML with no root element, so it is read by its tags' lines."""
+"""Read the LDC's Gigaword, plain or annotated, and make pairs of it as Rush, Chopra and Weston (2015) did.
+
+The papers' corpora come from their scripts (github.com/facebookarchive/NAMAS), so the scripts' quirks are kept.
+docs/data.md lists the steps.
+"""
 
 import re
 import string
@@ -34,17 +38,17 @@ _BRACKET_NAMES = {"(": "-lrb-", ")": "-rrb-"}
 _EMPTY, _FILTERED = "no headline or no text", "outside Rush's filter (data.ldc_filter)"
 
 _MIN_COUNT = 5
-# Python 2 knew only ASCII's digits and capitals.
+# NAMAS ran on Python 2, which folded only ASCII capitals and digits.
 _FOLD = str.maketrans(string.ascii_uppercase + string.digits, string.ascii_lowercase + "#" * 10)
-# Each is looked for inside words too, so "ap" drops every headline about Japan.
-_BANNED = [
+# NAMAS looks for these inside words too, so "ap" drops every headline about Japan.
+_BANNED_IN_HEADLINES = [
     *("adds", "adv##", "ap", "attention", "background", "byline", "corrects", "dateline", "djlfx", "edits", "embargo"),
     *("gmt", "grafs", "incorporates", "inserts", "ny###", "overline", "quotes", "recasts", "repetition"),
     *("retransmitting", "thruout", "undated", "update", "urgent", "writethru"),
     *("?", "-lrb-", "-rrb-", " i ", " by ", " : ", " - "),
 ]
-# A slip of the pen, "-llb-", leaves opening brackets in.
-_STRIPPED = {"!", '"', "'", "''", ",", "-", "--", "-llb-", "-rrb-", ".", "=", "?", "\\/", "`", "``"}
+# NAMAS misspells "-lrb-" as "-llb-", so opening brackets stay in.
+_STRIPPED_FROM_HEADLINES = {"!", '"', "'", "''", ",", "-", "--", "-llb-", "-rrb-", ".", "=", "?", "\\/", "`", "``"}
 _HELD_OUT_MONTHS = {
     "valid": {
         "afp": "199406 199502 199702 200308 200506 200601 200703",
@@ -64,7 +68,7 @@ _HELD_OUT_MONTHS = {
     },
 }
 
-Dictionaries = tuple[set[str], set[str]]  # the words of sources, and of headlines
+_KnownWords = tuple[set[str], set[str]]  # The words of the sources, and those of the headlines.
 
 
 @dataclass
@@ -84,43 +88,47 @@ def is_ldc(path: str) -> bool:
 
 
 def ldc_parts(files: Sequence[str], split: str | None, config: DataConfig) -> list[Part]:
-    """A part for each file of the wanted agencies. Rush's corpus has his splits, and `<unk>` for its rare words."""
+    """A part for each file of the wanted agencies.
+
+    Annotated Gigaword with a month of each of Rush's splits gets those splits, and `<unk>` for its rare words.
+    """
     months = {file: _MONTH_FILE.fullmatch(plain_name(file).name) for file in files}
     months = {file: month for file, month in months.items() if not month or _is_wanted(month[1], config)}
     if not months:
         raise UserError(f"data.ldc_agencies={list(config.ldc_agencies)} matches none of {listed(files)}.")
-    fixed = {file: split_of_month(month[1], month[2]) if month else None for file, month in months.items()}
+    splits = {file: _split_of_month(month[1], month[2]) if month else None for file, month in months.items()}
 
     @cache
-    def known_words() -> Dictionaries:
-        train = [file for file in fixed if fixed[file] == "train"]
-        return dictionaries(pair for file in train for pair in _read(file, config, Counter()))
+    def known_words() -> _KnownWords:
+        train = [file for file in splits if splits[file] == "train"]
+        return _frequent_words(pair for file in train for pair in _read(file, config, Counter()))
 
     def read_as_rush(file: str, skipped: Counter[str]) -> Iterator[Pair]:
-        return with_unknowns(_read(file, config, skipped, is_filtered=fixed[file] != "test"), known_words())
+        return _with_unknowns(_read(file, config, skipped, is_filtered=splits[file] != "test"), known_words())
 
-    is_whole = config.ldc_filter and config.ldc_source == "sentence" and not split and {*fixed.values()} == {*SPLITS}
-    if is_whole and any(map(_is_annotated, islice(_documents(next(iter(fixed)), config.encoding), 100))):
+    follows_rush = config.ldc_filter and config.ldc_source == "sentence" and not split
+    first_documents = islice(_documents(next(iter(months)), config.encoding), 100)
+    if follows_rush and set(splits.values()) == set(SPLITS) and any(map(_is_annotated, first_documents)):
         return [
             Part(file, "ldc", each, partial(read_as_rush, file), partial(digest_files, [file]))
             for each in SPLITS
-            for file in fixed
-            if fixed[file] == each
+            for file in splits
+            if splits[file] == each
         ]
     return [Part(file, "ldc", split, partial(_read, file, config), partial(digest_files, [file])) for file in months]
 
 
 def _read(path: str, config: DataConfig, skipped: Counter[str], is_filtered: bool = True) -> Iterator[Pair]:
-    waiting = None  # NAMAS gives a headline without a <P> to the next document that has one.
+    carried_title = None  # NAMAS gives a headline without a <P> to the next document that has one.
     for document in _documents(path, config.encoding):
         if not _is_wanted(document.agency, config):
             outcome: Pair | str = "from an agency outside data.ldc_agencies"
-        elif config.ldc_filter and (waiting or _is_annotated(document)):
-            title = waiting or next(filter(str.strip, document.headline))
-            waiting = title if document.first_paragraph is None else None
+        elif config.ldc_filter and (carried_title or _is_annotated(document)):
+            title = carried_title or next(filter(str.strip, document.headline))
+            carried_title = title if document.first_paragraph is None else None
             outcome = _namas_pair(title, document, config, is_filtered)
         else:
-            outcome = _pair(document, config)
+            outcome = _plain_pair(document, config)
         if isinstance(outcome, Pair):
             yield outcome
         else:
@@ -128,20 +136,23 @@ def _read(path: str, config: DataConfig, skipped: Counter[str], is_filtered: boo
 
 
 def _namas_pair(title: str, document: _Document, config: DataConfig, is_filtered: bool) -> Pair | str:
-    def tokens(parses: Iterable[str]) -> list[str]:
-        return folded(leaf for parse in parses for leaf in _LEAF.findall(parse))
+    """The pair that NAMAS makes of an annotated document, or the reason for skipping it."""
 
-    headline, sentence = to_full_stop(tokens([title])), to_full_stop(tokens(document.first_paragraph or ()))
+    def tokens(parses: Iterable[str]) -> list[str]:
+        return _folded(leaf for parse in parses for leaf in _LEAF.findall(parse))
+
+    headline, sentence = _to_full_stop(tokens([title])), _to_full_stop(tokens(document.first_paragraph or ()))
     if not headline or not sentence:
         return _EMPTY
-    if is_filtered and not passes_filter(sentence, headline):
+    if is_filtered and not _passes_filter(sentence, headline):
         return _FILTERED
     source = tokens(chain.from_iterable(document.paragraphs)) if config.ldc_source == "article" else sentence
-    return Pair(" ".join(source), (" ".join(without_punctuation(headline)),))
+    target = (token for token in headline if token not in _STRIPPED_FROM_HEADLINES)
+    return Pair(" ".join(source), (" ".join(target),))
 
 
-def _pair(document: _Document, config: DataConfig) -> Pair | str:
-    """The document's own text, with its capitals, digits and punctuation."""
+def _plain_pair(document: _Document, config: DataConfig) -> Pair | str:
+    """The document's own text, with its capitals, digits and punctuation, or the reason for skipping it."""
     title, annotated = " ".join(document.headline), _is_annotated(document)
     headline = _leaves(title) if annotated else unwrap(title)
     if annotated:
@@ -152,18 +163,22 @@ def _pair(document: _Document, config: DataConfig) -> Pair | str:
     if not headline or not opening:
         return _EMPTY
     sentence = opening if annotated else first_sentence(opening)
-    if config.ldc_filter and not passes_filter(_as_if_parsed(sentence), _as_if_parsed(headline)):
+    if config.ldc_filter and not _passes_filter(_as_if_parsed(sentence), _as_if_parsed(headline)):
         return _FILTERED
     return Pair(" ".join([opening, *passages]) if config.ldc_source == "article" else sentence, (headline,))
 
 
 def _as_if_parsed(text: str) -> list[str]:
-    return to_full_stop(folded(_BRACKET_NAMES.get(token, token) for token in _TOKEN.findall(text)))
+    """Approximate the tokens that NAMAS would see, so that its filter can be applied to plain text."""
+    return _to_full_stop(_folded(_BRACKET_NAMES.get(token, token) for token in _TOKEN.findall(text)))
 
 
 def _is_wanted(agency: str, config: DataConfig) -> bool:
     wanted = [name.strip().lower().partition("_")[0] for name in config.ldc_agencies]
     return not wanted or agency.lower() in wanted
+
+
+# Parsing
 
 
 def _is_annotated(document: _Document) -> bool:
@@ -172,7 +187,7 @@ def _is_annotated(document: _Document) -> bool:
 
 
 def _is_parse(text: str) -> bool:
-    """All its words are leaves, which is not so of a plain headline such as "(URGENT) Rates rise (with photo)"."""
+    """Whether all its words are leaves of a parse. In "(URGENT) Rates rise (with photo)", they are not."""
     structure, leaves = _LEAF.subn("", text)
     return leaves > 0 and not _BRACKET.sub("", structure).strip()
 
@@ -183,8 +198,9 @@ def _leaves(parse: str) -> str:
 
 
 def _documents(path: str, encoding: str) -> Iterator[_Document]:
+    """The documents of a file. It is SGML with no root element, so an XML parser cannot read it."""
     document: _Document | None = None
-    lines: list[str] | None = None  # where text goes: the headline, a paragraph or nowhere
+    lines: list[str] | None = None  # Where text goes now: into the headline, a paragraph or nowhere.
     size = 0
     for number, tag, text in _tags_and_text(path, encoding):
         if tag == "DOC":
@@ -216,7 +232,7 @@ def _documents(path: str, encoding: str) -> Iterator[_Document]:
 
 
 def _tags_and_text(path: str, encoding: str) -> Iterator[tuple[int, str | None, str]]:
-    """A line's number, with a tag and its attributes, or with None and text."""
+    """Yield (line number, tag, attributes) for each tag, and (line number, None, text) for the text between tags."""
     for number, line in enumerate(read_lines(path, encoding), 1):
         start = 0
         if "<" in line:
@@ -233,49 +249,50 @@ def _unclosed(path: str, document: _Document) -> UserError:
     return UserError(f"{path}, line {document.line}: this <DOC> has no </DOC>.")
 
 
-def split_of_month(agency: str, month: str) -> str:
-    return next((split for split, of in _HELD_OUT_MONTHS.items() if month in of.get(agency, "").split()), "train")
+# The steps of NAMAS
 
 
-def folded(tokens: Iterable[str]) -> list[str]:
+def _split_of_month(agency: str, month: str) -> str:
+    for split, months in _HELD_OUT_MONTHS.items():
+        if month in months.get(agency, "").split():
+            return split
+    return "train"
+
+
+def _folded(tokens: Iterable[str]) -> list[str]:
     """In lower case, with `#` for each digit."""
     return " ".join(tokens).translate(_FOLD).split()
 
 
-def to_full_stop(tokens: list[str]) -> list[str]:
+def _to_full_stop(tokens: list[str]) -> list[str]:
     return tokens[: tokens.index(".") + 1] if "." in tokens else tokens
 
 
-def passes_filter(sentence: list[str], headline: list[str]) -> bool:
-    """Of folded tokens, up to their first full stop."""
+def _passes_filter(sentence: list[str], headline: list[str]) -> bool:
+    """NAMAS's filter. Both arguments are folded tokens, up to their first full stop."""
     text = " ".join(headline)
     return (
         "." in sentence
         and 11 <= len(sentence) <= 99
         and 4 <= len(headline) <= 49
-        and not any(banned in text for banned in _BANNED)
+        and not any(banned in text for banned in _BANNED_IN_HEADLINES)
         and any(len(word.encode()) > 3 for word in set(sentence).intersection(headline))
     )
 
 
-def without_punctuation(headline: list[str]) -> list[str]:
-    return [token for token in headline if token not in _STRIPPED]
-
-
-def dictionaries(training_pairs: Iterable[Pair]) -> Dictionaries:
+def _frequent_words(training_pairs: Iterable[Pair]) -> _KnownWords:
     sources, headlines = Counter[str](), Counter[str]()
     for pair in training_pairs:
         sources.update(pair.source.split())
         headlines.update(pair.references[0].split())
-    return _common(sources), _common(headlines)
+    return (
+        {word for word, count in sources.items() if count >= _MIN_COUNT},
+        {word for word, count in headlines.items() if count >= _MIN_COUNT},
+    )
 
 
-def with_unknowns(pairs: Iterable[Pair], known: Dictionaries) -> Iterator[Pair]:
+def _with_unknowns(pairs: Iterable[Pair], known: _KnownWords) -> Iterator[Pair]:
     def masked(text: str, words: set[str]) -> str:
         return " ".join(word if word in words else "<unk>" for word in text.split())
 
     return (Pair(masked(pair.source, known[0]), (masked(pair.references[0], known[1]),)) for pair in pairs)
-
-
-def _common(counts: Counter[str]) -> set[str]:
-    return {word for word, count in counts.items() if count >= _MIN_COUNT}

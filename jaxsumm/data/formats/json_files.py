@@ -1,14 +1,14 @@
-"""JSON: one object a line, or one document that holds the whole table."""
+"""Read and write JSON: either one object on each line, or one document that holds the whole table."""
 
 import json
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import accumulate, islice
-from typing import Any
+from itertools import accumulate, chain, islice
+from typing import Any, BinaryIO
 
 from jaxsumm.data.formats import SPLIT_NAMES
-from jaxsumm.data.formats.columns import Column, Table, fold_name, records_of_columns, table_of_records
+from jaxsumm.data.formats.columns import Column, Table, fold_name, records_of_columns, table_of_records, unused_names
 from jaxsumm.data.formats.files import plain_name, read_lines, read_text
 from jaxsumm.errors import UserError
 
@@ -21,18 +21,34 @@ _AS_TYPED = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
 
 
 def open_json(path: str, columns: Sequence[Column], encoding: str) -> Table:
-    if is_document(path, encoding):
-        return table_of_records(path, lambda: enumerate(read_document(path, columns, encoding), 1), "record")
-    return table_of_records(path, partial(read_objects, path, encoding), "line")
+    if _is_document(path, encoding):
+        return table_of_records(path, lambda: enumerate(_read_document(path, columns, encoding), 1), "record")
+    return table_of_records(path, partial(_read_objects, path, encoding), "line")
 
 
-def is_document(path: str, encoding: str) -> bool:
-    """An array is, whatever its name. So is a `.json` file that does not open with an object on each of two lines."""
+def write_with_columns(
+    path: str, source: Column, encoding: str, names: Sequence[str], new_cells: Iterator[list[str]], output: BinaryIO
+) -> None:
+    if _is_document(path, encoding):
+        records = _read_document(path, [source], encoding, json.JSONDecoder(strict=False))
+        names = unused_names(names, chain.from_iterable(records))
+        records = [record | dict(zip(names, new, strict=True)) for record, new in zip(records, new_cells, strict=True)]
+        output.write(json.dumps(records, ensure_ascii=False, indent=2).encode(errors="backslashreplace") + b"\n")
+        return
+    names = unused_names(names, (key for _, record in _read_objects(path, encoding) for key in record))
+    # The fields are added to each object's text, so that what it held comes back byte for byte.
+    for line, new in zip(filter(None, map(str.strip, read_lines(path, encoding))), new_cells, strict=True):
+        opening, fields = line[:-1].rstrip(), json.dumps(dict(zip(names, new, strict=True)), ensure_ascii=False)
+        output.write(f"{opening}{'' if opening == '{' else ', '}{fields[1:]}\n".encode())
+
+
+def _is_document(path: str, encoding: str) -> bool:
+    """Whether the file is one document: an array, or a `.json` file whose first two lines are not an object each."""
     if next(read_text(path, encoding)).lstrip().startswith("["):
         return True
     if plain_name(path).suffix != ".json":
         return False
-    objects = read_objects(path, encoding)
+    objects = _read_objects(path, encoding)
     try:
         first = next(objects, None)
     except UserError:
@@ -40,8 +56,8 @@ def is_document(path: str, encoding: str) -> bool:
     return bool(first) and not any(islice(objects, 1))
 
 
-def read_objects(path: str, encoding: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each object with its line's number."""
+def _read_objects(path: str, encoding: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The objects of a JSON Lines file, each with its line number."""
     decode = _AS_TYPED.raw_decode
     for number, line in enumerate(read_lines(path, encoding), 1):
         line = line.strip()
@@ -60,7 +76,7 @@ def read_objects(path: str, encoding: str) -> Iterator[tuple[int, dict[str, Any]
         yield number, record
 
 
-def read_document(
+def _read_document(
     path: str, columns: Sequence[Column], encoding: str, decoder: json.JSONDecoder = _AS_TYPED
 ) -> list[dict[str, Any]]:
     blocks, size = [], 0
@@ -89,13 +105,14 @@ def _records(path: str, document: Any, columns: Sequence[Column]) -> list[Any]:
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
     values = list(document.values())
-    if any(column.matches(list(document)) for column in columns[:1]):
-        if all(isinstance(value, list) for value in values):
+    if columns[0].matches(list(document)):
+        if all(isinstance(value, list) for value in values):  # {column: [cells]}
             return records_of_columns(path, document)
-        if all(isinstance(value, dict) for value in values):
+        if all(isinstance(value, dict) for value in values):  # {column: {row: cell}}, the default of pandas
             index = dict.fromkeys(row for value in values for row in value)
             return records_of_columns(path, {key: list(map(value.get, index)) for key, value in document.items()})
         return [document]
+    # pandas writes these two keys with orient="split".
     header, rows = document.get("columns"), document.get("data")
     if isinstance(header, list) and isinstance(rows, list) and all(isinstance(row, list) for row in rows):
         return [dict(zip(map(str, header), row, strict=False)) for row in rows]
@@ -104,7 +121,7 @@ def _records(path: str, document: Any, columns: Sequence[Column]) -> list[Any]:
         for key, value in document.items()
         if value and isinstance(value, list) and all(isinstance(row, dict) for row in value)
     }
-    if tables and all(fold_name(key) in SPLIT_NAMES for key in tables):
+    if tables and all(fold_name(key) in SPLIT_NAMES for key in tables):  # {split: [rows]}
         return [row | {"split": key} for key, table in tables.items() for row in table]
     if len(tables) == 1:
         return tables.popitem()[1]
@@ -122,5 +139,5 @@ def _malformed(error: json.JSONDecodeError) -> str:
     return f"malformed JSON at column {error.colno} ({error.msg})"
 
 
-def _not_an_object(path: str, number: int, fault: str) -> UserError:
-    return UserError(f"{path}, line {number}: {fault}. JSON Lines has one whole object, {{...}}, on each line.")
+def _not_an_object(path: str, number: int, problem: str) -> UserError:
+    return UserError(f"{path}, line {number}: {problem}. JSON Lines has one whole object, {{...}}, on each line.")

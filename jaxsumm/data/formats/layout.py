@@ -1,6 +1,5 @@
-"""Finding the parts of a corpus in the file or folder that a user names."""
+"""Find the files of a corpus in the path that a user names, and the split that each belongs to."""
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -16,6 +15,7 @@ from jaxsumm.data.formats.files import (
     archived_files,
     entries,
     exists,
+    expand_home,
     is_archive,
     is_folder,
     only_file,
@@ -35,36 +35,36 @@ _EXPECTED = (
     "with train.target), or LDC Gigaword files; plain, compressed (.gz, .bz2, .xz, .zst), or in a .zip or .tar."
 )
 
-_Grouped = dict[str | None, list[str]]
+_FilesBySplit = dict[str | None, list[str]]
 
 _MAX_DEPTH = 16
 _DOCUMENTATION = ("docs", "dtd")
 # What Hugging Face's `save_to_disk` and `map` leave beside the shards.
-_NOTES = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
+_METADATA = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
 
 _UNREADABLE = {".xls", ".xlsb", ".ods", ".numbers", ".avro", ".orc", ".tfrecord", ".tfrecords"}
-_UNREADABLE |= {".7z", ".rar", ".lz4", ".br", ".sz", ".snappy", ".z", ".zip", ".tar"}  # The last two, in an archive.
+_UNREADABLE |= {".7z", ".rar", ".lz4", ".br", ".sz", ".snappy", ".z", ".zip", ".tar"}  # Nested archives are not read.
 _PICKLES = (".pkl", ".pickle")  # They hold vocabularies and features as often as pairs.
 _REMEDY = "To leave it out, move it away or start its name with `_`."
 
 
 def find_parts(location: str, config: DataConfig) -> list[Part]:
-    """Either every part has a split, or none has."""
+    """The parts of the corpus at `location`. Either every part has a split, or none has."""
     if location.lower().startswith("nltk:"):
         return reuters.parts(reuters.locate(location))
     with reading(location):
-        place = locate(location).expanduser()
-        if not location or not exists(path := str(place)):
+        located = locate(location).expanduser()
+        if not location or not exists(path := str(located)):
             raise UserError(f"{location or repr(location)}: no such file or folder.")
-        if reuters.is_reuters(place):
-            return reuters.parts(place)
+        if reuters.is_reuters(located):
+            return reuters.parts(located)
         is_one_file = len(archived_files(path)) == 1 if is_archive(path) else not is_folder(path)
         return _file_parts(only_file(path), config) if is_one_file else _search(path, config)
 
 
 def paths_read(location: str) -> list[str]:
-    """The files and folders that reading `location` may open: a named file brings the others of its set."""
-    path = os.path.expanduser(location)  # noqa: PTH111  (pathlib's raises for an unknown user)
+    """The files and folders that reading `location` may open. A line-aligned file brings the rest of its set."""
+    path = expand_home(location)
     if archive := archive_of(path):
         return [archive]
     if is_folder(path) or is_table(path) or not names.role_of_file(path):
@@ -73,15 +73,17 @@ def paths_read(location: str) -> list[str]:
 
 
 def _file_parts(file: str, config: DataConfig) -> list[Part]:
-    if is_table(file) or is_ldc(file):
-        return file_parts(file, None, config) if is_table(file) else ldc_parts([file], None, config)
+    if is_table(file):
+        return file_parts(file, None, config)
+    if is_ldc(file):
+        return ldc_parts([file], None, config)
     if not names.role_of_file(file):
         raise UserError(f"{file}: its name does not say what it holds. {_EXPECTED}")
     return aligned_parts(set_of(file, listing(names.parent(file))[0]), None, config)
 
 
 def _search(root: str, config: DataConfig) -> list[Part]:
-    """The corpus nearest to `root`: archives unpack into folders of their own, and Hugging Face uses `data/`."""
+    """Search breadth first for the corpus, since archives unpack into subfolders and Hugging Face uses `data/`."""
     level, archives = [root], list[str]()
     for _ in range(_SEARCH_DEPTH + 1):
         found, below = {}, []
@@ -93,8 +95,8 @@ def _search(root: str, config: DataConfig) -> list[Part]:
                 found[folder] = grouped
             below += subfolders
         if found:
-            return _corpus(root, found, config)
-        archives += filter(is_archive, below)  # One may be the download that was unpacked beside it.
+            return _corpus_parts(root, found, config)
+        archives += filter(is_archive, below)  # Try these last: one may have been unpacked beside itself.
         level = [folder for folder in below if folder not in archives]
     if len(archives) > 1:
         raise UserError(f"{root} holds several archives. Name one of them: {names.listed(archives)}.")
@@ -103,11 +105,11 @@ def _search(root: str, config: DataConfig) -> list[Part]:
     return _search(archives[0], config)
 
 
-def _corpus(root: str, found: dict[str, _Grouped], config: DataConfig) -> list[Part]:
+def _corpus_parts(root: str, found: dict[str, _FilesBySplit], config: DataConfig) -> list[Part]:
     files = [file for grouped in found.values() for own in grouped.values() for file in own]
     if len(found) > 1:
         if all(None in grouped for grouped in found.values()) and all(map(is_ldc, files)):
-            return ldc_parts(files, None, config)  # one folder an agency
+            return ldc_parts(files, None, config)  # Gigaword has a folder for each agency.
         raise UserError(f"{root} holds several corpora. Name one of them: {names.listed(found)}.")
     ((folder, grouped),) = found.items()
     for split, own in grouped.items():
@@ -116,26 +118,26 @@ def _corpus(root: str, found: dict[str, _Grouped], config: DataConfig) -> list[P
     if len({part.split is None for part in parts}) > 1:
         lacking = names.listed(part.name for part in parts if part.split is None)
         raise UserError(f"Other shards have a split column, but not {lacking}.")
-    _require_no_cuts(parts)
-    account_for_others(folder, set(files), parts, config)
+    _require_no_copies(parts)
+    _check_unused_files(folder, set(files), parts, config)
     return parts
 
 
 def _unilm_originals(files: list[str], subfolders: list[str]) -> str | None:
-    """UniLM's Gigaword has WordPiece files on top, and their plain text in `org_data/`."""
+    """The folder with the plain text of UniLM's Gigaword, whose top folder holds WordPiece files."""
     for folder in subfolders:
         if PurePath(folder).name == "org_data" and any(plain_name(file).suffix == ".src" for file in files):
             return folder if any(map(names.role_of_file, listing(folder)[0])) else None
     return None
 
 
-def _files_by_split(files: list[str], subfolders: list[str], config: DataConfig) -> _Grouped:
-    """A file's own name gives its split; failing that, its folder's."""
+def _files_by_split(files: list[str], subfolders: list[str], config: DataConfig) -> _FilesBySplit:
+    """Group data files by split. A file's own name gives its split, or else the name of its folder does."""
     labelled = [(names.split_of_file(file), file) for file in _data_files(files)]
     unpacked = {names.stem(path) for path in files + subfolders if not is_archive(path)}
     for folder in subfolders:
         if (split := names.split_of_folder(folder)) and not (is_archive(folder) and names.stem(folder) in unpacked):
-            inside = _data_files(list(walk(folder)))
+            inside = _data_files(list(_walk(folder)))
             labelled += [(_split_in_folder(file, folder, split, inside), file) for file in inside]
     grouped = defaultdict(list)
     for split, file in labelled:
@@ -150,15 +152,19 @@ def _files_by_split(files: list[str], subfolders: list[str], config: DataConfig)
 
 
 def _data_files(files: list[str]) -> list[str]:
-    """Less the workbooks and Arrow files that lie beside their export, whose pairs are compared later."""
-    kinds = {file: kind for file in files if (kind := kind_of(file))}
+    """The files that we can read, except a workbook or Arrow file that lies beside its export to another format."""
+    kinds = {file: kind for file in files if (kind := _kind_of(file))}
     originals = {file for file, kind in kinds.items() if kind in ("workbook", "arrow")}
     exported = {(names.parent(file), names.stem(file)) for file in kinds if file not in originals}
     return [file for file in kinds if file not in originals or (names.parent(file), names.stem(file)) not in exported]
 
 
 def _split_in_folder(file: str, folder: str, split: str, inside: list[str]) -> str:
-    """Rush keeps `valid.title.txt` in `train/`. But `test-cricket.jsonl` there may only be about cricket."""
+    """The split of a file that lies in a folder named for `split`.
+
+    Rush keeps `valid.title.txt` in `train/`, so the file's name wins. But `train/test-cricket.jsonl` may be training
+    data about cricket, so a name that also has a topic of its own is refused.
+    """
     own = names.split_of_file(file) or split
     below = set(map(names.split_of_folder, PurePath(file).relative_to(folder).parts[:-1])) - {None, split}
     if own == split and not below:
@@ -173,8 +179,8 @@ def _split_in_folder(file: str, folder: str, split: str, inside: list[str]) -> s
 
 
 def _require_no_rivals(files: list[str], split: str | None) -> None:
-    """Whatever tables a folder named for a split holds are that split. Elsewhere, only numbered ones are shards."""
-    kinds = {"table" if is_table(file) else kind_of(file) for file in files}
+    """Refuse several files for one split, unless they are numbered shards or lie in a folder named for it."""
+    kinds = {"table" if is_table(file) else _kind_of(file) for file in files}
     if kinds == {"table"}:
         in_split_folder = split and not any(map(names.split_of_file, files))
         has_twins = len({(names.parent(file), plain_name(file).stem) for file in files}) < len(files)
@@ -184,24 +190,28 @@ def _require_no_rivals(files: list[str], split: str | None) -> None:
         raise names.rivals_error(files, split)
 
 
-def _require_no_cuts(parts: list[Part]) -> None:
-    """Whatever its name, a copy of a shard or of its first rows is no shard."""
-    shards, by_opening = Counter(part.split for part in parts if part.kind != "ldc"), dict[object, Part]()
+def _require_no_copies(parts: list[Part]) -> None:
+    """Refuse a shard that is a copy of another, or of another's first rows."""
+    shards = Counter(part.split for part in parts if part.kind != "ldc")
+    by_first_pair: dict[tuple[str | None, Pair], Part] = {}
     for part in parts:
-        if shards[part.split] > 1 and (opening := next(part.read(Counter()), None)):
-            other = by_opening.setdefault((part.split, opening), part)
+        if shards[part.split] > 1 and (first_pair := next(part.read(Counter()), None)):
+            other = by_first_pair.setdefault((part.split, first_pair), part)
             if other is not part and all(map(eq, other.read(Counter()), part.read(Counter()))):
                 raise names.rivals_error([other.name, part.name], part.split)
 
 
 def _split_parts(files: list[str], split: str | None, config: DataConfig) -> list[Part]:
+    """Pass files of one kind to their reader."""
     if is_table(files[0]):
         return [part for file in files for part in file_parts(file, split, config)]
-    return (aligned_parts if kind_of(files[0]) == "lines" else ldc_parts)(files, split, config)
+    if _kind_of(files[0]) == "lines":
+        return aligned_parts(files, split, config)
+    return ldc_parts(files, split, config)
 
 
 def listing(folder: str, is_in_split: bool = False) -> tuple[list[str], list[str]]:
-    """Files and subfolders in reading order. `x.jsonl.zip` is a file, and of `x` and its packed copies, `x` is read."""
+    """Files and subfolders in reading order. `x.jsonl.zip` counts as a file, and `x` hides its compressed copies."""
     files, subfolders = entries(folder)
     for archive in [path for path in subfolders if is_archive(path) and path.lower().endswith(".zip")]:
         if len(inside := archived_files(archive)) == 1 and names.stem(inside[0]) == names.stem(archive):
@@ -210,13 +220,13 @@ def listing(folder: str, is_in_split: bool = False) -> tuple[list[str], list[str
     by_name: dict[str, str] = {}
     for file in sorted(files, key=lambda file: (len(file), file)):
         by_name.setdefault(without_compression(PurePath(file).name), file)
-    files = [file for name, file in by_name.items() if not _is_note(name)]
+    files = [file for name, file in by_name.items() if not _is_metadata(name)]
     not_data = ("lost+found", *(() if is_in_split else _DOCUMENTATION))
     return names.in_order(files), names.in_order(path for path in subfolders if plain_name(path).name not in not_data)
 
 
-def walk(folder: str, depth: int | None = None) -> Iterator[str]:
-    """The files down to `depth` folders below or, of a split's folder, at any depth."""
+def _walk(folder: str, depth: int | None = None) -> Iterator[str]:
+    """The files down to `depth` levels of subfolders. Without `depth`, all the files of a split's folder."""
 
     def below(path: str, level: int) -> Iterator[str]:
         if level > _MAX_DEPTH:
@@ -229,73 +239,87 @@ def walk(folder: str, depth: int | None = None) -> Iterator[str]:
     return below(folder, 0)
 
 
-def kind_of(file: str) -> str | None:
-    return table_kind(file) or ("lines" if names.role_of_file(file) else "ldc" if is_ldc(file) else None)
+def _kind_of(file: str) -> str | None:
+    """The file's format, or None if it is not one that we read."""
+    if is_table(file):
+        return table_kind(file)
+    if names.role_of_file(file):
+        return "lines"
+    return "ldc" if is_ldc(file) else None
 
 
-def _is_note(name: str) -> bool:
-    return name in _NOTES or (name.startswith("cache-") and name.endswith(".arrow"))
+def _is_metadata(name: str) -> bool:
+    return name in _METADATA or (name.startswith("cache-") and name.endswith(".arrow"))
 
 
-def account_for_others(folder: str, used: Collection[str], parts: Sequence[Part], config: DataConfig) -> None:
-    """Name the data files under `folder` that are not `used`. Stop for one whose pairs the corpus would lack."""
+def _check_unused_files(folder: str, used: Collection[str], parts: Sequence[Part], config: DataConfig) -> None:
+    """Make sure that no pair is lost silently. Unused data files are listed, and one with new pairs is refused."""
     has_splits = parts[0].split is not None
-    stems, series = set(map(names.stem, used)), {(names.parent(file), _series(file)) for file in used}
-    passed_over, strays = list[str](), list[str]()
-    for file in walk(folder, _SEARCH_DEPTH):
-        if file in used:
+    unused, passed_over = _unused_files(folder, used, has_splits)
+
+    file_of_source: dict[bytes, str] = {}
+    for file, pairs in _pairs_by_file(unused, config):
+        with suppress(UserError):  # The file holds something other than pairs.
+            for pair in pairs:
+                if pair.source and pair.references[0]:
+                    file_of_source[text_digest(pair.source)] = file
+    beside_corpus = [file for file in unused if names.parent(file) == folder]
+    not_read = dict.fromkeys([*file_of_source.values(), *beside_corpus, *passed_over])
+
+    corpus_pairs = (pair for part in parts for pair in part.read(Counter()))
+    while file_of_source and (known := next(corpus_pairs, None)):
+        file_of_source.pop(text_digest(known.source), None)
+    if file_of_source:
+        file = next(iter(file_of_source.values()))
+        reason = "its name says neither train, valid nor test" if has_splits else "it lies apart from the others"
+        raise UserError(
+            f"{file} holds pairs that would not be read, since {reason}, or it is a second copy that differs. "
+            f"Name it as a shard of the corpus in {folder}. {_REMEDY}"
+        )
+    if not_read:
+        say(f"These files are not part of the corpus, and are not read: {names.listed(not_read)}.")
+
+
+def _unused_files(folder: str, used: Collection[str], has_splits: bool) -> tuple[list[str], list[str]]:
+    """The unused files whose pairs must be checked, and those that need only be listed.
+
+    A file that looks like a shard of the corpus, but is in a format that cannot be read, is refused.
+    """
+    used_stems, used_series = set(map(names.stem, used)), set(map(_series, used))
+    to_check, to_list = list[str](), list[str]()
+    for file in _walk(folder, _SEARCH_DEPTH):
+        suffix, subfolders = plain_name(file).suffix, PurePath(file).relative_to(folder).parts[:-1]
+        is_in_split = bool(subfolders and names.split_of_folder(subfolders[0]))
+        is_elsewhere = bool(subfolders) and not is_in_split
+        names_a_split = bool(names.split_of_file(file) or any(map(names.split_of_folder, subfolders)))
+        if file in used or (is_elsewhere and not suffix):  # Without a suffix, it could be anything.
             continue
-        *folders, _ = PurePath(file).relative_to(folder).parts
-        is_in_split = bool(folders and names.split_of_folder(folders[0]))
-        has_split = bool(names.split_of_file(file) or any(map(names.split_of_folder, folders)))
-        is_apart = bool(folders) and not is_in_split
-        if is_apart and not plain_name(file).suffix:  # Only opening it would tell, and it may be anything.
-            continue
-        if kind_of(file):
-            is_other_corpus = has_splits and is_apart and has_split
-            (passed_over if is_other_corpus else strays).append(file)
-        elif not is_apart and names.stem(file) not in stems:
-            is_shard = (names.parent(file), _series(file)) in series
-            suffix, is_packed = plain_name(file).suffix, without_compression(file) != file
-            may_be_shard = is_in_split and (suffix in _PICKLES or (is_packed and not suffix))
-            if is_shard or may_be_shard or (suffix in _UNREADABLE and (has_split or not has_splits)):
+        if _kind_of(file):
+            is_other_corpus = has_splits and is_elsewhere and names_a_split
+            (to_list if is_other_corpus else to_check).append(file)
+        elif not is_elsewhere and names.stem(file) not in used_stems:
+            is_opaque = suffix in _PICKLES or (not suffix and without_compression(file) != file)
+            is_unreadable_data = suffix in _UNREADABLE and (names_a_split or not has_splits)
+            if _series(file) in used_series or (is_in_split and is_opaque) or is_unreadable_data:
                 raise UserError(
                     f"{file} looks like a part of the corpus, but its format cannot be read. "
-                    f"Save it as the others are. {_REMEDY}"
+                    f"Save it in the same format as the others. {_REMEDY}"
                 )
-            if has_split and suffix in (".txt", *_PICKLES):
-                passed_over.append(file)
-
-    holders: dict[bytes, str] = {}
-    for name, pairs in _readable(strays, config):
-        with suppress(UserError):  # Then it holds something other than pairs.
-            holders.update((text_digest(pair.source), name) for pair in pairs if pair.source and pair.references[0])
-    if passed_over := [*dict.fromkeys(holders.values()), *_beside(strays, folder), *passed_over]:
-        pairs = (pair for part in parts for pair in part.read(Counter()))
-        while holders and (pair := next(pairs, None)):
-            holders.pop(text_digest(pair.source), None)
-        if holders:
-            reason = "its name says neither train, valid nor test" if has_splits else "it lies apart from the others"
-            raise UserError(
-                f"{next(iter(holders.values()))} holds pairs that would not be read, since {reason}, or it is a second "
-                f"copy that differs. Name it as a shard of the corpus in {folder}. {_REMEDY}"
-            )
-        say(f"Not read, as no part of this corpus: {names.listed(dict.fromkeys(passed_over))}.")
+            if names_a_split and suffix in (".txt", *_PICKLES):
+                to_list.append(file)
+    return to_check, to_list
 
 
-def _series(file: str) -> str:
-    return names.shard_pattern(names.stem(file))
+def _series(file: str) -> tuple[str, str]:
+    """What the shards of one split share, whatever their formats: a folder and a pattern of names."""
+    return names.parent(file), names.shard_pattern(names.stem(file))
 
 
-def _beside(files: list[str], folder: str) -> list[str]:
-    return [file for file in files if names.parent(file) == folder]
-
-
-def _readable(files: list[str], config: DataConfig) -> Iterator[tuple[str, Iterator[Pair]]]:
-    """Each table, and each set of other files, with its pairs. DUC's folders are test sets of their own."""
+def _pairs_by_file(files: list[str], config: DataConfig) -> Iterator[tuple[str, Iterator[Pair]]]:
+    """The pairs of each table or set of files. DUC's references are skipped, as a test set of their own."""
     sets = defaultdict(list)
     for file in files:
-        kind = kind_of(file)
+        kind = _kind_of(file)
         sets[kind, names.parent(file) if kind == "lines" else file].append(file)
     for (kind, _), group in sets.items():
         with suppress(UserError):

@@ -1,4 +1,4 @@
-"""What a file's name says about it: its split, its role, and which files are shards of one whole."""
+"""What a file's name says: its split, whether it holds sources or targets, and which files are its fellow shards."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -17,19 +17,21 @@ _ROLES = {
     **dict.fromkeys(("ref", "reference"), "target"),
 }
 _TEXT_SUFFIXES = ("", "txt", "tok", "tokenized", "en", "tagged")
+# A UUID, a hash, or any number that does not follow a "v".
 _SERIAL = re.compile(r"(?<![a-z0-9])[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b[0-9a-f]{16,}\b|(?<![v\d])\d+")
 _SIZE = re.compile(r"(?<![a-z\d])\d+(?:[km]|pct|percent|%)(?![a-z\d])")
 _SUFFIXES = re.compile(r"(\.[a-z]\w*)+$")
-_FILLERS = ("set", "data", "filter", "of", "part", "split")
+_MEANINGLESS_WORDS = ("set", "data", "filter", "of", "part", "split")
 
 
 def split_of_file(path: str) -> str | None:
+    """The split that the name mentions, if it mentions exactly one."""
     splits = {_split_of_word(word) for word in _words(path)} - {None}
     return splits.pop() if len(splits) == 1 else None
 
 
 def split_of_folder(path: str) -> str | None:
-    """Rush's release keeps its test set in `Giga`; Spark and Hive write `split=train`."""
+    """The split that a folder is named for. Rush's test set is in `Giga`, and Spark writes `split=train`."""
     if is_archive(path):
         return split_of_file(path)
     word = re.sub(r"[\s_-]", "", PurePath(path).name.lower()).removeprefix("split=")
@@ -37,7 +39,7 @@ def split_of_folder(path: str) -> str | None:
 
 
 def role_of_file(path: str) -> str | None:
-    """Whether a line-aligned file holds sources or targets. The last such word counts: `article_titles.txt`."""
+    """Whether a line-aligned file is a "source" or a "target". The last word decides, as in `article_titles.txt`."""
     suffix = plain_name(path).suffix.strip(".0123456789")
     if suffix not in _TEXT_SUFFIXES and suffix not in SPLIT_NAMES and not _role_of_word(suffix):
         return None
@@ -45,7 +47,7 @@ def role_of_file(path: str) -> str | None:
 
 
 def shard_pattern(path: str) -> str:
-    """The name without its serial numbers. A version, as in `train_v2`, is not one."""
+    """The name with `#` for each serial number. A version, as in `train_v2`, is not a serial number."""
     return _SERIAL.sub("#", plain_name(path).name)
 
 
@@ -55,10 +57,11 @@ def are_shards(paths: Sequence[str]) -> bool:
 
 
 def are_sizes(paths: Sequence[str]) -> bool:
-    """`train_1k` and `train_10k`, or `train_500` and `train_2000`, are cuts of one set and not its shards."""
+    """Whether the files are subsets of different sizes, not shards: `train_1k` and `train_10k`, or `train_500`."""
     stems = [plain_name(path).stem for path in paths]
     is_round = all(re.search(r"(?<![a-z\d])[1-9]\d*00$", stem) for stem in stems)
-    return len(set(stems)) > 1 and are_shards(paths) and (is_round or len({*map(str, map(_SIZE.findall, stems))}) > 1)
+    sizes = {tuple(_SIZE.findall(stem)) for stem in stems}
+    return len(set(stems)) > 1 and are_shards(paths) and (is_round or len(sizes) > 1)
 
 
 def stem(path: str) -> str:
@@ -69,10 +72,11 @@ def stem(path: str) -> str:
 def topic(path: str) -> list[str]:
     """What a name says beyond a split and a role: `cricket` in `test-cricket.jsonl`."""
     words = _words(stem(path))
-    return [word for word in words if not (_split_of_word(word) or _role_of_word(word) or word in _FILLERS)]
+    return [word for word in words if not (_split_of_word(word) or _role_of_word(word) or word in _MEANINGLESS_WORDS)]
 
 
 def in_order(paths: Iterable[str]) -> list[str]:
+    """Sort by name, with shards in numerical order."""
     return sorted(paths, key=lambda path: (shard_pattern(path), shard_numbers(path), PurePath(path).name))
 
 
@@ -82,6 +86,7 @@ def listed(paths: Iterable[str]) -> str:
 
 
 def rivals_error(paths: Sequence[str], split: str | None) -> UserError:
+    """The error for several files that could each be the whole split."""
     role = f"the {split} split" if split else "the corpus"
     return UserError(
         f"In {parent(paths[0])}, several files could be {role}: {listed(PurePath(path).name for path in paths)}. "

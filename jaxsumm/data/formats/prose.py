@@ -1,4 +1,4 @@
-"""Hard-wrapped newswire prose: its entities and its first sentence."""
+"""Unwrap newswire text and find its first sentence, for Reuters and plain Gigaword."""
 
 import html
 import re
@@ -19,12 +19,12 @@ _OPENERS = (*_OPENERS_AFTER_AN_INITIAL, "It", "But", "In", "This", "That", "Ther
 
 
 def unwrap(text: str) -> str:
-    """One line, with `&amp;` and its kin spelled out."""
+    """Join the text into one line, and replace entities such as `&amp;` with their characters."""
     return " ".join(_ENTITY.sub(lambda match: html.unescape(match[0]), text).split())
 
 
 def first_sentence(paragraph: str) -> str:
-    """Of an unwrapped paragraph. "Mr." or "U.S." ends a sentence only before a word such as "The"."""
+    """The first sentence of an unwrapped paragraph. "Mr." or "U.S." ends one only before a word such as "The"."""
     for stop in _FULL_STOP.finditer(paragraph):
         abbreviated = _ABBREVIATION.search(paragraph, max(0, stop.start() - 6), stop.start() + 1)
         openers = _OPENERS_AFTER_AN_INITIAL if abbreviated and len(abbreviated[0]) == 2 else _OPENERS

@@ -26,11 +26,11 @@ _NEXT_PARAGRAPH = re.compile(r"\n {4,}|\n\s*?\n")
 # `<IBM>` is a ticker, but `<Acme Holdings Ltd>` is the name of a company that has none.
 _TICKER = re.compile(r" ?< ?[A-Z0-9][A-Z0-9.\-]*(?: ST| [A-Z])?[a-z]?(?:\.[A-Z]+)? ?>")
 _FIGURES = re.compile(r"\bvs\b|^(?:Shr|Oper shr|Qtly|Qtrly)\b")
-_MIN_WORDS = 7  # Anything shorter heads a table: "Six months to Dec 31."
+_MIN_WORDS = 7  # A shorter sentence is the heading of a table: "Six months to Dec 31."
 
 
 def locate(location: str) -> epath.Path:
-    """An installed copy, or else our own, which is downloaded on first use."""
+    """The path of an installed copy, or else of our own, which is downloaded on first use."""
     if location.lower() != "nltk:reuters":
         raise UserError(f"{location}: the only NLTK corpus with headlines is nltk:reuters.")
     import nltk
@@ -105,7 +105,7 @@ def _story_files(path: epath.Path) -> list[re.Match[str]]:
 
 
 def _without_repeats(stories: list[tuple[str, str]]) -> Iterator[tuple[str, Pair | str]]:
-    """The wire ran some stories twice. The first telling stays, so none of train's recurs in test."""
+    """Reuters ran some stories twice. Only the first is kept, so that no training story recurs in the test split."""
     seen: set[str] = set()
     for split, story in stories:
         outcome = _pair_or_reason(story)

@@ -1,40 +1,29 @@
-"""The pairs in a table of any format, and the splits that its rows belong to."""
+"""Read the pairs and splits of a table in any format, and write a table back with new columns."""
 
-import codecs
-import json
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import chain, islice, starmap
-from typing import Any, BinaryIO, TypeVar
+from itertools import chain, islice
+from typing import Any, BinaryIO
 
 from jaxsumm.config.schema import DataConfig
 from jaxsumm.data.formats import SPLIT_NAMES, Pair, Part, arrow, json_files, sheets, without_blanks
-from jaxsumm.data.formats.arrow import open_arrow
 from jaxsumm.data.formats.columns import SAMPLED_ROWS, Column, Table, cell_texts, fold_name, holds_tokens, pair_columns
-from jaxsumm.data.formats.files import digest_files, first_bytes, marked_encoding, only_file, plain_name, read_lines
-from jaxsumm.data.formats.json_files import open_json
-from jaxsumm.data.formats.sheets import WORKBOOK_SUFFIXES, open_sheet
+from jaxsumm.data.formats.files import digest_files, only_file, plain_name
 from jaxsumm.errors import UserError
 from jaxsumm.terminal import say
 
-# A kind is part of a corpus's fingerprint.
+# These names are part of a corpus's fingerprint, so they must not change.
 _KINDS = {
     **dict.fromkeys((".csv", ".tsv", ".tab"), "sheet"),
     **dict.fromkeys((".jsonl", ".ndjson", ".jsonlines", ".json"), "jsonl"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     **dict.fromkeys((".arrow", ".feather"), "arrow"),
-    **dict.fromkeys(WORKBOOK_SUFFIXES, "workbook"),
+    **dict.fromkeys(sheets.WORKBOOK_SUFFIXES, "workbook"),
 }
 SPLIT_COLUMN = Column(("split",))
 
 _Rows = Iterator[tuple[int, Sequence[Any]]]
-_Texts = list[tuple[str, ...]]  # for each cell of a row, the texts in it
-
-_CHUNK_ROWS = 512
-
-_Row = TypeVar("_Row")
-_Added = Iterator[list[str]]  # each row's new cells
 
 
 def table_kind(path: str) -> str | None:
@@ -48,11 +37,11 @@ def is_table(path: str) -> bool:
 def open_table(path: str, columns: Sequence[Column], encoding: str) -> Table:
     match kind := table_kind(path):
         case "jsonl":
-            return open_json(only_file(path), columns, encoding)
+            return json_files.open_json(only_file(path), columns, encoding)
         case "parquet" | "arrow":
-            return open_arrow(path, kind)
+            return arrow.open_arrow(path, kind)
         case _:
-            return open_sheet(path, columns, encoding).table()
+            return sheets.open_sheet(path, columns, encoding).table()
 
 
 def has_pair_columns(path: str, config: DataConfig) -> bool:
@@ -72,9 +61,9 @@ def file_parts(path: str, split: str | None, config: DataConfig) -> list[Part]:
 def table_parts(
     table: Table, kind: str, digest: Callable[[], bytes], split: str | None, config: DataConfig
 ) -> list[Part]:
-    """One part, in `split`; or one for each split that the table's `split` column names.
+    """One part in `split`, or one part for each split that the table's `split` column names.
 
-    A valid or test set whose rows all name one other split was cut from that split, and keeps its own name.
+    A valid or test file whose rows all name one other split was carved from that split, so it keeps its own name.
     """
     named = _named_splits(table, split, config)
     if not named or named == {split} or (len(named) == 1 and split in ("valid", "test")):
@@ -87,75 +76,75 @@ def table_parts(
 
 
 def read_pairs(table: Table, config: DataConfig, is_wanted: Callable[[object], bool] | None = None) -> Iterator[Pair]:
-    """The table's pairs: all, or those whose cell in the `split` column is wanted."""
-    positions = [position for column in pair_columns(config) for position in table.find(column)]
-    rows, texts_of = _sampled(table, table.cells(positions + (table.find(SPLIT_COLUMN) if is_wanted else [])))
+    """The table's pairs: all of them, or those whose cell in the `split` column passes `is_wanted`."""
+    indices = table.find_all(pair_columns(config)) + (table.find(SPLIT_COLUMN) if is_wanted else [])
+    rows, token_columns = _detect_token_columns(table, table.cells(indices))
     if is_wanted:
         rows = ((number, cells[:-1]) for number, cells in rows if is_wanted(cells[-1]))
     for number, cells in rows:
         source, target = cells[0], cells[1]
         if len(cells) == 2 and type(source) is type(target) is str and source.isascii() and target.isascii():
-            pair = Pair(source.strip(), (target.strip(),))  # The same, and much faster.
+            pair = Pair(source.strip(), (target.strip(),))  # A much faster way to the same result.
         else:
-            sources, *targets = texts_of(number, cells)
+            sources, *targets = _row_texts(table, number, cells, token_columns)
             pair = Pair("\n".join(sources), without_blanks(chain(*targets)))
-        if pair[0] or pair[1][0]:
+        if pair.source or pair.references[0]:
             yield pair
 
 
-def read_texts(table: Table, positions: list[int]) -> Iterator[_Texts]:
-    rows, texts_of = _sampled(table, table.cells(positions))
-    return starmap(texts_of, rows)
+def read_texts(table: Table, indices: list[int]) -> Iterator[list[tuple[str, ...]]]:
+    """For each row, the texts in each of the columns at `indices`."""
+    rows, token_columns = _detect_token_columns(table, table.cells(indices))
+    return (_row_texts(table, number, cells, token_columns) for number, cells in rows)
 
 
-def _sampled(table: Table, rows: _Rows) -> tuple[_Rows, Callable[[int, Sequence[Any]], _Texts]]:
-    """The rows, and what reads one. A column's first cells tell whether its lists are tokens."""
-
-    def not_text(number: int) -> UserError:
-        return UserError(
-            f"{table.place(number)}: the source and the target must each be text or a list of texts, "
-            "not token ids or objects."
-        )
-
-    def texts_of(number: int, cells: Sequence[Any]) -> _Texts:
-        try:
-            texts = list(map(cell_texts, cells))
-        except (TypeError, UnicodeError):
-            raise not_text(number) from None
-        for at in tokenised:
-            texts[at] = (" ".join(filter(None, texts[at])),)
-        return texts
-
+def _detect_token_columns(table: Table, rows: _Rows) -> tuple[_Rows, list[int]]:
+    """Return all the rows again, and the columns whose first cells are lists of tokens."""
     sample = list(islice(rows, SAMPLED_ROWS))
     columns = zip(*(cells for _, cells in sample), strict=True)
     try:
-        tokenised = [at for at, column in enumerate(columns) if holds_tokens(column)]
+        return chain(sample, rows), [index for index, column in enumerate(columns) if holds_tokens(column)]
     except (TypeError, UnicodeError):
-        raise not_text(sample[0][0]) from None
-    return chain(sample, rows), texts_of
+        raise _not_text(table, sample[0][0]) from None
+
+
+def _row_texts(table: Table, number: int, cells: Sequence[Any], token_columns: list[int]) -> list[tuple[str, ...]]:
+    try:
+        texts = list(map(cell_texts, cells))
+    except (TypeError, UnicodeError):
+        raise _not_text(table, number) from None
+    for index in token_columns:
+        texts[index] = (" ".join(filter(None, texts[index])),)
+    return texts
+
+
+def _not_text(table: Table, number: int) -> UserError:
+    return UserError(
+        f"{table.row_name(number)}: the source and the target must each be text or a list of texts, "
+        "not token ids or objects."
+    )
 
 
 def _named_splits(table: Table, own: str | None, config: DataConfig) -> set[str]:
-    """The splits of the table's rows, if it has a `split` column. A row that names none is in the table's `own`.
+    """The splits that the table's `split` column names. A row that names none is in the table's `own` split.
 
-    Beside rows marked `train`, another word, such as `holdout`, may well mean the opposite, so it is refused.
+    Beside rows marked `train`, an unknown word such as `holdout` may mean "do not train on this", so it is refused.
     """
     if not SPLIT_COLUMN.matches(table.header):
         return set()
-    splits, stray, has_unmarked = set(), None, False
-    positions = [position for column in (SPLIT_COLUMN, *pair_columns(config)) for position in table.find(column)]
-    for number, (name, *texts) in table.cells(positions):
+    splits, complaint, has_unmarked = set(), None, False
+    for number, (name, *texts) in table.cells(table.find_all([SPLIT_COLUMN, *pair_columns(config)])):
         if split := _split_of(name):
             splits.add(split)
         elif own and (own != "train" or not any(cell_texts(name))):
             has_unmarked = True
-        elif stray is None and any(texts):
+        elif complaint is None and any(texts):
             shown = "" if name is None else str(name)[:40]
-            stray = f"{table.place(number)}: the split is {shown!r}, not train, valid or test."
-    if splits and stray:
-        raise UserError(stray)
-    if stray:
-        say(f"{stray} No row names one of those, so the split column is not used.")
+            complaint = f"{table.row_name(number)}: the split is {shown!r}, not train, valid or test."
+    if splits and complaint:
+        raise UserError(complaint)
+    if complaint:
+        say(f"{complaint} No row names one of those, so the split column is not used.")
     return splits | ({own} if own and has_unmarked else set())
 
 
@@ -169,86 +158,24 @@ def add_columns(
     names: Sequence[str],
     compute: Callable[[Iterable[list[str]]], Generator[list[list[str]], None, None]],
     output: BinaryIO,
-    rows_at_once: int = _CHUNK_ROWS,
+    rows_at_once: int = 512,
 ) -> None:
-    """Write the table to `output` in its own format, uncompressed, with more columns.
+    """Write the table to `output` in its own format, uncompressed, with new columns called `names`.
 
-    `compute` takes chunks of sources and yields, for each chunk, each source's cells under `names`. Cells that it
-    leaves out stay empty.
+    `compute` takes chunks of sources and yields, for each chunk, the new cells of each source. Cells that it leaves
+    out stay empty.
     """
     path, source = only_file(path), pair_columns(config)[0]
     table = open_table(path, [source], config.encoding)
     sources = ("\n".join(texts) for (texts,) in read_texts(table, table.find(source)))
-    with closing(compute(_chunks(sources, rows_at_once))) as computed:
-        added = ([*cells, *[""] * (len(names) - len(cells))] for cells in chain.from_iterable(computed))
+    chunks = iter(lambda: list(islice(sources, rows_at_once)), [])
+    with closing(compute(chunks)) as computed:
+        new_cells = ([*cells, *[""] * (len(names) - len(cells))] for cells in chain.from_iterable(computed))
         match kind := table_kind(path):
             case "jsonl":
-                _extend_json(path, source, config.encoding, names, added, output)
+                json_files.write_with_columns(path, source, config.encoding, names, new_cells, output)
             case "parquet" | "arrow":
-                _extend_arrow(path, kind, _unused(names, table.header), added, output)
+                arrow.write_with_columns(path, kind, names, new_cells, output)
             case _:
-                sheet = sheets.open_sheet(path, [source], config.encoding)
-                extend = _extend_workbook if kind == "workbook" else _extend_sheet
-                extend(sheet, config.encoding, _unused(names, table.header), added, output)
+                sheets.write_with_columns(path, source, config.encoding, names, new_cells, output)
     output.flush()
-
-
-def _extend_sheet(sheet: sheets.Sheet, encoding: str, names: list[str], added: _Added, output: BinaryIO) -> None:
-    # Without the mark, Excel takes UTF-8 for its own encoding. Only a file that was bare UTF-8 goes back bare.
-    if marked_encoding(first_bytes(sheet.path, 4)) or codecs.lookup(encoding).name != "utf-8":
-        output.write(codecs.BOM_UTF8)
-    rows = (cells + new for (_, cells), new in zip(sheet.rows(keep_spaces=True), added, strict=True))
-    if sheet.header.above >= 0:
-        sheets.write_rows([sheet.header.names + names], output, sheet.header.origin)
-    for chunk in _chunks(rows):
-        sheets.write_rows(chunk, output, sheet.header.origin)
-
-
-def _extend_workbook(sheet: sheets.Sheet, _: str, names: list[str], added: _Added, output: BinaryIO) -> None:
-    rows = zip((number for number, _ in sheet.rows()), added, strict=True)
-    header = [(sheet.header.above + 1, names)] if sheet.header.above >= 0 else []
-    sheets.write_cells(sheet.path, sheet.header.origin, chain(header, rows), output)
-
-
-def _extend_json(
-    path: str, source: Column, encoding: str, names: Sequence[str], added: _Added, output: BinaryIO
-) -> None:
-    if json_files.is_document(path, encoding):
-        records = json_files.read_document(path, [source], encoding, json.JSONDecoder(strict=False))
-        names = _unused(names, chain.from_iterable(records))
-        records = [record | dict(zip(names, new, strict=True)) for record, new in zip(records, added, strict=True)]
-        output.write(json.dumps(records, ensure_ascii=False, indent=2).encode(errors="backslashreplace") + b"\n")
-        return
-    names = _unused(names, (key for _, record in json_files.read_objects(path, encoding) for key in record))
-    # The fields are added to each object's text, so that what it held comes back byte for byte.
-    for line, new in zip(filter(None, map(str.strip, read_lines(path, encoding))), added, strict=True):
-        opening, fields = line[:-1].rstrip(), json.dumps(dict(zip(names, new, strict=True)), ensure_ascii=False)
-        output.write(f"{opening}{'' if opening == '{' else ', '}{fields[1:]}\n".encode())
-
-
-def _extend_arrow(path: str, kind: str, names: list[str], added: _Added, output: BinaryIO) -> None:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    new_arrow = pa.ipc.new_stream if kind == "arrow" and arrow.is_arrow_stream(path) else pa.ipc.new_file
-    with arrow.open_batches(path, kind) as (schema, batches):
-        for name in names:
-            schema = schema.append(pa.field(name, pa.string()))
-        with (pq.ParquetWriter if kind == "parquet" else new_arrow)(output, schema) as writer:
-            for batch in batches:
-                rows = list(islice(added, len(batch)))
-                columns = [pa.array([cells[index] for cells in rows], pa.string()) for index in range(len(names))]
-                writer.write_batch(pa.RecordBatch.from_arrays([*batch.columns, *columns], schema=schema))
-
-
-def _unused(names: Sequence[str], header: Iterable[str]) -> list[str]:
-    """Names for new columns. One that the table has already gets `new_` in front."""
-    taken = set(map(fold_name, header))
-    while any(fold_name(name) in taken for name in names):
-        names = [f"new_{name}" for name in names]
-    return list(names)
-
-
-def _chunks(rows: Iterator[_Row], size: int = _CHUNK_ROWS) -> Iterator[list[_Row]]:
-    while chunk := list(islice(rows, size)):
-        yield chunk
