@@ -10,8 +10,8 @@ from jaxtyping import Bool, Float, Int, UInt32
 
 from jaxsumm.config import Config, DecodeConfig
 from jaxsumm.config.schema import MAX_LENGTH
-from jaxsumm.data.shapes import decoding_rows, shaped_batches
-from jaxsumm.data.threads import map_on_threads, usable_cores
+from jaxsumm.data.bucketing import decoding_rows, shaped_batches
+from jaxsumm.data.parallel import map_on_threads, usable_cores
 from jaxsumm.decoding.rollout import Hypotheses
 from jaxsumm.decoding.search import draws_samples, search
 from jaxsumm.errors import UserError

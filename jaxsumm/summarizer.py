@@ -16,8 +16,8 @@ from jaxsumm.config import Config, override
 from jaxsumm.config.loading import Overrides, parse_overrides
 from jaxsumm.config.schema import MAX_BEAM_SIZE, MAX_LENGTH
 from jaxsumm.data.batches import Examples
-from jaxsumm.data.shapes import decoding_rows, shaped_batches
-from jaxsumm.data.threads import map_on_threads
+from jaxsumm.data.bucketing import decoding_rows, shaped_batches
+from jaxsumm.data.parallel import map_on_threads
 from jaxsumm.errors import UserError
 from jaxsumm.generators import build_generator, build_tokenizer
 from jaxsumm.interfaces import PAD, Batch, Generator, Params, Scored, Source, Tokenizer, padded

@@ -9,7 +9,7 @@ from rouge_score.rouge_scorer import RougeScorer
 
 from jaxsumm import UserError, load, load_config
 from jaxsumm import summarizer as summarizing
-from jaxsumm.data.shapes import shaped_batches
+from jaxsumm.data.bucketing import shaped_batches
 from jaxsumm.decoding import search as searching
 from jaxsumm.decoding.constraints import Constraints
 from jaxsumm.decoding.search import search

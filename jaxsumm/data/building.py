@@ -16,8 +16,8 @@ from jaxsumm.config import DataConfig
 from jaxsumm.data.corpus import Corpus, Pair
 from jaxsumm.data.formats import without_blanks
 from jaxsumm.data.lexicon import EncodedPairs, Lexicon, Texts, count_forms, encode_pairs, numbering, rank_words
+from jaxsumm.data.parallel import map_on_cores
 from jaxsumm.data.store import DIGESTS, FORMAT_VERSION, MANIFEST, write_lexicon
-from jaxsumm.data.workers import map_on_cores
 from jaxsumm.errors import UserError
 from jaxsumm.terminal import progress
 from jaxsumm.text.cleaning import clean, count_among, source_digests

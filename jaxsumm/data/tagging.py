@@ -13,8 +13,8 @@ import numpy as np
 
 from jaxsumm.config.schema import TAG_STREAMS
 from jaxsumm.data.lexicon import numbering
+from jaxsumm.data.parallel import map_on_cores
 from jaxsumm.data.store import TAG_DTYPE, Store
-from jaxsumm.data.workers import map_on_cores
 from jaxsumm.interfaces import Source
 from jaxsumm.storage.filesystem import write_whole
 from jaxsumm.storage.lock import publish

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxsumm.config import Config, load_config, to_dict
-from jaxsumm.data.threads import usable_cores
+from jaxsumm.data.parallel import usable_cores
 from jaxsumm.errors import UserError
 from jaxsumm.process import CUDA_PLUGINS
 from jaxsumm.terminal import duration, say

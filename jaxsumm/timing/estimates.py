@@ -18,9 +18,8 @@ from jaxtyping import Int
 from jaxsumm.config import Config
 from jaxsumm.config.comparing import differences
 from jaxsumm.config.loading import RULES_OF_SIZING, Overrides
-from jaxsumm.data.batch_schedule import steps_in_an_epoch
+from jaxsumm.data.bucketing import Shape, steps_in_an_epoch
 from jaxsumm.data.in_memory import Data, as_location
-from jaxsumm.data.ladder import Shape
 from jaxsumm.data.store import Store
 from jaxsumm.generators import build_generator, count_parameters, first_weights, param_shapes, run_vocabulary
 from jaxsumm.run.checkpoints import Checkpoints

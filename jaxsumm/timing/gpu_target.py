@@ -20,7 +20,7 @@ from jax.sharding import Mesh
 
 from jaxsumm import platforms
 from jaxsumm.config import Config, from_dict
-from jaxsumm.data.ladder import Shape, ladder_for_samples
+from jaxsumm.data.bucketing import Shape, shapes_for_samples
 from jaxsumm.decoding.search import search
 from jaxsumm.run.folder import software_versions
 from jaxsumm.timing.bench import PHASE_OF_WORK
@@ -123,7 +123,7 @@ def compiled_programs(
             pairs = steps.WordPairs(cast(Any, shards.batch.source), headlines)
             logits = partial(steps.discriminator_logits, phase.discriminator)
             yield "rewards", compile_step(logits, state.weights["discriminator"], None, pairs)
-        shape = ladder_for_samples([shape], rows, samples, phase.objective.needs.reference, length)[0]
+        shape = shapes_for_samples([shape], rows, samples, phase.objective.needs.reference, length)[0]
         shards = blank_shards(phase, state, shape)
     yield "update", compile_step(partial(phase.device_step, capacity=shape.tokens), state, scalars, shards, donate=True)
 

@@ -20,8 +20,8 @@ from jaxtyping import Int
 
 from jaxsumm.config import Config, from_dict, load_config
 from jaxsumm.config.schema import ADVERSARIAL_REWARD
-from jaxsumm.data.batch_schedule import FILLER
 from jaxsumm.data.batches import Examples
+from jaxsumm.data.bucketing import FILLER
 from jaxsumm.generators import build_generator, first_weights, origin_of, run_vocabulary
 from jaxsumm.interfaces import Generator
 from jaxsumm.process import tune_process

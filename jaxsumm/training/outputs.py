@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxsumm.data.batch_schedule import FILLER
 from jaxsumm.data.batches import TokenizedExamples
+from jaxsumm.data.bucketing import FILLER
 from jaxsumm.interfaces import Batch, RewardBatch, Source
 from jaxsumm.rewards import Reward
 from jaxsumm.text.vocabulary import word_of

@@ -10,9 +10,8 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxsumm.config import PHASES, Config
-from jaxsumm.data.batch_schedule import BatchSchedule
 from jaxsumm.data.batches import Examples, TokenizedExamples
-from jaxsumm.data.ladder import Shape, ladder_for_samples, lowest_rung
+from jaxsumm.data.bucketing import BatchSchedule, Shape, shapes_for_samples, smallest_shape
 from jaxsumm.data.store import Store
 from jaxsumm.generators import build_generator, build_tokenizer
 from jaxsumm.interfaces import Generator, Params
@@ -163,7 +162,7 @@ class PolicyPhase(Phase):
         self.objective, self.reward = PolicyObjective(config.rl), Reward(config.rl)
         self._discriminator_logits = self.compile_read(partial(steps.discriminator_logits, self.discriminator))
         needs, rows, length = self.objective.needs, self.batches.shard_rows, config.decode.max_length + 1
-        self.update_shapes = ladder_for_samples(self.batches.shapes, rows, needs.samples, needs.reference, length)
+        self.update_shapes = shapes_for_samples(self.batches.shapes, rows, needs.samples, needs.reference, length)
 
     def initial_state(self, weights: Weights) -> TrainState:
         generator = weights["generator"]
@@ -190,7 +189,7 @@ class PolicyPhase(Phase):
             shards = shards._replace(pairs=outputs.with_reference())
 
         scored_tokens = int(token_count.max()) + needs.reference * shape.tokens
-        shape = lowest_rung(
+        shape = smallest_shape(
             self.update_shapes, Shape(shape.source, max(shape.target, int(longest.max())), scored_tokens)
         )
         return StepBatch(indices, shape, _padded(shards, shape))

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsumm.data.ladder import Shape
+from jaxsumm.data.bucketing import Shape
 from jaxsumm.generators import count_parameters, param_shapes
 from jaxsumm.training import devices, memory
 from jaxsumm.training.optimizers import TrainState

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from jaxsumm.data.batch_schedule import FILLER
+from jaxsumm.data.bucketing import FILLER
 from jaxsumm.run.checkpoints import NotFinite
 from jaxsumm.run.folder import Progress
 from jaxsumm.terminal import say

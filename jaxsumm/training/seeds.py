@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsumm.config import PHASES, Config
-from jaxsumm.data.batch_schedule import FILLER
+from jaxsumm.data.bucketing import FILLER
 from jaxsumm.data.store import Store
 from jaxsumm.run.checkpoints import NotFinite
 from jaxsumm.run.folder import Location

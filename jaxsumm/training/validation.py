@@ -13,10 +13,8 @@ from jaxtyping import Array, Float, Int
 
 from jaxsumm import platforms
 from jaxsumm.config import DecodeConfig
-from jaxsumm.data.batch_schedule import FILLER
 from jaxsumm.data.batches import TokenizedExamples
-from jaxsumm.data.ladder import Shape, round_up
-from jaxsumm.data.shapes import decoding_rows
+from jaxsumm.data.bucketing import FILLER, Shape, decoding_rows, round_up
 from jaxsumm.decoding.rollout import Hypotheses
 from jaxsumm.decoding.search import search
 from jaxsumm.interfaces import Batch, Generator, Params, Source, Tokenizer

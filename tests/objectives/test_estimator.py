@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxsumm.data.ladder import Shape
+from jaxsumm.data.bucketing import Shape
 from jaxsumm.interfaces import SPECIAL_COUNT
 from jaxsumm.text.vocabulary import EOS, UNK, Vocabulary
 from jaxsumm.training.phases import StepBatch

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import pytest
 
 from jaxsumm import ablate, load_config, prepare
-from jaxsumm.data.batch_schedule import FILLER
+from jaxsumm.data.bucketing import FILLER
 from jaxsumm.decoding.rollout import policy_samples
 from jaxsumm.errors import Interrupted, UserError
 from jaxsumm.experiments.ablation import worker

@@ -29,7 +29,7 @@ from typing import Any
 
 from etils import epath
 
-from jaxsumm.data.threads import read_ahead
+from jaxsumm.data.parallel import read_ahead
 from jaxsumm.errors import UserError
 from jaxsumm.storage.filesystem import in_bucket, listing, locate
 

@@ -10,7 +10,7 @@ import pytest
 
 from jaxsumm.data.formats import files
 from jaxsumm.data.formats.files import MAX_RECORD_CHARACTERS, read_line_chunks, read_lines
-from jaxsumm.data.threads import map_on_threads
+from jaxsumm.data.parallel import map_on_threads
 from jaxsumm.errors import UserError
 from tests.support.files import tarred, zipped
 

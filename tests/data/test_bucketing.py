@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from jaxsumm.data.batch_schedule import FILLER, BatchSchedule
-from jaxsumm.data.ladder import ladder_for_samples
+from jaxsumm.data.bucketing import FILLER, BatchSchedule, shapes_for_samples
 
 
 def lengths(count, seed=0):
@@ -51,22 +50,22 @@ def test_shards_and_padding_change_no_example_or_row(case):
         assert many[:batch_size].tolist() == one.tolist()
 
 
-def test_every_seed_has_one_ladder_whose_rungs_grow_on_every_axis(case):
-    ladder = BatchSchedule(*case).shapes
-    assert BatchSchedule(*case[:4], (77, 1), case[5]).shapes == ladder
-    assert (np.diff(ladder, axis=0) >= 0).all()
+def test_every_seed_has_the_same_shapes_which_grow_on_every_axis(case):
+    shapes = BatchSchedule(*case).shapes
+    assert BatchSchedule(*case[:4], (77, 1), case[5]).shapes == shapes
+    assert (np.diff(shapes, axis=0) >= 0).all()
 
 
 def test_a_phase_that_samples_has_two_rollouts_and_four_updates_which_hold_any_samples(case):
     plan, random = BatchSchedule(*case, few_widths=True), np.random.default_rng(case[4])
     samples, with_reference, length = int(random.integers(1, 5)), bool(random.integers(2)), int(random.integers(2, 40))
-    ladder = ladder_for_samples(plan.shapes, plan.shard_rows, samples, with_reference, length)
+    shapes = shapes_for_samples(plan.shapes, plan.shard_rows, samples, with_reference, length)
     assert len({shape[:2] for shape in plan.shapes}) <= 2
-    assert len(ladder) <= 4
-    assert (np.diff(ladder, axis=0) >= 0).all()
+    assert len(shapes) <= 4
+    assert (np.diff(shapes, axis=0) >= 0).all()
     for batch in plan.shapes:
         longest = plan.shard_rows * samples * length + with_reference * batch.tokens
-        assert (np.array(ladder[-1]) >= (batch.source, max(batch.target, length), longest)).all()
+        assert (np.array(shapes[-1]) >= (batch.source, max(batch.target, length), longest)).all()
 
 
 def test_a_batch_is_a_function_of_the_seed_and_the_step():

@@ -5,7 +5,7 @@ from itertools import count
 import jax
 import pytest
 
-from jaxsumm.data.threads import map_on_threads
+from jaxsumm.data.parallel import map_on_threads
 
 PATIENCE = 60
 
