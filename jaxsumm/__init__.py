@@ -103,14 +103,13 @@ def prepare(
     from jaxsumm.config import load_config
     from jaxsumm.config.loading import command_of, parse_overrides
     from jaxsumm.data.in_memory import as_location
-    from jaxsumm.data.prepare import prepare, settings_of_released_store
-    from jaxsumm.run.migrations import as_store_was_prepared
+    from jaxsumm.data.prepare import prepare
+    from jaxsumm.run.migrations import adapted_to_store
 
     changes, location = parse_overrides(overrides), as_location(data)
     settings = load_config(config, changes)
     for store in [location, str(Path(out))] if out else [location]:  # The command that made `out` may be repeated.
-        if stored := settings_of_released_store(store):
-            [settings] = as_store_was_prepared([(settings, command_of(config, changes))], stored)
+        [settings] = adapted_to_store([(settings, command_of(config, changes))], store)
     return prepare(location, settings, out)
 
 

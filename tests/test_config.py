@@ -12,7 +12,7 @@ from jaxsumm.config.loading import Command, command_of, parse_overrides, preset_
 from jaxsumm.config.yaml_files import to_yaml
 from jaxsumm.experiments.ablation.stages import stages_of
 from jaxsumm.experiments.ablation.suite import load_suite
-from jaxsumm.run.resuming import as_begun
+from jaxsumm.run.resuming import keep_earlier_settings
 
 
 def write(path, text):
@@ -325,6 +325,9 @@ def test_a_run_that_began_with_its_presets_validation_keeps_it_but_passes_it_to_
     begun = load_config("tiny", OWN_REWARD | {"validation.metric": "rougeL"})
     begun_by, config = Command("tiny", ("rl.min_pairs", "rl.reward")), load_config("tiny", OWN_REWARD)
     for command in command_of("tiny", OWN_REWARD), command_of(config, {}):
-        assert as_begun(config, command, begun, begun_by, "The run") == begun
+        assert keep_earlier_settings(config, command, begun, begun_by, "The run") == begun
     other = load_config("tiny", {"rl.reward": "rouge-2"})
-    assert as_begun(other, command_of(other, {}), begun, begun_by, "The variant").validation.metric == "reward"
+    assert (
+        keep_earlier_settings(other, command_of(other, {}), begun, begun_by, "The variant").validation.metric
+        == "reward"
+    )

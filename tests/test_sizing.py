@@ -7,7 +7,7 @@ from jaxsumm.experiments.ablation.runner import plan
 from jaxsumm.experiments.ablation.suite import load_suite
 from jaxsumm.experiments.study import Texts
 from jaxsumm.run.folder import Run
-from jaxsumm.run.resuming import as_begun
+from jaxsumm.run.resuming import keep_earlier_settings
 from jaxsumm.training.interrupts import StopRequest
 from jaxsumm.training.request import Request
 from tests.support.runs import SETTINGS
@@ -58,7 +58,10 @@ def test_a_run_that_any_rl_key_once_gave_the_phase_resumes_with_it(preset):
     changes = {"rl.patience": None}
     begun = sized_for(load_config(preset, changes | {"rl.min_pairs": 0}), 5000)
     begun_by = Command(preset, ("rl.min_pairs", "rl.patience"))
-    assert as_begun(load_config(preset, changes), command_of(preset, changes), begun, begun_by, "The run") == begun
+    assert (
+        keep_earlier_settings(load_config(preset, changes), command_of(preset, changes), begun, begun_by, "The run")
+        == begun
+    )
 
 
 def test_the_only_phase_is_never_skipped():
@@ -118,7 +121,10 @@ def test_a_key_that_a_small_corpus_leaves_idle_is_named_once(corpus, capsys):
 def test_a_config_resumes_a_run_from_before_its_preset_followed_the_corpus():
     begun = load_config("small", {"from_pairs": {}, "rl.min_pairs": 0, "ml.dropout": 0.3})
     config = load_config("small", {"ml.dropout": 0.3})
-    assert as_begun(config, command_of(config, {}), begun, Command("small", ("ml.dropout",)), "The run") == begun
+    assert (
+        keep_earlier_settings(config, command_of(config, {}), begun, Command("small", ("ml.dropout",)), "The run")
+        == begun
+    )
 
 
 def test_a_change_that_variants_share_is_said_once(capsys):

@@ -37,11 +37,11 @@ _MODEL_PARTS = ("generator", "discriminator")
 _ATTEMPTS_TO_READ = 20
 
 Result = TypeVar("Result")
-_NOTES = "checkpoint.json"
-_PART_NAME = re.compile(r"[a-z][a-z0-9_]*")  # It names a folder, and the notes may be a stranger's.
+_METADATA = "checkpoint.json"
+_PART_NAME = re.compile(r"[a-z][a-z0-9_]*")  # It becomes a folder's name, and may come from someone else's run.
 _PLAIN_PATH = re.compile(r"[\w /\\:.,=+@~-]*")  # Orbax searches its own path as a pattern.
 
-# Trees of arrays, by name: "generator", "optimizers", and whatever else a phase needs to go on.
+# Trees of arrays, by name: "generator", "optimizers", and whatever else a phase needs to resume.
 Parts = dict[str, Any]
 
 
@@ -73,7 +73,7 @@ class SelectedCheckpoint(NamedTuple):
 
 
 class Checkpoints:
-    """Only the holder of the run's lock may call `save` and `recover`. The rest work beside it."""
+    """Only the holder of the run's lock may call `save` and `recover`. Other processes may read at the same time."""
 
     def __init__(self, run: Run) -> None:
         self.folder = run.path / "checkpoints"
@@ -96,30 +96,30 @@ class Checkpoints:
 
     def latest(self, names: Iterable[str] | None = None) -> Checkpoint | None:
         """The newest checkpoint that can be read."""
-        return self._steadily(lambda faults: self._latest(self.newest_first(), names, faults))
+        return self._retrying(lambda warnings: self._latest(self.newest_first(), names, warnings))
 
     def progress(self) -> Progress:
         latest = self.latest(names=())
         return latest.progress if latest else Progress()
 
     def best(self, progress: Progress, phase: str, names: Iterable[str]) -> Parts:
-        return self._steadily(lambda faults: self._best(progress, phase, names, faults)).parts
+        return self._retrying(lambda warnings: self._best(progress, phase, names, warnings)).parts
 
     def select(self, choice: str = "best") -> SelectedCheckpoint | None:
         """The generator of `best`, `last`, `PHASE` (its best) or `PHASE-STEP`, with the discriminator if there is one.
 
         `best` is the best of the last phase that trained the generator. None means that nothing is saved yet.
         """
-        return self._steadily(lambda faults: self._select(choice, faults))
+        return self._retrying(lambda warnings: self._select(choice, warnings))
 
     def require_possible(self, choice: str, phases: Iterable[str]) -> None:
-        """Refuse a choice that no further training of a run with these `phases` can meet. No weights are read."""
+        """Refuse a choice that a run with these `phases` can never have. No weights are read."""
         saved = self.newest_first()
         phase, step = parse_choice(choice, saved).groups()
         if phase and phase not in phases:
-            raise self._lacks(choice, saved)
+            raise self._missing_error(choice, saved)
         if step and saved and (wanted := (phase, int(step))) not in saved and _order(wanted) < _order(saved[0]):
-            raise self._lacks(choice, saved)
+            raise self._missing_error(choice, saved)
 
     def save(self, progress: Progress, parts: Parts) -> None:
         parts = jax.device_get(parts)
@@ -130,43 +130,43 @@ class Checkpoints:
         self._prune()
 
     def recover(self) -> Checkpoint | None:
-        """The checkpoint to go on from. Clears up after a kill, and sets aside any newer one that is damaged."""
+        """Load the checkpoint to resume from. Delete half-written ones, and set aside a newer one that is damaged."""
         with writing(self.folder):
             for path in listing(self.folder):
                 if _NAME.search(path.name) and (path.name.startswith(".") or not _is_whole(path)):
                     path.rmtree()
-        found, faults, latest = self.newest_first(), list[str](), None
+        found, warnings, latest = self.newest_first(), list[str](), None
         try:
-            latest = self._latest(found, None, faults)
+            latest = self._latest(found, None, warnings)
         except DamagedCheckpoint as error:
-            if len(found) > 1:  # More likely the wrong copy or the wrong software than bad luck: move nothing.
+            if len(found) > 1:  # A bad copy or the wrong software is the likely cause, so move nothing.
                 raise UserError(f"{error}, and so is every later one. Restore them, or choose another --out") from error
-            faults.append(f"{error}; starting again")
-        for fault, (phase, step) in zip(faults, found, strict=False):
-            say(f"{fault}. The damaged one is set aside as {self._set_aside(self.path(phase, step)).name}")
+            warnings.append(f"{error}; starting again")
+        for warning, (phase, step) in zip(warnings, found, strict=False):
+            say(f"{warning}. The damaged one is set aside as {self._set_aside(self.path(phase, step)).name}")
         if latest:
             self._warn_of_damaged_best(latest.progress)
         self._prune()
         return latest
 
-    def _steadily(self, read: Callable[[list[str]], Result]) -> Result:
-        """A checkpoint that is pruned while it is read looks damaged, so a fault counts only if nothing moved."""
+    def _retrying(self, read: Callable[[list[str]], Result]) -> Result:
+        """A checkpoint that is pruned while we read it looks damaged, so read again if the folder has changed."""
         attempts = 0
         while True:
-            before, faults, attempts = self.newest_first(), list[str](), attempts + 1
+            before, warnings, attempts = self.newest_first(), list[str](), attempts + 1
             try:
-                result = read(faults)
+                result = read(warnings)
             except (DamagedCheckpoint, FileNotFoundError):
                 if self.newest_first() == before or attempts == _ATTEMPTS_TO_READ:
                     raise
                 continue
-            if not faults or self.newest_first() == before or attempts == _ATTEMPTS_TO_READ:
-                for fault in faults:
-                    say(fault)
+            if not warnings or self.newest_first() == before or attempts == _ATTEMPTS_TO_READ:
+                for warning in warnings:
+                    say(warning)
                 return result
 
     def _latest(
-        self, found: list[tuple[str, int]], names: Iterable[str] | None, faults: list[str]
+        self, found: list[tuple[str, int]], names: Iterable[str] | None, warnings: list[str]
     ) -> Checkpoint | None:
         for phase, step in found:
             try:
@@ -174,10 +174,10 @@ class Checkpoints:
             except DamagedCheckpoint as error:
                 if (phase, step) == found[-1]:
                     raise
-                faults.append(f"{error}; using the one before it")
+                warnings.append(f"{error}; using the one before it")
         return None
 
-    def _best(self, progress: Progress, phase: str, names: Iterable[str], faults: list[str]) -> SelectedCheckpoint:
+    def _best(self, progress: Progress, phase: str, names: Iterable[str], warnings: list[str]) -> SelectedCheckpoint:
         step = progress.phases[phase].selected_step
         try:
             return SelectedCheckpoint(self.load(phase, step, names).parts, phase, step)
@@ -185,16 +185,16 @@ class Checkpoints:
             lost = f"{error}. It held the best weights of the {phase} phase"
             others = [found for found in self.newest_first() if found[0] == phase and found[1] != step]
             with suppress(DamagedCheckpoint):
-                if stand_in := self._latest(others, names, faults):
-                    step = stand_in.progress.phases[phase].step
-                    faults.append(f"{lost}; using those of step {step}, which may score lower")
-                    return SelectedCheckpoint(stand_in.parts, phase, step)
+                if fallback := self._latest(others, names, warnings):
+                    step = fallback.progress.phases[phase].step
+                    warnings.append(f"{lost}; using those of step {step}, which may score lower")
+                    return SelectedCheckpoint(fallback.parts, phase, step)
             raise DamagedCheckpoint(f"{lost}, and no others are left: restore it from a copy") from error
 
-    def _select(self, choice: str, faults: list[str]) -> SelectedCheckpoint | None:
+    def _select(self, choice: str, warnings: list[str]) -> SelectedCheckpoint | None:
         saved = self.newest_first()
         parsed = parse_choice(choice, saved)
-        latest = self._latest(saved, () if parsed[1] else _MODEL_PARTS, faults)
+        latest = self._latest(saved, () if parsed[1] else _MODEL_PARTS, warnings)
         if latest is None:
             return None
         progress, phase = latest.progress, parsed[1] or latest.progress.selected_phase
@@ -202,18 +202,18 @@ class Checkpoints:
         if parsed[2] and (phase, int(parsed[2])) in saved:
             selected = SelectedCheckpoint(self.load(phase, int(parsed[2]), _MODEL_PARTS).parts, phase, int(parsed[2]))
         elif parsed[2] or phase not in progress.phases:
-            raise self._lacks(choice, saved)
+            raise self._missing_error(choice, saved)
         elif parsed[1] or (choice == "best" and (phase, progress.phases[phase].selected_step) != selected[1:]):
-            selected = self._best(progress, phase, _MODEL_PARTS, faults)
+            selected = self._best(progress, phase, _MODEL_PARTS, warnings)
         if "discriminator" in progress.phases and "discriminator" not in selected.parts:
-            selected.parts.update(self._best(progress, "discriminator", ("discriminator",), faults).parts)
+            selected.parts.update(self._best(progress, "discriminator", ("discriminator",), warnings).parts)
         return selected
 
-    def _lacks(self, choice: str, saved: list[tuple[str, int]]) -> UserError:
+    def _missing_error(self, choice: str, saved: list[tuple[str, int]]) -> UserError:
         return UserError(f"{self.folder.parent} has no checkpoint {choice}. {_listed(saved)}")
 
     def _warn_of_damaged_best(self, progress: Progress) -> None:
-        """A finished phase's best is read, and so checked, when it is handed on."""
+        """Check the current phase's best checkpoint. That of a finished phase is checked when it is next loaded."""
         now = progress.phases[progress.phase]
         if not now.finished and now.selected_step != now.step:
             try:
@@ -228,14 +228,14 @@ class Checkpoints:
             return path.rename(aside)
 
     def _prune(self) -> None:
-        """Keep the newest two, so that a damaged one has a stand-in, and each best that either of them counts on."""
+        """Keep the newest two, in case one is damaged, and every checkpoint that either of them records as a best."""
         found = self.newest_first()
         keep = set(found[:2])
         for phase, step in found[:2]:
             try:
                 phases = self.load(phase, step, names=()).progress.phases
             except DamagedCheckpoint:
-                return  # Without its notes, we cannot know what it needs.
+                return  # Without its metadata, we cannot know what it needs.
             keep |= {(name, progress.selected_step) for name, progress in phases.items()}
         with writing(self.folder):
             for phase, step in set(found) - keep:
@@ -243,7 +243,7 @@ class Checkpoints:
 
 
 def parse_choice(choice: str, saved: list[tuple[str, int]] | None = None) -> re.Match[str]:
-    """Its groups are the phase and the step."""
+    """Parse the value of `--checkpoint`. The match's groups are the phase and the step."""
     if not (parsed := _CHOICE.fullmatch(choice) if isinstance(choice, str) else None):
         listed = "" if saved is None else f". {_listed(saved)}"
         raise UserError(f"--checkpoint must be best, last, PHASE or PHASE-STEP, not {choice!r}{listed}")
@@ -261,10 +261,10 @@ def _listed(saved: list[tuple[str, int]]) -> str:
 
 def _write(folder: epath.Path, checkpoint: Checkpoint) -> None:
     checksums = {name: checksum(part) for name, part in checkpoint.parts.items()}
-    notes = {"progress": asdict(checkpoint.progress), "checksums": checksums}
-    text = json.dumps(notes | {"checksum": _notes_checksum(notes)}, indent=2) + "\n"
-    if _holds(folder, checksums):  # It was saved before its validation could end.
-        write_whole(folder / _NOTES, text)
+    metadata = {"progress": asdict(checkpoint.progress), "checksums": checksums}
+    text = json.dumps(metadata | {"checksum": _metadata_checksum(metadata)}, indent=2) + "\n"
+    if _has_same_parts(folder, checksums):  # The weights were saved before a validation that then failed.
+        write_whole(folder / _METADATA, text)
         return
     with writing(folder), nullcontext(folder) if in_bucket(folder) else drafting(Path(folder).resolve()) as target:
         if _suits_orbax(target):
@@ -273,31 +273,31 @@ def _write(folder: epath.Path, checkpoint: Checkpoint) -> None:
             with tempfile.TemporaryDirectory() as staging:
                 _write_parts(Path(staging).resolve(), checkpoint.parts)
                 copy_folder(staging, target)
-        (target / _NOTES).write_text(text)
+        (target / _METADATA).write_text(text)
 
 
 def _read(folder: epath.Path, names: Iterable[str] | None = None) -> Checkpoint:
     """Those of the named parts that the checkpoint has; by default, all of them."""
     try:
-        notes = json.loads(_read_notes(folder))
-        if notes.pop("checksum") != _notes_checksum(notes):
+        metadata = json.loads(_read_metadata(folder))
+        if metadata.pop("checksum") != _metadata_checksum(metadata):
             raise ValueError("wrong checksum")
-        progress, checksums = Progress.from_dict(notes["progress"]), dict(notes["checksums"])
+        progress, checksums = Progress.from_dict(metadata["progress"]), dict(metadata["checksums"])
         if not all(map(_PART_NAME.fullmatch, checksums)):
             raise ValueError("not the name of a part")
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        raise DamagedCheckpoint(f"the checkpoint {folder} is damaged: its {_NOTES} is missing or altered") from None
+        raise DamagedCheckpoint(f"the checkpoint {folder} is damaged: its {_METADATA} is missing or altered") from None
     wanted = checksums if names is None else [name for name in names if name in checksums]
     return Checkpoint(progress, {name: _read_part(folder, name, checksums[name]) for name in wanted})
 
 
 def _is_whole(folder: epath.Path) -> bool:
-    return not in_bucket(folder) or (folder / _NOTES).exists()
+    return not in_bucket(folder) or (folder / _METADATA).exists()
 
 
 def _delete(folder: epath.Path) -> None:
     if in_bucket(folder):
-        (folder / _NOTES).unlink()
+        (folder / _METADATA).unlink()
     else:
         folder = folder.rename(folder.with_name(f".{folder.name}.deleted"))
     folder.rmtree(missing_ok=True)
@@ -311,18 +311,18 @@ def checksum(tree: Mapping[str, Any]) -> str:
     return f"{value:08x}"
 
 
-def _holds(folder: epath.Path, checksums: dict[str, str]) -> bool:
+def _has_same_parts(folder: epath.Path, checksums: dict[str, str]) -> bool:
     with writing(folder):
-        return (folder / _NOTES).exists() and json.loads(_read_notes(folder))["checksums"] == checksums
+        return (folder / _METADATA).exists() and json.loads(_read_metadata(folder))["checksums"] == checksums
 
 
-def _read_notes(folder: epath.Path) -> bytes:
+def _read_metadata(folder: epath.Path) -> bytes:
     with reaching(folder):
-        return (folder / _NOTES).read_bytes()
+        return (folder / _METADATA).read_bytes()
 
 
-def _notes_checksum(notes: Mapping[str, Any]) -> str:
-    return f"{zlib.crc32(json.dumps(notes, sort_keys=True).encode()):08x}"
+def _metadata_checksum(metadata: Mapping[str, Any]) -> str:
+    return f"{zlib.crc32(json.dumps(metadata, sort_keys=True).encode()):08x}"
 
 
 def _suits_orbax(folder: Location) -> bool:
@@ -334,7 +334,7 @@ def _write_parts(folder: Path, parts: Parts) -> None:
     if not _suits_orbax(folder):
         raise UserError(f"Orbax cannot save in {folder}: set TMPDIR to a folder with a plain name")
     orbax = _orbax()
-    _hush_abandoned_writes()
+    _silence_abandoned_writes()
     try:
         for name, part in parts.items():
             orbax.save(folder / name, part)
@@ -346,10 +346,10 @@ def _write_parts(folder: Path, parts: Parts) -> None:
 
 
 @cache
-def _hush_abandoned_writes() -> None:
-    """Orbax closes its event loop at the first failed write, and each of the others would print a traceback.
+def _silence_abandoned_writes() -> None:
+    """Orbax closes its event loop at the first failed write, and each of the other writes would print a traceback.
 
-    One that had failed too does so through asyncio's log, and one still under way when it finds the loop closed.
+    Those that failed too print through asyncio's log, and those still running print when they find the loop closed.
     """
     logging.getLogger("asyncio").addFilter(lambda record: "orbax" not in record.getMessage())
     report = sys.unraisablehook

@@ -21,7 +21,7 @@ from jaxsumm.config.schema import PHASE_LENGTH_KEYS
 from jaxsumm.data.in_memory import as_location, as_recorded
 from jaxsumm.data.prepare import UsedStore
 from jaxsumm.errors import UserError
-from jaxsumm.run.migrations import record_from_format_1, stored_config
+from jaxsumm.run.migrations import stored_config, upgraded_record
 from jaxsumm.storage.filesystem import UNFINISHED, Location, in_bucket, listing, locate, reaching, write_whole
 from jaxsumm.storage.lock import LOCK, lock
 from jaxsumm.text.vocabulary import Vocabulary
@@ -29,7 +29,7 @@ from jaxsumm.version import __version__
 
 FORMAT_VERSION = 2
 _RECORD, _VOCABULARY = "run.json", "vocabulary.json"
-# By a file that only such a folder has.
+# Hints for folders that users mistake for a run, by a file that only such a folder has.
 _MISTAKEN_FOR_RUNS = {
     "suite.json": ". It is an ablation, whose runs are its folders runs/VARIANT/seed-N",
     "model.safetensors": ". It is a model for transformers: use the run that it came from, or train from it with "
@@ -41,13 +41,15 @@ Window = dict[str, list[float]]
 
 @dataclass(frozen=True)
 class Record:
+    """The content of `run.json`."""
+
     config: Config
     data: str  # What `--data` named.
-    store: str  # Where its prepared store was; a shortcut that may be gone.
+    store: str  # The path of the prepared store, which may have been deleted since.
     data_fingerprint: str
     init: str | None  # The checksum of the generator that `--init` gave.
     versions: dict[str, str | None]
-    command: Command | None  # 0.1.0 did not record it.
+    command: Command | None  # If it is None, `migrations.stored_command` infers it.
 
     def __post_init__(self) -> None:
         texts = (self.data, self.store, self.data_fingerprint)
@@ -58,9 +60,9 @@ class Record:
     def from_json(cls, content: str | bytes) -> "Record":
         fields = json.loads(content)
         version = fields.pop("format")
-        if version not in (1, FORMAT_VERSION):
+        if version not in range(1, FORMAT_VERSION + 1):
             raise UserError(f"it has format {version}, and this jaxsumm reads up to {FORMAT_VERSION}: upgrade it")
-        fields = record_from_format_1(fields) if version == 1 else fields
+        fields = upgraded_record(fields, version)
         if isinstance(fields["data"], list) and fields["data"]:
             fields["data"] = as_location(list(map(str, fields["data"])))
         command = fields["command"] and Command.from_dict(fields["command"])
@@ -125,7 +127,7 @@ class Run:
 
     @contextmanager
     def locked(self) -> Iterator[Callable[[], None]]:
-        """Be the only trainer of this run, and get a check that this still holds. Readers need no lock."""
+        """Lock the run for training, and yield a function that raises if the lock is lost. Readers need no lock."""
         is_new = not in_bucket(self.path) and not self.path.exists()
         try:
             with lock(self.path / LOCK, self.path) as require_held:
@@ -151,7 +153,7 @@ class Run:
             self.refuse(f"data.spacy_model was {self.vocabulary.tagger}, not {tagger}")
 
     def changed_software(self, record: Record) -> str:
-        """These are allowed to change, or a run could not outlive an upgrade."""
+        """The packages whose versions have changed. That is allowed, so that a run can resume after an upgrade."""
         began_with = self.record.versions
         changed = (name for name, version in record.versions.items() if began_with.get(name) not in (version, None))
         return ", ".join(name for name in changed if name not in plugins.KEYS)
@@ -165,7 +167,7 @@ class Run:
         self.vocabulary = vocabulary
 
     def update(self, record: Record) -> None:
-        """Take a resuming command's settings. Only the versions of the user's code are renewed, once checked."""
+        """Record a resuming command's settings. Of the versions, only those of the user's own code are updated."""
         own_code = {kind: record.versions[kind] for kind in plugins.KEYS if record.versions.get(kind)}
         record = replace(record, versions=self.record.versions | own_code)
         if replace(record, command=self.record.command) != self.record:
@@ -183,7 +185,7 @@ def software_versions() -> dict[str, str | None]:
 
 @cache
 def _code_checksum() -> str:
-    """Tells apart two checkouts that carry one version number."""
+    """A checksum of the package's source, to distinguish two checkouts with the same version number."""
     checksum = 0
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         checksum = zlib.crc32(path.read_bytes(), checksum)
@@ -200,7 +202,7 @@ class PhaseProgress:
     validations_since_best: int = 0
     training_seconds: float = 0.0  # Without compiling, validating and saving.
     window: Window = field(default_factory=dict)
-    awaits_validation: bool = False  # That of `step` failed, and resuming begins with it.
+    awaits_validation: bool = False  # The validation at `step` failed, so resuming begins with it.
 
     def record_validation(self, score: float) -> bool:
         """Count a validation at the current step, and say whether it is the best so far."""
@@ -221,6 +223,8 @@ class PhaseProgress:
 
 @dataclass
 class Progress:
+    """How far a run has come. Each checkpoint stores this, so the weights, the log and early stopping always agree."""
+
     phases: dict[str, PhaseProgress] = field(default_factory=dict)
     log_bytes: int = 0
     example_bytes: int = 0
@@ -235,7 +239,7 @@ class Progress:
 
     @property
     def code_used(self) -> set[str]:
-        """The kinds of a user's code that have had a say in the weights or in the choice of the best."""
+        """The kinds of user code that have affected the weights or the choice of the best checkpoint."""
         validated = {name for name, phase in self.phases.items() if phase.best_score is not None}
         has_run_rl = "rl" in self.phases and ("rl" in validated or self.phases["rl"].step > 0)
         used = {"encoder": bool(self.phases), "metric": bool(validated), "objective": has_run_rl, "reward": has_run_rl}
@@ -252,7 +256,7 @@ class Progress:
 
 
 def with_lasting_tagger(config: Config) -> Config:
-    """Spell out the path of a local pipeline, so that the run finds it from any working folder."""
+    """Make the path of a local spaCy pipeline absolute, so that the run finds it from any working folder."""
     name = config.data.spacy_model
     folder = _expanded(name)
     if not config.model.tags or _package_folder(name) or not folder.is_dir():
@@ -261,15 +265,18 @@ def with_lasting_tagger(config: Config) -> Config:
 
 
 def require_trusted_tagger(run: Run) -> None:
-    """Accept an installed package, or a plain absolute path outside the run, which is how `train` records one."""
+    """Loading a spaCy pipeline can run code, so a run may not bring its own.
+
+    Accept an installed package, or a plain absolute path outside the run, which is how `train` records one.
+    """
     name = run.config.data.spacy_model
     package = _package_folder(name)
     folder = package or _expanded(name)
     if not run.config.model.tags or not (folder / "meta.json").is_file():
         return
     # A package may be found in the working folder too, and a link such as /proc/self/cwd makes a path relative.
-    stays_put = package.resolve().parent != Path.cwd() if package else name == str(folder.resolve())
-    if not stays_put or folder.resolve().is_relative_to(Path(run.path).resolve()):
+    is_fixed_path = package.resolve().parent != Path.cwd() if package else name == str(folder.resolve())
+    if not is_fixed_path or folder.resolve().is_relative_to(Path(run.path).resolve()):
         raise UserError(
             f"{run.path} names the spaCy pipeline {name}, which may have come with it, and a pipeline can run code. "
             "Choose one that you trust with data.spacy_model=NAME or data.spacy_model=PATH"

@@ -19,14 +19,14 @@ CLOCK_FIELDS = ("wall_seconds", "examples_per_second")
 
 
 class MetricsLog:
-    """Opening it cuts the logs back to where they stood at the checkpoint that training goes on from."""
+    """Opening the logs truncates them to their sizes at the checkpoint that training resumes from."""
 
     def __init__(self, run: Run, progress: Progress, trackers: Trackers | None = None) -> None:
         self._trackers = trackers
         self._metrics = _GrowingFile(run.path / _METRICS, progress.log_bytes)
         self._examples = _GrowingFile(run.path / _EXAMPLES, progress.example_bytes)
         self._began = time.monotonic()
-        with suppress(ValueError, KeyError, TypeError):  # A new log has no row, and those of 0.1.0 have no clock.
+        with suppress(ValueError, KeyError, TypeError):  # There may be no row yet, or one without a time.
             self._began -= json.loads(self._metrics.last_kept)["wall_seconds"]
 
     def write(self, phase: str, step: int, values: Mapping[str, float]) -> None:
@@ -43,7 +43,7 @@ class MetricsLog:
         return self._metrics.size, self._examples.size
 
     def flush(self) -> None:
-        """Make the rows last, before a checkpoint counts on them."""
+        """Write the rows to storage, before a checkpoint records their size."""
         self._metrics.flush()
         self._examples.flush()
 
@@ -53,7 +53,7 @@ class MetricsLog:
 
 
 class _GrowingFile:
-    """A bucket cannot append, so it gets all the rows again at each flush."""
+    """A file to append rows to. A bucket cannot append, so there each flush writes the whole file again."""
 
     def __init__(self, path: epath.Path, size: int) -> None:
         found = path.read_bytes() if path.exists() else b""
@@ -93,7 +93,7 @@ def example_rows(run: Run) -> Iterator[Row]:
 
 
 def _rows(path: epath.Path) -> Iterator[Row]:
-    """Every whole row; a run in progress may be in the middle of its last."""
+    """Yield each complete row. A run that is training may be halfway through writing its last one."""
     if not path.exists():
         return
     with io.BytesIO(path.read_bytes()) if in_bucket(path) else path.open("rb") as lines:  # A save may replace it.

@@ -165,7 +165,7 @@ def chosen_trackers(config: Config) -> dict[str, Callable[..., Any]]:
 
 
 class Trackers:
-    """`config` is the command's own, never a stored one. Each tracker's first failure is shown, and none is raised."""
+    """Sends rows to the trackers. A failure is shown once and never raised. `config` must not be a stored run's."""
 
     def __init__(self, run: Run, config: Config) -> None:
         self._run, self._config, self._chosen = run, config, chosen_trackers(config)
@@ -177,20 +177,20 @@ class Trackers:
         for key, tracker in self._chosen.items():
             if key in self._started or key in self._failed:
                 continue
-            with self._survived(key, "it could not start:", "without it"):
-                self._started[key] = tracker(self._described(first_row)) if self._is_ours(key) else tracker
+            with self._warning_on_failure(key, "it could not start:", "without it"):
+                self._started[key] = tracker(self._described(first_row)) if self._is_class(key) else tracker
         for key, tracker in self._started.items():
-            with self._survived(key, "it raised", "and it still gets each row; later failures are not shown"):
+            with self._warning_on_failure(key, "it raised", "and it still gets each row; later failures are not shown"):
                 tracker(dict(row))
 
     def close(self) -> None:
         for key, tracker in self._started.items():
-            if self._is_ours(key):
-                with self._survived(key, "closing it raised", "as if it had closed"):
+            if self._is_class(key):
+                with self._warning_on_failure(key, "closing it raised", "as if it had closed"):
                     getattr(tracker, "close", lambda: None)()
 
-    def _is_ours(self, key: str) -> bool:
-        """A class is made and closed here. An object that the caller made is the caller's to close."""
+    def _is_class(self, key: str) -> bool:
+        """We construct and close a class. An object that the caller made is left for the caller to close."""
         return inspect.isclass(self._chosen[key])
 
     def _described(self, first_row: bytes) -> TrackedRun:
@@ -200,7 +200,7 @@ class Trackers:
         return TrackedRun(log.name or folder.name, log.group, digest[:16], str(folder), to_dict(self._config))
 
     @contextmanager
-    def _survived(self, key: str, doing: str, how: str) -> Iterator[None]:
+    def _warning_on_failure(self, key: str, doing: str, how: str) -> Iterator[None]:
         try:
             with plugins.blamed(self._config.log.callback or "" if key == _CALLBACK else "true", key, doing):
                 yield

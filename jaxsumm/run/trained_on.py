@@ -51,7 +51,7 @@ class TrainedOn:
     validation: Digests
     limits: tuple[int, ...]  # The `data.max_source_tokens` of the run and of those that it started from.
     pieces: bytes | None  # A pretrained model's SentencePiece model, whose pieces the limits count.
-    complete: bool = True  # Runs of 0.1.0 kept no digests, nor the name of the run that they started from.
+    complete: bool = True  # False if the sources of the run, or of one that it started from, are unknown.
 
     @classmethod
     def from_store(cls, store: Store, pieces: bytes | None = None) -> Self:
@@ -97,7 +97,7 @@ class TrainedOn:
 
 
 def trained_on(run: Run, store: Store | None = None) -> TrainedOn:
-    """What an older run did not record is taken from its store: `store` if that is it, or wherever it can be found."""
+    """Read a run's digests. If it has none, compute them from its store, which may be `store`."""
     saved = _read(run)
     if saved and saved.limits:
         return saved

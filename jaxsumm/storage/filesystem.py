@@ -29,7 +29,7 @@ def in_bucket(location: Location) -> bool:
 
 
 class _BucketPath(PosixGPath):
-    """A path in a bucket, where etils' own would depend on what is installed or give a wrong answer."""
+    """A path in a bucket. It overrides the methods of etils that are wrong or depend on what is installed."""
 
     @property
     def _backend(self) -> Backend:
@@ -77,7 +77,7 @@ def locate(location: Location) -> epath.Path:
 
 @contextmanager
 def reaching(location: Location) -> Iterator[None]:
-    """Each bucket's driver has errors of its own, and may not be installed. Raise one that names the path."""
+    """Turn an error of a bucket's driver, or its absence, into a `UserError` that names the path."""
     try:
         yield
     except (UserError, OSError, MemoryError):
@@ -120,6 +120,7 @@ def files_in(location: Location) -> Iterator[epath.Path]:
 
 @contextmanager
 def writing(location: Location) -> Iterator[None]:
+    """Turn a failed write, such as to a full disk, into a `UserError` that names the path."""
     try:
         with reaching(location):
             yield

@@ -7,7 +7,7 @@ import pytest
 from jaxsumm.config import DecodeConfig, load_config
 from jaxsumm.config.loading import command_of
 from jaxsumm.platforms import ACCELERATOR, CPU, tuned_as
-from jaxsumm.run.resuming import as_begun
+from jaxsumm.run.resuming import keep_earlier_settings
 from jaxsumm.training.validation import rows_for_a_device
 
 
@@ -32,5 +32,5 @@ def test_an_accelerator_takes_as_many_rows_as_suit_it(monkeypatch, is_accelerato
 
 def test_a_run_that_stored_the_old_default_of_32_goes_on_with_automatic_batches(capsys):
     begun, command = load_config("tiny", {"decode.batch_size": 32}), command_of("tiny", {})
-    assert as_begun(load_config("tiny"), command, begun, command, "The run").decode.batch_size is None
+    assert keep_earlier_settings(load_config("tiny"), command, begun, command, "The run").decode.batch_size is None
     assert not capsys.readouterr().err

@@ -15,10 +15,11 @@ from jaxsumm.experiments.ablation.suite import Job, Suite, blamed_on
 from jaxsumm.experiments.study import SPLIT_NAMES, Texts
 from jaxsumm.generators import origin_of
 from jaxsumm.run.folder import with_lasting_tagger
-from jaxsumm.run.migrations import completed
+from jaxsumm.run.migrations import stored_settings
+from jaxsumm.run.resuming import require_code_of
 from jaxsumm.storage.filesystem import UNFINISHED, exists, listing
 from jaxsumm.terminal import say
-from jaxsumm.training.request import check_trainable, require_code_of
+from jaxsumm.training.request import check_trainable
 
 
 def check_options(split: str, share: tuple[int, int]) -> None:
@@ -120,7 +121,7 @@ def _require_same_variant(folder: Folder, suite: Suite, name: str) -> None:
         "Repeat the command that made it, rename the variant, or choose another --out",
     )
     for earlier in folder.finished(name):
-        settings = completed(earlier.settings)
+        settings = stored_settings(earlier.settings)
         found = changed_settings(settings, replace(config, seed=settings["seed"]))
         vectors = settings["data.word_vectors"], config.data.word_vectors
         if earlier.word_vectors and all(vectors):

@@ -29,7 +29,7 @@ from jaxsumm.experiments.files import reading_json, write_json
 from jaxsumm.experiments.study import Texts, Trace, Trial
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.migrations import stored_config
-from jaxsumm.run.resuming import as_begun
+from jaxsumm.run.resuming import keep_earlier_settings
 from jaxsumm.storage.filesystem import exists, listing, reaching, write_whole
 from jaxsumm.storage.lock import draft_of
 from jaxsumm.terminal import say
@@ -108,7 +108,7 @@ class Folder:
                     stored_config(own or settings[earlier]), seed=config.seed, accept_code=config.accept_code
                 )
                 begun_by = Command.from_dict(commands[earlier]) if earlier in commands else None
-                variants[name] = as_begun(config, command, begun, begun_by, f"The variant {name}")
+                variants[name] = keep_earlier_settings(config, command, begun, begun_by, f"The variant {name}")
         return replace(suite, variants=variants)
 
     def used_store(self, config: Config) -> UsedStore | None:

@@ -10,7 +10,7 @@ from jaxsumm.config import flatten, from_dict, to_dict
 from jaxsumm.config.loading import Overrides, skipped_on_a_small_corpus
 from jaxsumm.data.corpus import lasting_name
 from jaxsumm.data.in_memory import Data, as_location
-from jaxsumm.data.prepare import UsedStore, prepare, settings_of_released_store
+from jaxsumm.data.prepare import UsedStore, prepare
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.ablation.checks import check_options, checked, common_texts, require_same_data
@@ -27,7 +27,7 @@ from jaxsumm.experiments.analyses import first_words
 from jaxsumm.experiments.study import SPLIT_NAMES, Study, first_words_name, usual_headline_length
 from jaxsumm.generators import origin_of
 from jaxsumm.run.folder import Location, software_versions
-from jaxsumm.run.migrations import as_store_was_prepared
+from jaxsumm.run.migrations import adapted_to_store
 from jaxsumm.run.trained_on import TrainedOn, what_counts
 from jaxsumm.scores import MetricSpec
 from jaxsumm.storage.filesystem import exists, remove
@@ -132,7 +132,7 @@ def _open(
         check_options(split, share)
         folder, data, asked = Folder(out), as_location(data), load_suite(suite, overrides)
         commanded = [(each, asked.commands[name]) for name, each in asked.variants.items()]
-        served = as_store_was_prepared(commanded, settings_of_released_store(data))
+        served = adapted_to_store(commanded, data)
         asked = replace(asked, variants=dict(zip(asked.variants, served, strict=True)))
     loaded, used = _as_it_goes_on(asked, folder, split, stop)
     with stop.at_once():
