@@ -10,7 +10,7 @@ from jaxsumm.config import Config, RLConfig, flatten, from_dict, override, to_di
 from jaxsumm.config.checks import say_idle_keys
 from jaxsumm.config.loading import Command, command_of, parse_overrides, preset_names
 from jaxsumm.config.yaml_files import to_yaml
-from jaxsumm.experiments.ablation.stages import stages_of
+from jaxsumm.experiments.ablation.folder import stages_of
 from jaxsumm.experiments.ablation.suite import load_suite
 from jaxsumm.run.resuming import keep_earlier_settings
 

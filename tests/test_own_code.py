@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from jaxsumm import UserError, ablate, dry_run, plugins, score, train
-from jaxsumm.experiments.ablation.schedule import Schedule
+from jaxsumm.experiments.ablation.worker import Schedule
 from jaxsumm.training.run_writer import RunWriter
 from tests.released.conftest import EXPECTED_OF, released  # noqa: F401
 

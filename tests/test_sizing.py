@@ -2,8 +2,9 @@ import pytest
 
 from jaxsumm import UserError, load_config, train
 from jaxsumm.config.loading import Command, command_of, sized_for
+from jaxsumm.experiments.ablation.dry_run import plan
 from jaxsumm.experiments.ablation.folder import Folder
-from jaxsumm.experiments.ablation.runner import plan
+from jaxsumm.experiments.ablation.runner import resumed_variants
 from jaxsumm.experiments.ablation.suite import load_suite
 from jaxsumm.experiments.study import Texts
 from jaxsumm.run.folder import Run
@@ -145,8 +146,8 @@ def test_a_row_that_is_added_for_rl_gets_it_and_a_begun_row_stays_without(tmp_pa
     first = load_suite({"base": "small", "variants": {"plain": {}}}).sized_for({"plain": 100})
     folder = Folder(tmp_path)
     folder.begin(first, "test", Texts([], [], False), {}, {}, {})
-    grown = folder.as_begun(load_suite({"base": "small", "variants": {"plain": {}, "rl": {"rl.reward": "rouge-2"}}}))
-    assert [config.phases for config in grown.variants.values()] == [("ml",), ("ml", "rl")]
+    suite = load_suite({"base": "small", "variants": {"plain": {}, "rl": {"rl.reward": "rouge-2"}}})
+    assert [config.phases for config in resumed_variants(suite, folder).values()] == [("ml",), ("ml", "rl")]
 
 
 @pytest.mark.parametrize(

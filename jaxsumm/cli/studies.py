@@ -75,8 +75,8 @@ class Ablate(Command):
         self.options: dict[str, Any] = {"split": self.split, "share": share, "metrics": self.metric or ()}
 
     def check(self, here: bool) -> None:
-        from jaxsumm.experiments.ablation.checks import check_options
-        from jaxsumm.experiments.ablation.runner import plan
+        from jaxsumm.experiments.ablation.dry_run import plan
+        from jaxsumm.experiments.ablation.runner import check_options
         from jaxsumm.experiments.ablation.suite import blamed_on, check_names, load_suite
         from jaxsumm.training.request import check_phases
 
@@ -94,7 +94,7 @@ class Ablate(Command):
                 check_phases(config)
 
     def execute(self) -> None:
-        from jaxsumm.experiments.ablation.runner import plan, timed_plan
+        from jaxsumm.experiments.ablation.dry_run import plan, timed_plan
         from jaxsumm.experiments.report import score_tables
         from jaxsumm.training import cluster, launch
 

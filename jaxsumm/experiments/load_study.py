@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.ablation.folder import Folder
-from jaxsumm.experiments.ablation.stored_study import stored_study
+from jaxsumm.experiments.ablation.results import stored_study
 from jaxsumm.experiments.runs import run_trial, shown_examples, thinned_log
 from jaxsumm.experiments.study import (
     Study,

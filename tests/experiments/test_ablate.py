@@ -10,7 +10,7 @@ import pytest
 
 import jaxsumm
 from jaxsumm.config import flatten
-from jaxsumm.experiments.ablation.runner import plan
+from jaxsumm.experiments.ablation.dry_run import plan
 from jaxsumm.experiments.load_study import load_study
 from jaxsumm.training.phases import Phase
 from tests.support import command

@@ -12,8 +12,8 @@ import yaml
 from scipy import stats
 
 import jaxsumm
-from jaxsumm.experiments.ablation.runner import plan
-from jaxsumm.experiments.ablation.schedule import Schedule
+from jaxsumm.experiments.ablation.dry_run import plan
+from jaxsumm.experiments.ablation.worker import Schedule
 from jaxsumm.experiments.load_study import load_study
 from jaxsumm.experiments.report import score_tables
 from jaxsumm.run.folder import Run

@@ -9,8 +9,8 @@ from unittest import mock
 import pytest
 
 import jaxsumm
-from jaxsumm.experiments.ablation.runner import plan
-from jaxsumm.experiments.ablation.stages import is_finished, publish_draft
+from jaxsumm.experiments.ablation.dry_run import plan
+from jaxsumm.experiments.ablation.folder import is_finished, publish_draft
 from jaxsumm.experiments.report import score_tables
 from jaxsumm.run.folder import Run
 from jaxsumm.storage.filesystem import copy_folder, files_in, listing, locate, write_whole

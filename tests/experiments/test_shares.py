@@ -8,11 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from jaxsumm.experiments.ablation import schedule
-from jaxsumm.experiments.ablation.folder import Folder
-from jaxsumm.experiments.ablation.schedule import Schedule
-from jaxsumm.experiments.ablation.stages import stages_of
+from jaxsumm.experiments.ablation import worker
+from jaxsumm.experiments.ablation.folder import Folder, stages_of
 from jaxsumm.experiments.ablation.suite import load_suite
+from jaxsumm.experiments.ablation.worker import Schedule
 from jaxsumm.storage import lock
 from jaxsumm.storage.filesystem import files_in, write_whole
 from jaxsumm.storage.lock import lock_of
@@ -24,7 +23,7 @@ VARIANTS = {"no-rl": {"rl.steps": 0}, "one": {"rl.alpha": 1}, "half": {"rl.alpha
 
 @pytest.fixture(autouse=True)
 def quick_looks(monkeypatch):
-    monkeypatch.setattr(schedule, "_SECONDS_BETWEEN_LOOKS", 0.02)
+    monkeypatch.setattr(worker, "_POLL_SECONDS", 0.02)
 
 
 @pytest.fixture(scope="module")
@@ -89,12 +88,12 @@ def test_no_share_waits_while_work_is_ready(shares):
 
 
 def test_a_dead_machines_phase_is_taken_up_and_a_living_ones_is_left(shares, jobs, monkeypatch):
-    def stays(lease, content, seconds, watch=lock._Lease._stays):
+    def stays(lease, content, seconds, watch=lock._Lease._stays_unchanged):
         """The living one may renew late on a busy machine, so only the dead one's lease is given little time."""
         return watch(lease, content, PATIENCE_SECONDS if lease._guarded == living else seconds)
 
     monkeypatch.setattr(lock, "RENEW_SECONDS", 0.05)
-    monkeypatch.setattr(lock._Lease, "_stays", stays)
+    monkeypatch.setattr(lock._Lease, "_stays_unchanged", stays)
     dead, living = (shares.folder.stage(stages_of(job.config)[0]) for job in (jobs[0], jobs[-1]))
     write_whole(f"{lock_of(dead)}.lease", "another machine's")
     with monkeypatch.context() as elsewhere:

@@ -6,7 +6,7 @@ import pytest
 
 from jaxsumm.config import load_config
 from jaxsumm.errors import UserError
-from jaxsumm.experiments.ablation.stages import stages_of
+from jaxsumm.experiments.ablation.folder import stages_of
 from jaxsumm.experiments.ablation.suite import load_suite, suite_names
 
 ROOT = Path(__file__).parents[2]

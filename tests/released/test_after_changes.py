@@ -11,7 +11,7 @@ import pytest
 from jaxsumm import UserError, ablate, load_config, prepare, train
 from jaxsumm.config import Config, DataConfig, loading
 from jaxsumm.data import prepare as preparing
-from jaxsumm.experiments.ablation.runner import plan
+from jaxsumm.experiments.ablation.dry_run import plan
 from jaxsumm.run.folder import Run
 from jaxsumm.training.run_writer import RunWriter
 from tests.released.conftest import EXPECTED

@@ -1,50 +1,110 @@
-"""An ablation on a disk or in a bucket.
+"""The folder of an ablation, on a disk or in a bucket.
 
 suite.json                         the suite as last run: variants, seeds, split, metrics and versions
 results/SPLIT/VARIANT/seed-N.json  a finished run's scores and settings, with no corpus text
 outputs/SPLIT/                     examples.json, systems.json, and each run's headlines or error
 metrics/SPLIT/METRIC/              a metric's value for each example of each row
 runs/VARIANT/seed-N/               each finished run, as `train` would have written it
-phases/                            each phase, trained once
+phases/                            each stage: a run up to the end of one phase
+
+A stage is trained once, and copied to every variant that needs it. A checkpoint holds the whole progress of its run,
+so `train` can resume the copy with the next phase.
 """
 
+import hashlib
+import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from etils import epath
 
-from jaxsumm.config import Config, to_dict
-from jaxsumm.config.loading import Command
+from jaxsumm.config import PHASES, Config, to_dict
+from jaxsumm.config.comparing import FREE_KEYS, Differences, Settings, differences
+from jaxsumm.config.loading import command_of
 from jaxsumm.data.prepare import UsedStore, reads_alike
-from jaxsumm.experiments.ablation.metrics import Column, MetricValues
-from jaxsumm.experiments.ablation.names import folder_name
-from jaxsumm.experiments.ablation.stages import Stage
 from jaxsumm.experiments.ablation.suite import Job, Suite
 from jaxsumm.experiments.analyses import Measures
 from jaxsumm.experiments.files import reading_json, write_json
 from jaxsumm.experiments.study import Texts, Trace, Trial
-from jaxsumm.run.folder import Location, Run
-from jaxsumm.run.migrations import stored_config
-from jaxsumm.run.resuming import keep_earlier_settings
-from jaxsumm.storage.filesystem import exists, listing, reaching, write_whole
-from jaxsumm.storage.lock import draft_of
+from jaxsumm.run.folder import Run
+from jaxsumm.run.migrations import stored_config, upgraded_manifest
+from jaxsumm.storage.filesystem import (
+    Location,
+    copy_file,
+    exists,
+    files_in,
+    in_bucket,
+    listing,
+    reaching,
+    remove,
+    write_whole,
+)
+from jaxsumm.storage.lock import draft_of, has_content, put_in_place
 from jaxsumm.terminal import say
 
 Versions = dict[str, str | None]
+_UNUSED_BY_GREEDY_DECODING = ("beam_size", "mbr_over_beam", "samples", "temperature", "length_penalty")
+_DEFAULTS = stored_config({})  # These never change, so a new key or default cannot rename a stage.
+_PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,59}")
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A run up to the end of one phase. Settings that have had no effect by then are reset to their defaults."""
+
+    config: Config
+    word_vectors: str | None = None  # The digest of their file, which counts instead of its path.
+
+    @property
+    def phase(self) -> str:
+        return self.config.phases[-1]
+
+    @cached_property
+    def name(self) -> str:
+        changed = differences(_DEFAULTS, self.config, ignoring=FREE_KEYS)
+        settings = {key: value for key, (_, value) in changed.items()}
+        if self.word_vectors:
+            settings["data.word_vectors"] = self.word_vectors
+        digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
+        return f"{self.phase}-seed-{self.config.seed}-{digest[:12]}"
+
+
+def stages_of(config: Config, word_vectors: str | None = None) -> list[Stage]:
+    return [Stage(_up_to(config, phase), word_vectors) for phase in config.phases]
+
+
+def _up_to(config: Config, last: str) -> Config:
+    done = config.phases[: config.phases.index(last) + 1]
+    sections: dict[str, Any] = {
+        phase: replace(_DEFAULTS.phase(phase), steps=0) for phase in PHASES if phase not in done
+    }
+    if "discriminator" in done:
+        # Its length may follow from `rl.reward`, and `frozen` only affects the RL phase.
+        epochs = config.epochs("discriminator") if config.discriminator.steps is None else None
+        frozen = config.discriminator.frozen and last == "rl"
+        sections["discriminator"] = replace(config.discriminator, epochs=epochs, frozen=frozen)
+    if config.validation.metric == "reward" and "rl" not in done:
+        sections["validation"] = replace(config.validation, metric="rougeL")  # Likelihood has no reward.
+    if config.validation.greedy:
+        unused = {key: getattr(_DEFAULTS.decode, key) for key in _UNUSED_BY_GREEDY_DECODING}
+        sections["decode"] = replace(config.decode, **unused)
+    return replace(config, **sections)
 
 
 class Finished(NamedTuple):
-    """What a result or a run says that it was made from."""
+    """The inputs that a finished run or a stored result was made from."""
 
     path: epath.Path
     settings: dict[str, Any]
     data_fingerprint: str
-    word_vectors: str | None  # Their digest, which 0.1.0 did not record.
-    versions: list[Versions]  # Of each phase that it knows of.
+    word_vectors: str | None  # Their digest, if it was recorded.
+    versions: list[Versions]  # One for each phase that it recorded.
 
 
 class Folder:
@@ -57,20 +117,28 @@ class Folder:
         return exists(self.manifest)
 
     def run(self, job: Job) -> epath.Path:
-        return self.path / "runs" / _place(job)
+        return self.path / "runs" / _job_path(job)
+
+    def recorded(self, key: str) -> dict[str, Any]:
+        """One mapping from the manifest of the latest `ablate`. It is empty in a new folder."""
+        if not self.exists:
+            return {}
+        with reading_json(self.manifest) as fields:
+            return dict(upgraded_manifest(fields).get(key, {}))
 
     def stage(self, stage: Stage) -> epath.Path:
-        if stage.word_vectors and self.begun(released := Stage(stage.config)):
-            return self.stage(released)  # 0.1.0 named word vectors by their path.
+        """A stage that was begun without a digest of its word vectors keeps the name that it has."""
+        if stage.word_vectors and self.begun(without_digest := Stage(stage.config)):
+            return self.stage(without_digest)
         return self.path / "phases" / stage.name
 
     def begun(self, stage: Stage) -> Run | None:
-        """The stage, finished or under way."""
-        place = self.stage(stage)
-        return next((run for run in map(Run, (place, draft_of(place))) if run.exists), None)
+        """The stage's run, whether it is finished or still a draft."""
+        path = self.stage(stage)
+        return next((run for run in map(Run, (path, draft_of(path))) if run.exists), None)
 
     def failure(self, job: Job, split: str) -> epath.Path:
-        return self.path / "outputs" / split / f"{_place(job)}.error"
+        return self.path / "outputs" / split / f"{_job_path(job)}.error"
 
     def fail(self, job: Job, split: str, message: str) -> None:
         say(f"{job} failed: {message}")
@@ -87,29 +155,6 @@ class Folder:
     def has_headlines(self, split: str) -> bool:
         has_seeds = any(_seeds_in(variant, ".json") for variant in listing(self.path / "outputs" / split))
         return has_seeds or bool(self.outside_headlines(split))
-
-    def metric_values(self, split: str, texts: Texts) -> MetricValues:
-        return MetricValues(self.path / "metrics" / split, texts)
-
-    def as_begun(self, suite: Suite) -> Suite:
-        """Where a preset or a default has changed, a variant goes on as it began, and a new one as the others did.
-
-        An edit of the user's code that was accepted once stays accepted.
-        """
-        settings, commands, variants = self._earlier("variants"), self._earlier("commands"), dict(suite.variants)
-        accepted = {version for each in settings.values() for version in each.get("accept_code", ())}
-        for name, asked in suite.variants.items():
-            command = suite.commands[name]
-            config = variants[name] = replace(asked, accept_code=tuple(sorted({*accepted, *asked.accept_code})))
-            own = next((found.settings for found in self.finished(name)), settings.get(name))
-            alike = (each for each in settings if each not in commands or commands[each]["preset"] == command.preset)
-            if earlier := name if own else next(alike, None):
-                begun = replace(
-                    stored_config(own or settings[earlier]), seed=config.seed, accept_code=config.accept_code
-                )
-                begun_by = Command.from_dict(commands[earlier]) if earlier in commands else None
-                variants[name] = keep_earlier_settings(config, command, begun, begun_by, f"The variant {name}")
-        return replace(suite, variants=variants)
 
     def used_store(self, config: Config) -> UsedStore | None:
         """The store that the runs here with these data settings began on."""
@@ -162,19 +207,19 @@ class Folder:
         split: str,
         texts: Texts,
         systems: dict[str, list[str]],
-        columns: Mapping[str, Column],
+        metric_versions: Mapping[str, str],
         facts: dict[str, Any],
     ) -> None:
-        """Earlier commands' metrics stay, for as long as their values do."""
+        """Write the manifest and the examples. A metric of an earlier command stays listed while its values exist."""
         stored = {path.name for each in listing(self.path / "metrics") for path in listing(each)}
-        metrics = {name: each for name, each in self._earlier("metrics").items() if folder_name(name) in stored}
+        metrics = {name: each for name, each in self.recorded("metrics").items() if folder_name(name) in stored}
         plan = {"name": suite.name, "split": split, "seeds": suite.seeds, "reference": suite.reference, **facts}
         plan |= {
-            "metrics": metrics | {name: column.version for name, column in columns.items()},
+            "metrics": metrics | dict(metric_versions),
             "inputs": suite.inputs,
             "grid": suite.grid,
             "variants": {name: to_dict(config) for name, config in suite.variants.items()},
-            "commands": self._earlier("commands") | {name: asdict(each) for name, each in suite.commands.items()},
+            "commands": self.recorded("commands") | {name: asdict(each) for name, each in suite.commands.items()},
         }
         write_json(self.manifest, plan, indent=2)
         write_json(self.path / "outputs" / split / "examples.json", asdict(texts))
@@ -188,7 +233,7 @@ class Folder:
         scores = {name: round(float(values.mean()), 6) + 0.0 for name, values in trial.measures.items()}
         result = {"variant": job.variant, "seed": job.config.seed, "split": split, "examples": len(trial.headlines)}
         settings = to_dict(job.config)
-        # Results get published, and where this machine keeps its files is no part of them.
+        # Results may be published, so they leave out this machine's paths.
         for key in "spacy_model", "word_vectors":
             settings["data"][key] = settings["data"][key] and Path(settings["data"][key]).name
         result |= {"scores": scores, "training": trial.training, **provenance}
@@ -201,23 +246,65 @@ class Folder:
         if scores != result["scores"]:
             write_json(path, result | {"scores": scores}, indent=2)
 
-    def _earlier(self, key: str) -> dict[str, Any]:
-        if not self.exists:
-            return {}
-        with reading_json(self.manifest) as fields:
-            return dict(fields.get(key, {}))
-
     def _file(self, kind: str, job: Job, split: str) -> epath.Path:
-        return self.path / kind / split / f"{_place(job)}.json"
+        return self.path / kind / split / f"{_job_path(job)}.json"
 
 
 def _seeds_in(folder: epath.Path, suffix: str = "") -> list[epath.Path]:
     return [path for path in listing(folder) if path.name.startswith("seed-") and path.name.endswith(suffix)]
 
 
-def _place(job: Job) -> str:
+def _job_path(job: Job) -> str:
     return f"{folder_name(job.variant)}/seed-{job.config.seed}"
 
 
 def _as_line(text: str) -> str:
     return " ".join(text.split()) + "\n"
+
+
+def changed_settings(earlier: Settings, now: Settings) -> Differences:
+    """The differences that make two runs different. Word vectors are left out, since their content is compared."""
+    return differences(earlier, now, ignoring=(*FREE_KEYS, "data.word_vectors"))
+
+
+def is_finished(path: Location) -> bool:
+    """On a disk, a stage or a run appears by a rename. In a bucket it counts once it has its record."""
+    return Run(path).exists if in_bucket(path) else has_content(Path(path))
+
+
+def publish_draft(path: epath.Path) -> None:
+    if in_bucket(path):
+        publish_copy(Run(draft_of(path)), path)
+        remove(draft_of(path))
+    else:
+        put_in_place(Path(draft_of(path)), Path(path))
+
+
+def publish_copy(origin: Run, path: epath.Path, **changes: Any) -> None:
+    target = path if in_bucket(path) else draft_of(path)
+    remove(target)  # A killed process may have left a partial copy.
+    copy_run(origin, target, **changes)
+    if target != path:
+        publish_draft(path)
+
+
+def copy_run(origin: Run, folder: epath.Path, **changes: Any) -> None:
+    """Copy a run, with `changes` to its record. The record is written last, so no reader finds a partial run."""
+    for path in files_in(origin.path):
+        if path.name != "run.json" and path.name[0] != ".":
+            name = path.relative_to(origin.path)
+            copy_file(path, folder / name, never_changes=name.parts[0] == "checkpoints")
+    record = replace(origin.record, **changes)
+    Run(folder).create(replace(record, command=command_of(record.config, {})), origin.vocabulary)
+
+
+def amend_record(folder: epath.Path, **changes: Any) -> None:
+    write_whole(folder / "run.json", replace(Run(folder).record, **changes).to_json())
+
+
+def folder_name(name: str) -> str:
+    """The name of a row or a metric if any file system accepts it, or else its letters and digits plus a hash."""
+    if _PLAIN_NAME.fullmatch(name) and not name.endswith((".", ".json", ".txt")):
+        return name
+    plain = re.findall("[a-z0-9]+", name.lower()[:50])
+    return "-".join([*plain, hashlib.sha256(name.encode()).hexdigest()[:8]])

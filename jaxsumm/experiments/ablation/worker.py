@@ -1,12 +1,20 @@
-"""Doing an ablation's tasks. All processes of a job train together; the leader alone scores and writes."""
+"""Schedule and carry out an ablation's tasks, each of which trains one stage or scores one run.
+
+A share is one `ablate` command among several that work on the same folder. Shares coordinate only through its locks.
+If a share has several processes, they all train together, and the leader alone claims tasks, scores and writes.
+"""
 
 import gc
+import math
+import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress
+from itertools import compress, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 from etils import epath
@@ -15,11 +23,9 @@ from jaxsumm import plugins
 from jaxsumm.config import Config
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
-from jaxsumm.experiments.ablation.checks import require_code_of_row
-from jaxsumm.experiments.ablation.folder import Folder
-from jaxsumm.experiments.ablation.metrics import Column, MetricValues
-from jaxsumm.experiments.ablation.schedule import Schedule, Task
-from jaxsumm.experiments.ablation.stages import (
+from jaxsumm.experiments.ablation.folder import (
+    Folder,
+    Stage,
     amend_record,
     copy_run,
     is_finished,
@@ -27,19 +33,187 @@ from jaxsumm.experiments.ablation.stages import (
     publish_draft,
     stages_of,
 )
+from jaxsumm.experiments.ablation.results import Column, MetricValues
 from jaxsumm.experiments.ablation.suite import Job
 from jaxsumm.experiments.runs import run_trial, validation_scores
 from jaxsumm.experiments.study import Texts
 from jaxsumm.run.checkpoints import Checkpoints, NotFinite
 from jaxsumm.run.folder import Run, software_versions
-from jaxsumm.storage.lock import draft_of
+from jaxsumm.storage.filesystem import exists, remove
+from jaxsumm.storage.lock import LOCK, InUse, LeaseWatcher, draft_of, lock, lock_of
 from jaxsumm.summarizer import load
 from jaxsumm.terminal import say
 from jaxsumm.timing.estimates import Estimator
-from jaxsumm.training import cluster
+from jaxsumm.training import cluster, devices
 from jaxsumm.training.interrupts import StopRequest
 from jaxsumm.training.seeds import train_side_by_side
 from jaxsumm.training.train import train
+
+_POLL_SECONDS = 1.0
+_WAIT, _LEAVE = -1, -2  # `_take` returns one of these instead of a task's index.
+
+
+class Task(NamedTuple):
+    """Train `stage`, starting from the stage `before`. If `stage` is None, copy `before` as the run and score it."""
+
+    job: Job
+    stage: Stage | None
+    before: Stage | None
+
+
+class Schedule:
+    """Every process of a share calls `run` and `with_other_seeds`. Only the leader calls the other methods."""
+
+    def __init__(self, folder: Folder, jobs: list[Job], split: str, share: tuple[int, int]) -> None:
+        self._folder, self._split, (index, self.shares) = folder, split, share
+        # Neighbouring runs have stages in common, so shares that start far apart seldom compete for one.
+        start = (index - 1) * len(jobs) // self.shares
+        self._left = {job: _tasks_of(job) for job in jobs[start:] + jobs[:start]}
+        self._tasks, self._total = [task for tasks in self._left.values() for task in tasks], len(jobs)
+        self._claims: dict[Task, Callable[[], None]] = {}
+        self._were_grouped: set[Task] = set()
+        self._leases, self._is_waiting, self._is_standing_by = LeaseWatcher(), False, False
+
+    def run(self, do: Callable[[Task], str | None], stop: StopRequest) -> None:
+        """Call `do` on one claimed task after another. On failure it must return the same message in every process."""
+        with ExitStack() as self._standing_by:
+            while True:
+                with ExitStack() as self._held:
+                    number = stop.by_leader(self._take)
+                    if number == _LEAVE:
+                        return
+                    if number == _WAIT:  # Every process polls, since a collective operation would time out.
+                        time.sleep(_POLL_SECONDS)
+                    elif (failure := do(task := self._tasks[number])) is not None:
+                        stop.by_leader(self.fail, task, failure)
+
+    def with_other_seeds(self, task: Task, that_fit: Callable[[int], int], stop: StopRequest) -> list[Task]:
+        """Claim stages that differ from that of `task` only in their seed, to train them side by side.
+
+        A stage joins at most one group, so any that a group leaves unfinished is then trained alone.
+        """
+        wanted = stop.by_leader(self._fair_size, task)
+        self._were_grouped.add(task)
+        if wanted < 2:
+            return [task]
+        with stop.at_once():
+            size = even_size(wanted, that_fit(wanted))
+        group = [task, *(self._tasks[number] for number in stop.by_leader(self._claim_others, task, size - 1))]
+        self._were_grouped.update(group)
+        return sorted(group, key=lambda task: task.job.config.seed)
+
+    def ready(self) -> Iterator[Task]:
+        """Yield each unfinished run's next task, claimed or not. A stage that several runs need is yielded once."""
+        paths = set()
+        for job in list(self._left):
+            if (task := self._next(job)) and (path := self._path(task)) not in paths:
+                paths.add(path)
+                yield task
+
+    def claim(self, task: Task) -> bool:
+        """Lock `task` until `run` moves on. Returns False if another share holds it or has just finished it."""
+        path = self._path(task)
+        if not self._leases.may_be_free(lock_of(path)):
+            return False
+        with ExitStack() as claimed:
+            try:
+                self._claims[task] = claimed.enter_context(lock(lock_of(path), path))
+            except InUse:
+                return False
+            if self._next(task.job) != task:
+                return False
+            self._held.enter_context(claimed.pop_all())
+        return True
+
+    def require_held(self, task: Task) -> None:
+        """Call this before publishing a result. If this share was unreachable for long, another may have its task."""
+        self._claims[task]()
+
+    def fail(self, task: Task, message: str) -> None:
+        """Record a failure for every run that needs this stage, so that no share tries it again."""
+        try:
+            self.require_held(task)
+        except InUse as error:
+            say(str(error))
+            return
+        path = self._path(task)
+        for job in list(self._left):
+            if job == task.job or ((own := self._next(job)) and self._path(own) == path):
+                self._folder.fail(job, self._split, message)
+
+    def _take(self) -> int:
+        taken = 0
+        for task in self.ready():
+            if self.claim(task):
+                self._standing_by.close()
+                self._is_waiting = self._is_standing_by = False
+                work = f"train {task.stage.phase}" if task.stage else "score"
+                # A share looks only as far as its next task, so it has not seen all that the others have done.
+                done = f"{'at least ' * (self.shares > 1)}{self._total - len(self._left)}"
+                say(f"\n{task.job}: {work} ({done} of {self._total} runs done)")
+                return self._tasks.index(task)
+            taken += 1
+        if not self._left:
+            return _LEAVE
+        if self.shares > 1 and taken == len(self._left) and not self._stands_by():
+            say("Each run that is left has a share at work on it, and one more stands by, so this share ends")
+            return _LEAVE
+        if not self._is_waiting:
+            say("Waiting: all work that is ready has been claimed")
+        self._is_waiting = True
+        return _WAIT
+
+    def _fair_size(self, task: Task) -> int:
+        """How many seeds to train together, while leaving work for the other shares."""
+        if task in self._were_grouped:
+            return 1
+        ready = [each for each in self.ready() if each.stage]
+        return even_size(1 + len(self._other_seeds(task, ready)), math.ceil(len(ready) / self.shares))
+
+    def _claim_others(self, task: Task, most: int) -> list[int]:
+        claimed = filter(self.claim, self._other_seeds(task, list(self.ready())))
+        return [self._tasks.index(each) for each in islice(claimed, most)]
+
+    def _other_seeds(self, task: Task, among: list[Task]) -> list[Task]:
+        others = (each for each in among if each != task and each not in self._were_grouped)
+        return [each for each in others if _without_seed(each) == _without_seed(task)]
+
+    def _stands_by(self) -> bool:
+        """One idle share stays to the end, in case another is killed. The rest give their devices back."""
+        if not self._is_standing_by:
+            try:
+                self._standing_by.enter_context(lock(self._folder.path / f".standby{LOCK}", "standing by"))
+            except InUse:
+                return False
+        self._is_standing_by = True
+        return True
+
+    def _next(self, job: Job) -> Task | None:
+        folder, split = self._folder, self._split
+        if job not in self._left or folder.is_scored(job, split) or exists(folder.failure(job, split)):
+            self._left.pop(job, None)
+            return None
+        *training, scoring = self._left[job]
+        if is_finished(self._path(scoring)):
+            return scoring
+        return next((task for task in training if not is_finished(self._path(task))), scoring)
+
+    def _path(self, task: Task) -> epath.Path:
+        return self._folder.stage(task.stage) if task.stage else self._folder.run(task.job)
+
+
+def even_size(count: int, most: int) -> int:
+    """The size of the fewest equal groups of at most `most`. Groups of one size share their compiled programs."""
+    return math.ceil(count / math.ceil(count / max(most, 1)))
+
+
+def _without_seed(task: Task) -> Stage | None:
+    return task.stage and replace(task.stage, config=replace(task.stage.config, seed=0))
+
+
+def _tasks_of(job: Job) -> list[Task]:
+    stages = stages_of(job.config, job.word_vectors)
+    return [Task(job, stage, before) for stage, before in zip([*stages, None], [None, *stages], strict=True)]
 
 
 @dataclass(frozen=True)
@@ -65,15 +239,15 @@ class Worker:
     _latest: Job | None = None
 
     def do(self, task: Task) -> str | None:
-        """Gives the message of a failure. `Interrupted` is no `Exception`, so it stops the suite."""
+        """Carry out a task, and return the message of any failure. An interrupt is not caught, and stops the study."""
         if self._latest not in (None, task.job):
-            # Or memory would grow with every run. Compiled programs come back from the cache on disk.
+            # Otherwise memory grows with every run. Compiled programs come back from the cache on disk.
             jax.clear_caches()
             gc.collect()
         self._latest = task.job
         if not task.stage:
             return self.stop.by_leader(_failure_of, partial(self._score, task))
-        # Processes can go on together only after an error that all of them have met.
+        # Several processes can only continue after an error that all of them have raised.
         survivable = (Exception,) if jax.process_count() == 1 else (cluster.SharedError, NotFinite)
         tasks = [task]
 
@@ -88,26 +262,34 @@ class Worker:
         say(f"These seeds go on one at a time, since side by side they met this: {failure}")
         return None
 
-    def add_metrics(self, job: Job) -> None:
-        """To a run that an earlier command has scored."""
+    def start(self, jobs: list[Job]) -> None:
+        """Forget earlier failures, so that those runs are tried again, and add any new metrics to the scored runs."""
         assert self.scoring
-        folder, split, values, columns = self.folder, self.scoring.split, self.scoring.values, self.scoring.columns
+        folder, scoring = self.folder, self.scoring
+        scored = [job for job in jobs if folder.is_scored(job, scoring.split)]
+        say(f"{len(scored)} of {len(jobs)} runs are finished already")
+        if len(scored) < len(jobs):
+            devices.announce()
+        for job in jobs:
+            remove(folder.failure(job, scoring.split))
 
-        def add() -> None:
-            folder.add_scores(job, split, values.score(columns, folder.trial(job, split)[0].headlines))
+        def add_metrics(job: Job) -> None:
+            trial, _ = folder.trial(job, scoring.split)
+            folder.add_scores(job, scoring.split, scoring.values.score(scoring.columns, trial.headlines))
 
-        if columns and (failure := _failure_of(add)) is not None:
-            folder.fail(job, split, failure)
+        for job in scored:
+            if scoring.columns and (failure := _failure_of(partial(add_metrics, job))) is not None:
+                folder.fail(job, scoring.split, failure)
 
     def _seeds_that_fit(self, task: Task, wanted: int) -> int:
         assert task.stage
         return Estimator(task.stage.config, self.stores[task.job.variant]).seeds_that_fit(task.stage.phase, wanted)
 
     def _train(self, tasks: list[Task]) -> None:
-        """Several differ only in their seeds."""
-        places = [self.folder.stage(task.stage) for task in tasks if task.stage]
+        """Train one stage, or several side by side that differ only in their seeds."""
+        paths = [self.folder.stage(task.stage) for task in tasks if task.stage]
         store = self.stores[tasks[0].job.variant]
-        drafts = dict(zip(tasks, map(draft_of, places), strict=True))
+        drafts = dict(zip(tasks, map(draft_of, paths), strict=True))
         new = [task for task, draft in drafts.items() if self.stop.by_leader(self._begin, task, draft)]
         runs = [(self._labelled(task.stage.config, task.job), drafts[task]) for task in tasks if task.stage]
         try:
@@ -121,17 +303,20 @@ class Worker:
             for task in new:
                 if cluster.is_leader() and Run(drafts[task]).exists:
                     amend_record(drafts[task], versions=Run(drafts[task]).record.versions | _inputs(task))
-        for task, place in compress(zip(tasks, places, strict=True), are_finished):
-            self.stop.by_leader(self._finish, task, place)
+        for task, path in compress(zip(tasks, paths, strict=True), are_finished):
+            self.stop.by_leader(self._finish, task, path)
 
     def _labelled(self, config: Config, job: Job) -> Config:
-        """For trackers. A phase that variants share is named for the one that trains it."""
+        """Set the name that trackers show. A stage that variants share is named for the one that trains it."""
         name = f"{job.variant}/seed-{config.seed}/{config.phases[-1]}"
         group = config.log.group or Path(str(self.folder.path)).resolve().name
         return replace(config, log=replace(config.log, name=name, group=group))
 
     def _begin(self, task: Task, draft: epath.Path) -> bool:
-        """Until it has trained, a stage is copied afresh, so that it records a reward as mended, not as it failed."""
+        """Set up a stage's draft. Returns True if it has not trained a step yet.
+
+        Such a draft is copied again each time, so that it records the new version of a reward that has been fixed.
+        """
         assert task.stage
         stage = task.stage
         is_new = not any(name == stage.phase and step > 0 for name, step in Checkpoints(Run(draft)).newest_first())
@@ -143,9 +328,9 @@ class Worker:
             amend_record(draft, config=stage.config)
         return is_new
 
-    def _finish(self, task: Task, place: epath.Path) -> None:
+    def _finish(self, task: Task, path: epath.Path) -> None:
         self.schedule.require_held(task)
-        publish_draft(place)
+        publish_draft(path)
 
     def _score(self, task: Task) -> None:
         assert self.scoring
@@ -173,6 +358,14 @@ class Worker:
         finally:
             folder.save(job, scoring.split, trial, provenance)
         folder.add_scores(job, scoring.split, measures)
+
+
+def require_code_of_row(folder: Folder, job: Job) -> None:
+    """Refuse to mix two versions of the user's code in the runs of one variant."""
+    if any(job.inputs.get(kind) for kind in plugins.KEYS):
+        for earlier in folder.finished(job.variant):
+            for versions in earlier.versions:
+                plugins.require_same_code(earlier.path, versions, job.inputs, job.config.accept_code)
 
 
 def _inputs(task: Task) -> dict[str, str | None]:
