@@ -1,4 +1,4 @@
-"""What a preset, a settings file or a run amounts to."""
+"""Describe a preset, a settings file or a run."""
 
 from dataclasses import asdict
 from typing import Any
@@ -31,7 +31,7 @@ def config_or_run_at(source: Config | Location, overrides: Overrides) -> Config 
 
 def _describe_run(run: Run) -> dict[str, Any]:
     return {
-        "parameters": _count_for(run),
+        "parameters": _parameter_count(run),
         "vocabulary": len(run.vocabulary),
         **_origin(run),
         "data": as_recorded(run.record.data),
@@ -46,8 +46,8 @@ def _origin(run: Run) -> dict[str, Any]:
     return {"pretrained": {key: getattr(origin, key) for key in ("name", "revision", "checksum")}} if origin else {}
 
 
-def _count_for(run: Run) -> int | None:
-    """An outside encoder is not imported: its saved weights are counted, if there are any yet."""
+def _parameter_count(run: Run) -> int | None:
+    """A custom encoder is not imported, so its run's parameters are counted in the latest checkpoint, if any."""
     if run.config.model.encoder in ENCODERS:
         return count_parameters(param_shapes(build_generator(run.config, run.vocabulary)))
     latest = Checkpoints(run).latest(["generator"])

@@ -1,4 +1,4 @@
-"""Settings of the whole process that make JAX faster. The command line applies them; an import never does."""
+"""Process-wide settings that make JAX faster. The command line applies them; importing jaxsumm never does."""
 
 import atexit
 import ctypes
@@ -31,27 +31,27 @@ _UNWRITTEN_PROGRAM = "Error writing persistent compilation cache entry"
 def tune_process() -> None:
     """Call this first in a script of your own, to train and decode as fast as the command line does."""
     collect_garbage_seldom()
-    mend_gpu_scatter()
+    fix_gpu_scatter()
     _keep_freed_memory()
     _cache_compiled_programs()
 
 
 def collect_garbage_seldom() -> None:
-    """Imports and tracing make objects that last, and Python's pace of one search every 700 only slows them."""
+    """Imports and tracing make long-lived objects, so Python's default of a collection every 700 only slows them."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
 
 def exit_quickly(quickly: bool) -> None:
-    """Leave the imported libraries for the system to free. A file that a module never closed is then not flushed."""
+    """Skip garbage collection at exit. A file that a module never closed is then not flushed."""
     atexit.unregister(gc.freeze)
     if quickly:
         atexit.register(gc.freeze)
 
 
-def mend_gpu_scatter() -> None:
-    """Two releases of JAX add floats into a GPU array by retrying, hundreds of times slower where indices collide.
+def fix_gpu_scatter() -> None:
+    """Make two releases of JAX use native atomics for a GPU scatter-add, which is otherwise hundreds of times slower.
 
-    Every embedding's gradient is such a sum. XLA reads its flags once, so call this before JAX first uses a device.
+    Every embedding's gradient is a scatter-add. XLA reads its flags once, so call this before JAX first uses a device.
     """
     flags = os.environ.get("XLA_FLAGS", "")
     is_affected = metadata.version("jaxlib") in _SLOW_SCATTER_VERSIONS and any(map(find_spec, CUDA_PLUGINS))
@@ -66,7 +66,7 @@ def _keep_freed_memory() -> None:
     import jax
 
     if _HAS_GLIBC:
-        # A program that is queued behind another takes its scratch early, so that the heap would keep two.
+        # A program that is queued behind another allocates its scratch memory early, which would double the heap.
         jax.config.update("jax_cpu_enable_async_dispatch", False)
         for option, value in ((_M_MMAP_MAX, 0), (_M_ARENA_MAX, 1), (_M_TRIM_THRESHOLD, _NEVER)):
             ctypes.CDLL(None).mallopt(option, value)
@@ -92,9 +92,9 @@ def _cache_compiled_programs() -> None:
 
 
 def _replace_unreadable_programs(folder: Path) -> None:
-    """JAX warns of an entry that a kill cut short, and never replaces it. Once it is deleted, JAX writes it anew.
+    """Delete a cache entry that a killed process left truncated: JAX warns about it, but never replaces it.
 
-    The warning gives only the function's name, so that function's other programs go too.
+    The warning gives only the function's name, so that function's other entries are deleted too.
     """
     show = warnings.showwarning
 

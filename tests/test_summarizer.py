@@ -11,7 +11,7 @@ from jaxsumm import UserError, load, load_config
 from jaxsumm import summarizer as summarizing
 from jaxsumm.data.bucketing import shaped_batches
 from jaxsumm.decoding import search as searching
-from jaxsumm.decoding.constraints import Constraints
+from jaxsumm.decoding.next_token import Constraints
 from jaxsumm.decoding.search import search
 from jaxsumm.interfaces import PAD, SPECIAL_COUNT
 from jaxsumm.rewards.rouge import consensus_scores

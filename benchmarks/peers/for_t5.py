@@ -32,7 +32,7 @@ def _training(work: str, summarizer: Summarizer, store: Store, batches: int) -> 
     config = load_config(summarizer.config, {"ml": plain | {"learning_rate": 1e-5}})
     phase = LikelihoodPhase(config, store.examples("train", summarizer.vocabulary))
     timer = StepTimer(phase, phase.initial_state({"generator": jax.device_get(summarizer.params)}))
-    # Evenly spaced in order of width, so that few steps cost what an epoch's do.
+    # Choose batches at evenly spaced quantiles of width, so that a few of them represent the whole epoch.
     by_width = sorted(range(1, _STEPS_TO_CHOOSE_FROM + 1), key=lambda step: phase.batches.batch(step)[1])
     steps = [by_width[int((index + 0.5) * len(by_width) / batches)] for index in range(batches)]
     loaded = [phase.load(step)[2].batch for step in steps]

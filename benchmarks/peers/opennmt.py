@@ -34,7 +34,7 @@ _SPECIAL_TOKENS = 4
 
 
 def prepare(work: str, folder: str, batches: int, beam_size: int | None, ends: list[int]) -> Work:
-    """`ends` has, for each place in a batch, the number of words to write there."""
+    """`ends` has, for each row of a batch, the number of words to write there."""
     set_random_seed(1, False)
     options = _training_options(Path(folder), batch_size=len(ends))
     _, vocabularies, transforms = _init_train(options)
@@ -69,7 +69,7 @@ def _training(options: Namespace, model: Any, vocabularies: Any, transforms: Any
     trainer = build_trainer(options, -1, model, vocabularies, Optimizer.from_opt(model, options))
     iterator = build_dynamic_dataset_iter(options, transforms, vocabularies, task=CorpusTask.TRAIN, copy=True)
     epoch = list(islice(iterator, options.bucket_size // options.batch_size))
-    # Evenly spaced through an epoch's batches in order of width, so that few of them cost what the epoch does.
+    # Choose batches at evenly spaced quantiles of width, so that a few of them represent the whole epoch.
     epoch.sort(key=lambda pair: (pair[0]["tgt"].shape[1], pair[0]["src"].shape[1]))
     batches = [epoch[int((index + 0.5) * len(epoch) / count)] for index in range(count)]
 
@@ -116,8 +116,8 @@ def _pace(translator: Translator, ends: torch.Tensor) -> None:
         advance = search.advance
 
         def advance_paced(log_probs: torch.Tensor, attention: torch.Tensor) -> None:
-            places = search.original_batch_idx if isinstance(search, GreedySearch) else search.batch_offset
-            ended = (ends[places] < len(search)).repeat_interleave(search.beam_size)  # len counts the start token.
+            indices = search.original_batch_idx if isinstance(search, GreedySearch) else search.batch_offset
+            ended = (ends[indices] < len(search)).repeat_interleave(search.beam_size)  # len counts the start token.
             log_probs[:, search.eos] = torch.where(ended, 0, -1e20)
             advance(log_probs, attention)
 

@@ -18,7 +18,7 @@ def prepare(
     if not Path(converted).exists():
         ctranslate2.converters.TransformersConverter(model).convert(converted)
     threads = len(os.sched_getaffinity(0))
-    # On a CPU we search two batches at once. So it may too, and each round counts its better way.
+    # On a CPU we decode two batches at once, so CTranslate2 tries that too, and the faster way counts.
     translators = [
         ctranslate2.Translator(converted, device, compute_type="float32", inter_threads=n, intra_threads=threads // n)
         for n in ({1, min(threads, 2)} if device == "cpu" else {1})

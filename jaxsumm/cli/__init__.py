@@ -57,13 +57,14 @@ def _run_command() -> None:
         try:
             app(prog_name="jaxsumm")
         except SystemExit as stop:
-            # Typer turns a closed pipe into status 1, which a script cannot tell from a mistake.
+            # Typer turns a closed pipe into status 1, which a script could not distinguish from an error.
             raise stop.__context__ if isinstance(stop.__context__, BrokenPipeError) else stop from None
         except RuntimeError as error:
             if "Unable to initialize backend" not in str(error):
                 raise
             raise UserError(
-                "JAX cannot start its devices, which a job may be using. To run beside it, set JAX_PLATFORMS=cpu. "
+                "JAX cannot start its devices, perhaps because another job is using them. To use the CPU, "
+                "set JAX_PLATFORMS=cpu. "
                 f"JAX said: {error}"
             ) from None
 

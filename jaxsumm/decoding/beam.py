@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxsumm.decoding.choices import top_k
-from jaxsumm.decoding.constraints import BANNED, Allowed, Constraints
+from jaxsumm.decoding.next_token import BANNED, Allowed, Constraints, top_k
 from jaxsumm.decoding.rollout import Hypotheses, State, StepFunction, safe_log
 from jaxsumm.interfaces import PAD
 

@@ -8,19 +8,18 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxsumm.decoding.choices import draw, most_likely
-from jaxsumm.decoding.constraints import Constraints
+from jaxsumm.decoding.next_token import Constraints, draw, most_likely
 from jaxsumm.interfaces import PAD, SpecialIds
 from jaxsumm.platforms import largest_of_batch, tuning
 
-# With a larger state, a step past the last end costs more than asking at every step whether all have ended.
+# With a state larger than this, a wasted step costs more than checking at every step whether all outputs have ended.
 _SMALL_STATE = 500_000
 
 # Any pytree whose arrays start with the axes "batch hyp".
 State = Any
 StepFunction = Callable[[State, Int[Array, "batch hyp"]], tuple[State, Float[Array, "batch hyp words"]]]
-# From the next word's distribution, the tokens so far and the position: the words chosen, their probabilities, and
-# whether to end here is to be cut by a length limit.
+# Takes the next word's distribution, the tokens so far and the position. Returns the chosen words, their
+# probabilities, and whether an output that ends here counts as cut by a length limit.
 Chooser = Callable[[Array, Array, Array], tuple[Int[Array, "batch hyp"], Float[Array, "batch hyp"], ArrayLike]]
 
 
@@ -50,7 +49,7 @@ def tempered_samples(
     constraints: Constraints,
     uniforms: Float[Array, "batch time hyp 2"],
 ) -> Hypotheses:
-    """For a user, or for minimum Bayes risk decoding. Being sharpened and constrained, they are not for training."""
+    """Samples with a temperature and constraints, for a user or minimum Bayes risk decoding. Not for training."""
 
     def pick(probs: Array, position: Array) -> Array:
         relative = jnp.maximum(probs / probs.max(-1, keepdims=True), 0)
@@ -73,7 +72,7 @@ def policy_samples(
     _, length, samples, _ = uniforms.shape
 
     def choose(probs: Array, history: Array, position: Array) -> tuple[Array, Array, ArrayLike]:
-        # Choosing both ways for every hypothesis costs less than cutting the wide distribution in two.
+        # Choosing both ways for every hypothesis costs less than slicing the wide distribution.
         greedy_count = probs.shape[1] - samples
         words = draw(probs, jnp.pad(uniforms[:, position], ((0, 0), (0, greedy_count), (0, 0))))
         if greedy_count:

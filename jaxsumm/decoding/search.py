@@ -1,13 +1,14 @@
-"""The decoding method that the settings ask for, compiled with any generator."""
+"""Run the decoding method that the settings ask for, with any generator."""
 
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Int, UInt32
 
 from jaxsumm.config import DecodeConfig
 from jaxsumm.decoding.beam import beam_search
-from jaxsumm.decoding.constraints import Constraints
+from jaxsumm.decoding.next_token import Constraints
 from jaxsumm.decoding.rollout import Hypotheses, State, StepFunction, greedy, tempered_samples
 from jaxsumm.interfaces import Batch, Generator, Params
 from jaxsumm.randomness import uniform
@@ -20,7 +21,7 @@ def draws_samples(config: DecodeConfig) -> bool:
 def begin(
     generator: Generator, params: Params, batch: Batch, hypotheses: int, length: int
 ) -> tuple[StepFunction, State]:
-    """All that a search needs of a generator."""
+    """Encode the batch, and return what a search needs: the generator's step function and its initial state."""
     memory = generator.encode(params, batch)
     return partial(generator.step, params, memory), generator.start(params, memory, hypotheses, length)
 
@@ -35,12 +36,13 @@ def search(
     seeds: UInt32[ArrayLike, " batch"],
     word_boundaries: Int[Array, "batch known"] | None = None,
 ) -> Hypotheses:
-    """The `best` outputs of each source; or, drawn from its seed, `config.samples` samples."""
+    """The `best` outputs for each source or, when sampling, `config.samples` samples drawn from the source's seed."""
     constraints, length = Constraints(config, generator.special, word_boundaries), config.max_length + 1
-    hypotheses, real = config.samples if draws_samples(config) else config.beam_size or 1, jax.numpy.asarray(batch.real)
+    hypotheses = config.samples if draws_samples(config) else config.beam_size or 1
+    real = jnp.asarray(batch.real)
     step, state = begin(generator, params, batch, hypotheses, length)
     if draws_samples(config):
-        uniforms = uniform(jax.numpy.asarray(seeds), "consensus", (length, hypotheses, 2))
+        uniforms = uniform(jnp.asarray(seeds), "consensus", (length, hypotheses, 2))
         return tempered_samples(step, state, real, constraints, uniforms)
     if hypotheses > 1:
         return beam_search(step, state, real, constraints, best)

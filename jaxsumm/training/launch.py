@@ -6,7 +6,7 @@ import threading
 from typing import Any
 
 from jaxsumm.errors import UserError
-from jaxsumm.process import mend_gpu_scatter
+from jaxsumm.process import fix_gpu_scatter
 
 _AUTOMATIC = "JAXSUMM_DISTRIBUTED"
 _EXPLICIT = ("JAXSUMM_COORDINATOR", "JAXSUMM_PROCESS_COUNT", "JAXSUMM_PROCESS_INDEX")
@@ -20,7 +20,7 @@ def requested() -> bool:
 
 def join(seconds_to_wait_at_exit: int = 300) -> None:
     """Call this before JAX first uses a device. It does nothing if the caller has started `jax.distributed` itself."""
-    mend_gpu_scatter()
+    fix_gpu_scatter()
     if not requested():
         return
     import jax

@@ -10,7 +10,7 @@ import pytest
 
 from jaxsumm.config import DecodeConfig
 from jaxsumm.decoding.beam import beam_search
-from jaxsumm.decoding.constraints import Constraints
+from jaxsumm.decoding.next_token import Constraints
 from jaxsumm.decoding.rollout import greedy, policy_samples, tempered_samples
 from jaxsumm.interfaces import CONTINUES_WORD, PAD, STARTS_WORD
 from jaxsumm.text.vocabulary import BOS, EOS, SPECIAL_IDS, UNK

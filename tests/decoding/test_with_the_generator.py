@@ -7,7 +7,7 @@ import pytest
 
 from jaxsumm.config import DecodeConfig
 from jaxsumm.decoding.beam import beam_search
-from jaxsumm.decoding.constraints import Constraints
+from jaxsumm.decoding.next_token import Constraints
 from jaxsumm.decoding.rollout import policy_samples
 from jaxsumm.decoding.search import begin, search
 from jaxsumm.generators import param_shapes

@@ -1,14 +1,15 @@
-"""What an output may not do: print an unknown token, be too short or too long, or repeat an n-gram."""
+"""Choose the next token: which tokens the constraints allow, and the likeliest, the top k or a sample among them."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsumm.config import DecodeConfig
-from jaxsumm.decoding.choices import most_likely
-from jaxsumm.interfaces import JOINS_WORDS, PAD, STARTS_WORD, SpecialIds
+from jaxsumm.interfaces import BLOCK, JOINS_WORDS, PAD, STARTS_WORD, SpecialIds
+from jaxsumm.platforms import running_sums
 
 # Below every probability, so that a token whose probability has rounded to 0 still beats a banned one.
 BANNED = -1.0
@@ -25,12 +26,14 @@ class Allowed(NamedTuple):
 
 @dataclass(frozen=True)
 class Constraints:
+    """An output may not hold an unknown token, be too short or too long, or repeat an n-gram."""
+
     config: DecodeConfig
     special: SpecialIds
     word_boundaries: Int[Array, "batch known"] | None = None  # Needed only for a length in words.
 
     def apply(self, probs: Probs, history: History, position: Int[Array, ""]) -> Allowed:
-        """What may come at `position`, after `history`."""
+        """The tokens that may come at `position`, after `history`."""
         config, shape = self.config, history.shape[:2]
         too_short = jnp.full(shape, position < config.min_length)
         must_end = jnp.full(shape, position == config.max_length)
@@ -43,7 +46,7 @@ class Constraints:
         probs = _ban(probs, jnp.concatenate([*banned, jnp.where(too_short, self.special.end, PAD)[..., None]], -1))
         wanted, is_full = most_likely(probs), must_end
         if config.max_words:
-            # A full headline may finish its last word. Forced to go on, it would only fill up with punctuation.
+            # A headline at the limit may finish its last word, and then ends, or it would fill up with punctuation.
             has_all_words = words >= config.max_words
             too_long = starts & has_all_words[..., None]
             is_full |= has_all_words
@@ -73,8 +76,51 @@ def _ngram_endings(
     history: Int[Array, "batch hyp time"], position: Int[Array, ""], n: int
 ) -> Int[Array, "batch hyp time"]:
     """Each earlier token that followed the same n - 1 tokens as `position` does; PAD elsewhere."""
-    places = jnp.arange(history.shape[-1])[None, None]
-    repeats = (places >= n - 1) & (places < position)
+    positions = jnp.arange(history.shape[-1])[None, None]
+    repeats = (positions >= n - 1) & (positions < position)
     for back in range(1, n):
         repeats &= jnp.roll(history, back, axis=-1) == history[..., position - back, None]
     return jnp.where(repeats, history, PAD)
+
+
+# The vocabulary is wide, so each function below finds the right block of it first, then looks only inside that block.
+
+
+def most_likely(probs: Float[Array, "*rows words"]) -> Int[Array, " *rows"]:
+    blocks = _in_blocks(probs)
+    block = blocks.max(-1).argmax(-1)
+    return block * BLOCK + _take_blocks(blocks, block[..., None]).argmax(-1)
+
+
+def top_k(probs: Float[Array, "*rows words"], k: int) -> tuple[Float[Array, "*rows k"], Int[Array, "*rows k"]]:
+    """The k likeliest words lie in the k blocks with the highest maxima."""
+    blocks = _in_blocks(probs, at_least=k)
+    _, best_blocks = jax.lax.top_k(blocks.max(-1), min(k, blocks.shape[-2]))
+    best, indices = jax.lax.top_k(_take_blocks(blocks, best_blocks), k)
+    return best, jnp.take_along_axis(best_blocks, indices // BLOCK, axis=-1) * BLOCK + indices % BLOCK
+
+
+def draw(weights: Float[Array, "*rows words"], uniforms: Float[Array, "*rows 2"]) -> Int[Array, " *rows"]:
+    """Sample in proportion to the positive weights, by inverse CDF: one uniform for the block, one for the word."""
+    blocks = _in_blocks(weights)
+    block = _invert_cdf(jnp.maximum(blocks, 0).sum(-1), uniforms[..., 0])
+    return block * BLOCK + _invert_cdf(jnp.maximum(_take_blocks(blocks, block[..., None]), 0), uniforms[..., 1])
+
+
+def _invert_cdf(weights: Float[Array, "*rows choices"], uniform: Float[Array, " *rows"]) -> Int[Array, " *rows"]:
+    cumulative = running_sums(weights)
+    reached = cumulative >= uniform[..., None] * cumulative[..., -1:]
+    # Rounding in the sum must never select a choice of weight zero.
+    return jnp.where(weights > 0, jnp.where(reached, 1, cumulative / cumulative[..., -1:] - 1), -2).argmax(-1)
+
+
+def _in_blocks(probs: Float[Array, "*rows words"], at_least: int = 0) -> Float[Array, "*rows blocks block"]:
+    width = max(probs.shape[-1], at_least)
+    padding = [(0, 0)] * (probs.ndim - 1) + [(0, width + -width % BLOCK - probs.shape[-1])]
+    return jnp.pad(probs, padding, constant_values=-1).reshape(*probs.shape[:-1], -1, BLOCK)
+
+
+def _take_blocks(
+    blocks: Float[Array, "*rows blocks block"], chosen: Int[Array, "*rows k"]
+) -> Float[Array, "*rows taken"]:
+    return jnp.take_along_axis(blocks, chosen[..., None], axis=-2, mode="clip").reshape(*chosen.shape[:-1], -1)

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxsumm.decoding.choices import draw, most_likely, top_k
+from jaxsumm.decoding.next_token import draw, most_likely, top_k
 
 
 def distributions(words, rows=50):
