@@ -8,7 +8,7 @@ from unittest import mock
 import jax
 
 from jaxsumm import UserError, train
-from jaxsumm.run import checkpoints as checkpoint_files
+from jaxsumm.run import checkpoints
 
 
 def fails_in_process_1(batch):
@@ -31,7 +31,7 @@ if __name__ == "__main__":
         (data, "full", ["ml.steps=1000000", "ml.validate_every_examples=6000000", "checkpoint.every_seconds=0.5"]),
     ]
     for corpus, out, settings in attempts:
-        full_disk = mock.patch.object(checkpoint_files, "_write_parts", side_effect=OSError("the disk is full"))
+        full_disk = mock.patch.object(checkpoints, "_write_parts", side_effect=OSError("the disk is full"))
         try:
             with full_disk if out == "full" else nullcontext():
                 train(config, corpus, out, settings)

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from jaxsumm import UserError
-from jaxsumm.run import checkpoints as checkpoint_files
-from jaxsumm.run.checkpoints import Checkpoints
+from jaxsumm.run.checkpoints import Checkpoints, _metadata_checksum, _read_part
 from jaxsumm.run.folder import PhaseProgress, Progress, Run
 from tests.run.saving import save, step_of
 from tests.run.toy import checkpoint_names, ended, spoil, started
@@ -100,7 +99,7 @@ def test_a_run_whose_only_checkpoint_is_damaged_starts_again(tmp_path, capsys):
 
 @pytest.mark.parametrize("interrupted_read", [1, 2])
 def test_a_reader_outlives_the_pruning_of_what_it_reads(checkpoints, monkeypatch, capsys, interrupted_read):
-    read_part, reads = checkpoint_files._read_part, []
+    read_part, reads = _read_part, []
 
     def read_while_training_goes_on(*arguments):
         reads.append(arguments)
@@ -109,7 +108,7 @@ def test_a_reader_outlives_the_pruning_of_what_it_reads(checkpoints, monkeypatch
                 save(checkpoints, "ml", step, best=5)
         return read_part(*arguments)
 
-    monkeypatch.setattr(checkpoint_files, "_read_part", read_while_training_goes_on)
+    monkeypatch.setattr("jaxsumm.run.checkpoints._read_part", read_while_training_goes_on)
     assert step_of(checkpoints.select().parts) == 5
     assert capsys.readouterr().err == ""
 
@@ -177,6 +176,6 @@ def test_a_part_may_have_any_name_that_is_not_a_path(tmp_path):
     path = checkpoints.path("rl", 1) / "checkpoint.json"
     notes = json.loads(path.read_text())
     notes = {"progress": notes["progress"], "checksums": {"../rl-00000001/start": notes["checksums"]["start"]}}
-    path.write_text(json.dumps(notes | {"checksum": checkpoint_files._notes_checksum(notes)}))
+    path.write_text(json.dumps(notes | {"checksum": _metadata_checksum(notes)}))
     with pytest.raises(UserError, match="damaged"):
         checkpoints.latest()

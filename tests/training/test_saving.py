@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from jaxsumm import UserError
-from jaxsumm.run import checkpoints as checkpoint_files
+from jaxsumm.run import checkpoints
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Run
 from jaxsumm.run.log import read_metrics
@@ -34,7 +34,7 @@ def disk(monkeypatch):
                 if thread.name == "saving":
                     thread.join()
 
-    disk, write, scalars = Disk(), checkpoint_files._write_parts, Phase.scalars
+    disk, write, scalars = Disk(), checkpoints._write_parts, Phase.scalars
 
     def held_write(*arguments):
         assert disk.go.wait(PATIENCE_SECONDS)
@@ -47,7 +47,7 @@ def disk(monkeypatch):
         disk.at.pop(step, lambda: None)()
         return scalars(phase, step)
 
-    monkeypatch.setattr(checkpoint_files, "_write_parts", held_write)
+    monkeypatch.setattr(checkpoints, "_write_parts", held_write)
     monkeypatch.setattr(Phase, "scalars", noted)
     return disk
 

@@ -20,7 +20,7 @@ def toy(tmp_path_factory):
 
 
 def signalled(signals, after, event, count, arguments):
-    with started("-m", "tests.run.signalled", signals, after, event, count, *arguments) as process:
+    with started("-m", "tests.run.signalled", signals, after, event, count, "jaxsumm", *arguments) as process:
         return ended(process)
 
 

@@ -4,10 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from jaxsumm.config import DecodeConfig, load_config
-from jaxsumm.config.loading import command_of
+from jaxsumm.config import DecodeConfig
 from jaxsumm.platforms import ACCELERATOR, CPU, tuned_as
-from jaxsumm.run.resuming import keep_earlier_settings
 from jaxsumm.training.validation import rows_for_a_device
 
 
@@ -28,9 +26,3 @@ def test_an_accelerator_takes_as_many_rows_as_suit_it(monkeypatch, is_accelerato
     monkeypatch.setattr("jaxsumm.training.memory.device_bytes", lambda: gigabytes * 1e9)
     with tuned_as(ACCELERATOR if is_accelerator else CPU):
         assert rows_for_a_device(DecodeConfig(**settings), SimpleNamespace(feature_size=128, members=1), 100) == rows
-
-
-def test_a_run_that_stored_the_old_default_of_32_goes_on_with_automatic_batches(capsys):
-    begun, command = load_config("tiny", {"decode.batch_size": 32}), command_of("tiny", {})
-    assert keep_earlier_settings(load_config("tiny"), command, begun, command, "The run").decode.batch_size is None
-    assert not capsys.readouterr().err

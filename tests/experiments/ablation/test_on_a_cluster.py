@@ -35,7 +35,8 @@ def test_two_hosts_on_a_bucket_give_the_table_of_one_on_a_disk_though_the_first_
     copy_folder(toy.data, "s3://mock/corpus")
     job = "tests.support.bucket", tmp_path / "bucket", "ablate", suite, "--data", "s3://mock/corpus", "--out", OUT
 
-    with started_as_a_job("tests.run.killed", "Discriminator phase", *job, cwd=work) as (first, second):
+    kill = "tests.run.signalled", "SIGKILL", "^stderr", "Discriminator phase", 1
+    with started_as_a_job(*kill, *job, cwd=work) as (first, second):
         killed = ended(first)
         assert killed.returncode == -signal.SIGKILL, killed.stderr
         assert ended(second).returncode != 0

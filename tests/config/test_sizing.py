@@ -1,14 +1,13 @@
 import pytest
 
 from jaxsumm import UserError, load_config, train
-from jaxsumm.config.loading import Command, command_of, sized_for
+from jaxsumm.config.loading import sized_for
 from jaxsumm.experiments.ablation.dry_run import plan
 from jaxsumm.experiments.ablation.folder import Folder
 from jaxsumm.experiments.ablation.runner import resumed_variants
 from jaxsumm.experiments.ablation.suite import load_suite
 from jaxsumm.experiments.study import Texts
 from jaxsumm.run.folder import Run
-from jaxsumm.run.resuming import keep_earlier_settings
 from jaxsumm.training.interrupts import StopRequest
 from jaxsumm.training.request import Request
 from tests.support.runs import SETTINGS
@@ -52,17 +51,6 @@ def test_only_a_key_that_asks_for_rl_brings_it_to_a_small_corpus(setting, has_rl
     assert sized_for(load_config("small", [setting]), 5000).runs("rl") == has_rl
     variants = load_suite({"base": "small", "variants": {"only": {}}}, [setting]).variants
     assert sized_for(variants["only"], 5000).runs("rl") == has_rl
-
-
-@pytest.mark.parametrize("preset", ["small", "t5/small"])
-def test_a_run_that_any_rl_key_once_gave_the_phase_resumes_with_it(preset):
-    changes = {"rl.patience": None}
-    begun = sized_for(load_config(preset, changes | {"rl.min_pairs": 0}), 5000)
-    begun_by = Command(preset, ("rl.min_pairs", "rl.patience"))
-    assert (
-        keep_earlier_settings(load_config(preset, changes), command_of(preset, changes), begun, begun_by, "The run")
-        == begun
-    )
 
 
 def test_the_only_phase_is_never_skipped():
@@ -117,15 +105,6 @@ def test_a_key_that_a_small_corpus_leaves_idle_is_named_once(corpus, capsys):
     Request.checked("small", typed, None, None, StopRequest()).prepared(str(corpus))
     named = [line.split()[0] for line in capsys.readouterr().err.splitlines() if "has no effect" in line]
     assert named == ["rl.beta", "rl.alpha", "validation.metric"]
-
-
-def test_a_config_resumes_a_run_from_before_its_preset_followed_the_corpus():
-    begun = load_config("small", {"from_pairs": {}, "rl.min_pairs": 0, "ml.dropout": 0.3})
-    config = load_config("small", {"ml.dropout": 0.3})
-    assert (
-        keep_earlier_settings(config, command_of(config, {}), begun, Command("small", ("ml.dropout",)), "The run")
-        == begun
-    )
 
 
 def test_a_change_that_variants_share_is_said_once(capsys):

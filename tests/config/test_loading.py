@@ -8,11 +8,10 @@ import pytest
 from jaxsumm import UserError, load_config
 from jaxsumm.config import Config, RLConfig, flatten, from_dict, override, to_dict
 from jaxsumm.config.checks import say_idle_keys
-from jaxsumm.config.loading import Command, command_of, parse_overrides, preset_names
+from jaxsumm.config.loading import parse_overrides, preset_names
 from jaxsumm.config.yaml_files import to_yaml
 from jaxsumm.experiments.ablation.folder import stages_of
 from jaxsumm.experiments.ablation.suite import load_suite
-from jaxsumm.run.resuming import keep_earlier_settings
 
 
 def write(path, text):
@@ -319,15 +318,3 @@ def test_variants_with_their_own_reward_or_objective_share_the_likelihood_phase_
     configs = load_suite({"base": base, "variants": variants}).variants
     assert len({stages_of(config)[0].name for config in configs.values()}) == 1
     assert [config.validation.metric for config in configs.values()] == ["rougeL", "reward", "rougeL"]
-
-
-def test_a_run_that_began_with_its_presets_validation_keeps_it_but_passes_it_to_no_other_reward():
-    begun = load_config("tiny", OWN_REWARD | {"validation.metric": "rougeL"})
-    begun_by, config = Command("tiny", ("rl.min_pairs", "rl.reward")), load_config("tiny", OWN_REWARD)
-    for command in command_of("tiny", OWN_REWARD), command_of(config, {}):
-        assert keep_earlier_settings(config, command, begun, begun_by, "The run") == begun
-    other = load_config("tiny", {"rl.reward": "rouge-2"})
-    assert (
-        keep_earlier_settings(other, command_of(other, {}), begun, begun_by, "The variant").validation.metric
-        == "reward"
-    )

@@ -9,7 +9,7 @@ from jaxsumm.errors import UserError
 from jaxsumm.experiments.ablation.folder import stages_of
 from jaxsumm.experiments.ablation.suite import load_suite, suite_names
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 @pytest.fixture
