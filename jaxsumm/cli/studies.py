@@ -106,7 +106,7 @@ class Ablate(Command):
             return
         launch.join(launch.UNTIL_THE_LEADER_ENDS)
         arguments = self.suite, self.data, self.out, self.overrides
-        options = self.options | {"side_by_side": self.side_by_side}
+        options: dict[str, Any] = self.options | {"side_by_side": self.side_by_side}
         if self.dry_run:
             plans.show(timed_plan(*arguments, **options), plans.study_plan, self.as_json)
             return

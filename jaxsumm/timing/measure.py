@@ -32,7 +32,7 @@ from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.timing.bench import PHASE_OF_WORK
 from jaxsumm.timing.harness import StepTimer, with_fixed_lengths
 from jaxsumm.training.phases import PHASE_TYPES
-from jaxsumm.training.stopwatch import compile_seconds
+from jaxsumm.training.stopwatch import compile_seconds, working_seconds
 
 # Generated pairs, with the lengths of the papers' corpora.
 
@@ -186,9 +186,9 @@ class _TrainingRounds:
     @contextmanager
     def _count_wait(self, cause: str) -> Iterator[None]:
         """Host work counts as a wait if the device is idle by the end of it."""
-        start = time.perf_counter()
+        start = working_seconds()
         yield
-        seconds = time.perf_counter() - start
+        seconds = working_seconds() - start
         if jax.tree.leaves(self.timer.state)[0].is_ready():
             self._waits[cause] = self._waits.get(cause, 0.0) + seconds
 
