@@ -13,7 +13,7 @@ from jaxsumm.randomness import Noise
 from jaxsumm.text.vocabulary import EOS, Vocabulary
 from tests.support import reference
 from tests.support.models import RECIPE, batch_of, generator, in_float64, random_like, score
-from tests.support.phases import phase_of, random_weights, run_steps
+from tests.support.phases import phase_of, random_weights, run_steps, take_step
 from tests.support.search import brute_force, unpadded
 
 pytestmark = pytest.mark.usefixtures("checked_shapes")
@@ -83,7 +83,7 @@ def test_each_member_learns_and_is_clipped_as_it_would_be_alone():
     for number in 0, 1:
         state = alone.initial_state({"generator": member(start, number)})
         for step in 1, 2:
-            state, logged = alone.step(state, step)
+            state, logged = take_step(alone, state, step)
         losses.append(logged["loss"])
         for ours, expected in zip(*map(jax.tree.leaves, (member(trained.weights, number), state.weights)), strict=True):
             np.testing.assert_allclose(ours, expected, atol=1e-3)
