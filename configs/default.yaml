@@ -1,4 +1,4 @@
-# Our recipe. docs/recipe.md explains each part, and BENCHMARKS.md has what it adds.
+# Our best model that uses no pretraining. docs/recipe.md explains each part, and BENCHMARKS.md shows how much it helps.
 batch_size: 128
 length_buckets: 3
 data: {max_source_tokens: 128, max_target_tokens: 100, vocab_size: 30000, min_count: 10}
@@ -19,9 +19,9 @@ ml:
   dropout: 0.2
   word_dropout: 0.15
   label_smoothing: 0.1
-  patience: null  # The gain comes late, as the rate falls.
+  patience: null  # Do not stop early: the gain comes late, as the learning rate decays.
 rl:
-  min_pairs: 100000  # It gained nothing on 13,000 pairs, which the model has learnt by heart.
+  min_pairs: 100000  # RL gained nothing on 13,000 pairs, because the model had memorised them.
   epochs: 0.5
   epochs_for_pairs: 200000
   optimizer: muon

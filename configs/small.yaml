@@ -1,4 +1,5 @@
-# One member of the default recipe, at one width for any corpus: minutes on a laptop for 15,000 sentences.
+# A lighter `default`: a single model with 128 hidden units, whatever the size of the corpus. It trains on 15,000
+# sentences in minutes on a laptop.
 base: default
 data: {vocab_size: 8000}
 model: {members: 1}

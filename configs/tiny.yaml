@@ -1,4 +1,5 @@
-# Both phases in seconds, for tests and for trying a set-up. Too small to be good at real news.
+# A very small model that runs likelihood training and RL in seconds, for tests and for checking a setup. It is too
+# small to write good headlines for real news.
 length_buckets: 1
 data: {max_source_tokens: 48, max_target_tokens: 15, vocab_size: 2000}
 model: {embedding_size: 48, encoder_size: 48, decoder_size: 64, tag_embedding_size: 8, tag_size: 16}

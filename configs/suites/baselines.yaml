@@ -1,4 +1,5 @@
-# The three policy-gradient baselines, from one likelihood phase: SCST (Le), a learned one (Xu), and RLOO.
+# Compares three policy-gradient baselines: the greedy output's reward (SCST, as in Le et al.), a learned baseline (as
+# in Xu and Fung), and leave-one-out (RLOO). All start from the same likelihood-trained model.
 base: xu2019/rouge
 seeds: [0, 1, 2]
 reference: greedy

@@ -1,6 +1,7 @@
-# Le et al. 2020, Figure 2: what becomes of the model as the cap on alpha rises to 1.
-# Nothing stops early, so that the curves show a collapse. The table scores each run's best checkpoint.
-# On a corpus smaller than Gigaword, set rl.alpha_ramp_examples to about its size, or no cap is reached.
+# Figure 2 of Le et al. 2020: what happens as the cap on alpha, the weight of the RL loss, is raised to 1. Early
+# stopping is off, so that the curves can show a collapse. The table still scores each run's best checkpoint. On a
+# corpus smaller than Gigaword, set rl.alpha_ramp_examples to about the number of training pairs. Otherwise alpha never
+# reaches its cap.
 base: le2020/rl
 settings:
   rl: {epochs: 2, patience: null}

@@ -1,4 +1,5 @@
-# Le's Table 1 for two cores and about 13,000 pairs. Every model gets the same number of updates.
+# Table 1 of Le et al. 2020, scaled down for two CPU cores and about 13,000 training pairs. Every model trains for the
+# same number of steps.
 seeds: [0, 1, 2]
 reference: baseline
 settings:
@@ -6,7 +7,7 @@ settings:
   data: {vocab_size: 4000}
   model: {embedding_size: 64, encoder_size: 64, decoder_size: 64, tag_embedding_size: 16, tag_size: 16}
   ml: {epochs: 6, learning_rate: 0.002, validate_every_examples: 6750, patience: null}
-  # As on Gigaword, alpha would reach 1 after 0.84 epochs.
+  # Alpha, the weight of the RL loss, rises as it does on Gigaword: without its cap, it would reach 1 in 0.84 epochs.
   rl: {epochs: 6, learning_rate: 0.002, validate_every_examples: 6750, patience: null, alpha_ramp_examples: 11400}
 variants:
   baseline: {base: le2020/baseline}

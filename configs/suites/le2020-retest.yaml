@@ -1,4 +1,5 @@
-# Le's three main claims, for two cores and about 200,000 pairs. Every model gets the same number of updates.
+# Tests the three main claims of Le et al. 2020, scaled down for two CPU cores and about 200,000 training pairs. Every
+# model trains for the same number of steps.
 seeds: [0, 1, 2]
 reference: baseline
 settings:
@@ -6,7 +7,7 @@ settings:
   data: {max_source_tokens: 32, max_target_tokens: 24, vocab_size: 3000}
   model: {embedding_size: 64, encoder_size: 64, decoder_size: 64, tag_embedding_size: 16, tag_size: 16}
   ml: {epochs: 1, learning_rate: 0.002, validate_every_examples: 16800, patience: null}
-  # As on Gigaword, alpha would reach 1 after 0.84 epochs.
+  # Alpha, the weight of the RL loss, rises as it does on Gigaword: without its cap, it would reach 1 in 0.84 epochs.
   rl: {epochs: 1, learning_rate: 0.002, validate_every_examples: 16800, patience: null, alpha_ramp_examples: 169000}
   decode: {max_length: 24}
 variants:

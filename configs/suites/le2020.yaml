@@ -1,4 +1,4 @@
-# Le et al. 2020, Table 1: tags, self-critical training, and both.
+# Table 1 of Le et al. 2020, which compares syntactic tags, self-critical training, and the two combined.
 seeds: [0, 1, 2]
 reference: baseline
 variants:

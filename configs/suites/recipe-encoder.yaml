@@ -1,4 +1,4 @@
-# The parts that the presets do without, each added alone and then all together.
+# Tests the four optional encoder parts of docs/recipe.md that no preset uses, each alone and then all together.
 base: small
 seeds: 3
 reference: none

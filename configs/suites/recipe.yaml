@@ -1,4 +1,4 @@
-# What each part of the recipe adds, at the size of `small`. Each row keeps the parts of the rows above it.
+# Measures what each part of docs/recipe.md adds to the `small` preset. Each variant adds to the one above it.
 base: small
 seeds: 3
 reference: plain

@@ -1,8 +1,9 @@
-# Each built-in reward, from one likelihood phase. Xu and Fung saw ROUGE-1 run to the maximum length.
+# Compares the ROUGE rewards, all starting from the same likelihood-trained model. Xu and Fung found that a ROUGE-1
+# reward makes headlines grow to the maximum length.
 base: xu2019/rouge
 seeds: [0, 1, 2]
 reference: rouge-l
-settings: {validation.metric: rouge1}  # As Xu and Fung did, whatever the reward.
+settings: {validation.metric: rouge1}  # Choose checkpoints by ROUGE-1 for every reward, as Xu and Fung did.
 variants:
   no-rl: {base: xu2019/coverage}
   rouge-1: {rl.reward: rouge-1}

@@ -1,4 +1,5 @@
-# Xu and Fung's beta. At their 2000 the discriminator has almost no say; at 1 it weighs as much as ROUGE-RP.
+# Compares values of beta in Xu and Fung's adversarial reward. With their value of 2000, the discriminator has almost no
+# effect on the reward. With 1, it has the same weight as ROUGE-RP.
 base: xu2019/rouge-rp-adv
 seeds: [0, 1, 2]
 reference: no-discriminator

@@ -1,4 +1,5 @@
-# Xu and Fung's Table 2, for two cores and about 200,000 pairs. Every row after the first gets the same number of updates.
+# Table 2 of Xu and Fung 2019, scaled down for two CPU cores and about 200,000 training pairs. Every variant except the
+# first trains for the same number of steps.
 seeds: [0, 1, 2]
 reference: more-likelihood
 settings:

@@ -1,4 +1,4 @@
-# Xu and Fung 2019, Table 2. All five share one likelihood phase for each seed.
+# Table 2 of Xu and Fung 2019. For each seed, likelihood training runs once and all five models share it.
 seeds: [0, 1, 2]
 reference: coverage
 variants:

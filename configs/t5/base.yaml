@@ -1,6 +1,6 @@
-# flan-t5-base: three times the weights of `t5/small`, for a GPU with 16 GB.
+# Fine-tunes flan-t5-base, which has three times as many parameters as `t5/small`. It trains on a GPU with 16 GB.
 base: t5/small
-micro_batches: 4  # For the samples of RL. With more memory, or without that phase, fewer are faster.
+micro_batches: 4  # Leaves memory for RL's samples. With more memory, or without RL, a lower value is faster.
 model: {pretrained: google/flan-t5-base}
 ml: {learning_rate: 0.0005}
 rl: {learning_rate: 0.00015}

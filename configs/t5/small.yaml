@@ -1,4 +1,4 @@
-# flan-t5-small, fine-tuned. It needs the extra `pretrained`; docs/pretrained.md has the rest. Lengths count pieces.
+# Fine-tunes flan-t5-small, and needs the `pretrained` extra: see docs/pretrained.md. Lengths are in subword tokens.
 batch_size: 32
 length_buckets: 3
 data: {max_source_tokens: 128, max_target_tokens: 100}
@@ -12,9 +12,9 @@ ml:
   clip_norm: 1.0
   dropout: 0.1
   label_smoothing: 0.1
-  patience: null  # The gain comes late, as the rate falls.
+  patience: null  # Do not stop early: the gain comes late, as the learning rate decays.
 rl:
-  min_pairs: 100000  # On 13,000 pairs, its gain was lost in the noise.
+  min_pairs: 100000  # On 13,000 pairs, any gain from RL was smaller than the noise.
   epochs: 0.1
   epochs_for_pairs: 200000
   learning_rate: 0.0003

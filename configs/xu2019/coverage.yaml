@@ -1,4 +1,4 @@
-# Xu and Fung 2019, "Pointer-Gen-Coverage".
+# Xu and Fung 2019, "Pointer-Gen-Coverage": a pointer-generator with coverage, trained by maximum likelihood.
 batch_size: 16
 data: {max_source_tokens: 400, vocab_size: 50000, ldc_source: article, ldc_agencies: [nyt], mask_digits: true}
 model:

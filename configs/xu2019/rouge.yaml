@@ -1,3 +1,3 @@
-# Xu and Fung 2019, "+ ROUGE": likelihood, then pure policy gradient on ROUGE-L.
+# Xu and Fung 2019, "+ ROUGE": likelihood training, and then policy gradient alone, with ROUGE-L as the reward.
 base: xu2019/coverage
 rl: {epochs: 10, reward: rouge-l}
