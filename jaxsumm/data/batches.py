@@ -1,6 +1,6 @@
-"""Padded batches of extended ids.
+"""Turn a split's examples into padded batches of extended ids.
 
-A source word outside the vocabulary has the id `len(vocabulary) + position`, where it first stands in that source.
+A source word outside the vocabulary has the id `len(vocabulary) + position`, at its first position in that source.
 A target word outside the vocabulary has the same id if its own source has the word, and UNK if not.
 """
 
@@ -20,7 +20,7 @@ from jaxsumm.text.words import WordTokenizer
 
 Indices = Int[np.ndarray, " batch"]
 
-_AT_ONCE = 2048
+_CHUNK_EXAMPLES = 2048
 
 
 class TagColumn(NamedTuple):
@@ -31,7 +31,7 @@ class TagColumn(NamedTuple):
 
 
 class Examples:
-    """One split, as one vocabulary sees it."""
+    """One split of a store, in the ids of one vocabulary."""
 
     def __init__(
         self,
@@ -80,7 +80,7 @@ class Examples:
 
     @cached_property
     def target_lengths(self) -> Int[np.ndarray, " examples"]:
-        """The end token counts, where there is one."""
+        """Including the end token, or the word that replaces it in a target that was cut."""
         return np.minimum(self._pairs.targets.lengths, self.max_target_tokens) + 1
 
     def batch(self, indices: Int[np.ndarray, " batch"], source_width: int, target_width: int) -> Batch:
@@ -92,7 +92,7 @@ class Examples:
         target_words = self._lexicon.form_words[self._pairs.targets.values[targets.index]]
         source_ids, target_ids = self._word_ids[source_words], self._word_ids[target_words]
 
-        # One key for each row and word lets a single sort find every unknown word's first place in its own source.
+        # With one key for each row and word, a single sort finds each unknown word's first position in its source.
         unknown, wanted = np.flatnonzero(source_ids == UNK), np.flatnonzero(target_ids == UNK)
         if len(unknown):
             source_keys = sources.row[unknown] * len(self._word_ids) + source_words[unknown]
@@ -144,7 +144,7 @@ def _say_cut(side: str, limit: int, count: int, total: int) -> None:
 
 @dataclass(frozen=True)
 class TokenizedExamples:
-    """A store holds words already, so this class has nothing to convert."""
+    """Examples in the ids of a model's tokenizer. A store already holds words, so this class converts nothing."""
 
     words: Examples
     tokenizer: Tokenizer
@@ -155,7 +155,7 @@ class TokenizedExamples:
 
     @property
     def lengths(self) -> tuple[Int[np.ndarray, " examples"], Int[np.ndarray, " examples"]]:
-        """Of the sources, and of the targets with their end tokens."""
+        """The lengths of the sources, and of the targets with their end tokens."""
         return self.words.source_lengths, self.words.target_lengths
 
     def batch(self, indices: Indices, source_width: int, target_width: int) -> Batch:
@@ -163,11 +163,13 @@ class TokenizedExamples:
         return self.words.batch(indices, source_width, target_width)
 
     def sources(self, indices: Indices) -> Sequence[Source]:
-        """Each is read only when it is asked for. Index -1 gives a blank."""
-        return _Sources(self.words, indices)
+        """The sources at `indices`, each read only when it is used. Index -1 gives an empty source."""
+        return _LazySources(self.words, indices)
 
 
 class _Retokenized(TokenizedExamples):
+    """Examples for a model with a tokenizer of its own, such as T5. They are all tokenised on first use."""
+
     @property
     def lengths(self) -> tuple[Int[np.ndarray, " examples"], Int[np.ndarray, " examples"]]:
         return self._ids[0].lengths, self._ids[1].lengths
@@ -182,14 +184,14 @@ class _Retokenized(TokenizedExamples):
         words, sources, targets = self.words, [], []
         cut_sources = cut_targets = 0
         with progress("Tokenising", len(words)) as advance:
-            for start in range(0, len(words), _AT_ONCE):
-                chunk = range(len(words))[start : start + _AT_ONCE]
-                read = list(map(words.source, chunk))
-                written = self.tokenizer.targets([words.references(index)[0] for index in chunk], read)
-                sources += [np.array(self.tokenizer.source_ids(source), np.int32) for source in read]
-                targets += [np.array(ids[: words.max_target_tokens + 1], np.int32) for ids in written]
-                cut_sources += sum(map(self.tokenizer.is_cut, map(words.source_text, chunk), read))
-                cut_targets += sum(len(ids) > words.max_target_tokens + 1 for ids in written)
+            for start in range(0, len(words), _CHUNK_EXAMPLES):
+                chunk = range(len(words))[start : start + _CHUNK_EXAMPLES]
+                chunk_sources = list(map(words.source, chunk))
+                chunk_targets = self.tokenizer.targets([words.references(index)[0] for index in chunk], chunk_sources)
+                sources += [np.array(self.tokenizer.source_ids(source), np.int32) for source in chunk_sources]
+                targets += [np.array(ids[: words.max_target_tokens + 1], np.int32) for ids in chunk_targets]
+                cut_sources += sum(map(self.tokenizer.is_cut, map(words.source_text, chunk), chunk_sources))
+                cut_targets += sum(len(ids) > words.max_target_tokens + 1 for ids in chunk_targets)
                 advance(len(chunk))
         _say_cut("source", self.tokenizer.max_source_tokens, cut_sources, len(words))
         _say_cut("target", words.max_target_tokens, cut_targets, len(words))
@@ -198,7 +200,7 @@ class _Retokenized(TokenizedExamples):
 
 
 @dataclass(frozen=True)
-class _Sources(Sequence[Source]):
+class _LazySources(Sequence[Source]):
     examples: Examples
     indices: Indices
 

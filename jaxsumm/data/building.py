@@ -1,9 +1,9 @@
-"""Stream a corpus into the files of a store. Memory grows with the lexicon, and by 8 bytes a pair."""
+"""Stream a corpus into the files of a store. Memory grows with the lexicon, and by 8 bytes for each pair."""
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -15,19 +15,21 @@ from jaxtyping import Int
 from jaxsumm.config import DataConfig
 from jaxsumm.data.corpus import Corpus, Pair
 from jaxsumm.data.formats import without_blanks
-from jaxsumm.data.lexicon import EncodedPairs, Lexicon, Texts, count_forms, encode_pairs, numbering, rank_words
+from jaxsumm.data.headline_capitals import count_forms, rank_words
+from jaxsumm.data.lexicon import EncodedPairs, Lexicon, Texts, encode_pairs, numbering
 from jaxsumm.data.parallel import map_on_cores
 from jaxsumm.data.store import DIGESTS, FORMAT_VERSION, MANIFEST, write_lexicon
 from jaxsumm.errors import UserError
+from jaxsumm.storage.filesystem import files_in
 from jaxsumm.terminal import progress
 from jaxsumm.text.cleaning import clean, count_among, source_digests
 from jaxsumm.text.tokens import mostly_tokenized
 
 CHUNK_CHARACTERS = 4_000_000
 FEW_CHUNKS = 10
-# One process reads and writes, and cannot keep more than this many busy.
+# A single process does all the reading and writing, and cannot keep more workers than this busy.
 _MAX_WORKERS = 8
-_VOTERS = 1000
+_SAMPLED_SOURCES = 1000  # This many decide whether the corpus is already tokenised.
 
 
 @dataclass(frozen=True)
@@ -43,62 +45,79 @@ class _Chunk:
     cut_targets: int
 
 
+@dataclass
+class _Totals:
+    """What the chunks add up to."""
+
+    forms: defaultdict[str, int] = field(default_factory=numbering)
+    train_counts: Int[np.ndarray, "capacity 3"] = field(default_factory=lambda: np.zeros((0, 3), np.int64))
+    digests: defaultdict[str, list[np.ndarray]] = field(default_factory=lambda: defaultdict(list))
+    cut_sources: Counter[str] = field(default_factory=Counter)
+    cut_targets: Counter[str] = field(default_factory=Counter)
+    shorter_sources: int = 0  # The pairs whose source is shorter than their target.
+
+    def add(self, chunk: _Chunk) -> EncodedPairs:
+        """Count a chunk, and return its pairs with the store's form ids in place of its own."""
+        form_ids = np.fromiter(map(self.forms.__getitem__, chunk.forms), np.int32)
+        if len(self.train_counts) < len(self.forms):
+            self.train_counts = np.pad(self.train_counts, ((0, len(self.forms)), (0, 0)))
+        if chunk.split == "train":
+            self.train_counts[form_ids] += chunk.counts
+        self.digests[chunk.split].append(chunk.digests)
+        self.cut_sources[chunk.split] += chunk.cut_sources
+        self.cut_targets[chunk.split] += chunk.cut_targets
+        self.shorter_sources += int((chunk.pairs.sources.lengths < chunk.pairs.targets.lengths).sum())
+        return chunk.pairs.renumbered(form_ids)
+
+
 def build_store(folder: Path, corpus: Corpus, location: str, config: DataConfig, identity: dict[str, Any]) -> None:
-    """Fill `folder`. `identity` goes into the manifest."""
+    """Tokenise `corpus` on all cores, and write it into `folder`. `identity` goes into the manifest."""
     pairs = _with_text(corpus)
-    voters = list(islice(pairs, _VOTERS))
-    tokenized = mostly_tokenized(pair.source for _, pair in voters) if config.tokenized is None else config.tokenized
+    sample = list(islice(pairs, _SAMPLED_SOURCES))
+    tokenized = mostly_tokenized(pair.source for _, pair in sample) if config.tokenized is None else config.tokenized
     encode = partial(_encode, tokenized=tokenized, config=config)
 
-    forms = numbering()
-    counts = np.zeros((0, 3), np.int64)
-    digests = defaultdict(list)
-    cut_sources, cut_targets, backwards = Counter[str](), Counter[str](), 0
+    totals = _Totals()
     with progress("Preparing pairs", None) as advance:
-        for chunk in map_on_cores(encode, _chunks(chain(voters, pairs)), FEW_CHUNKS, _MAX_WORKERS):
-            form_ids = np.fromiter(map(forms.__getitem__, chunk.forms), np.int32)
-            chunk.pairs.renumbered(form_ids).append_to(folder / chunk.split)
-            if len(counts) < len(forms):
-                counts = np.pad(counts, ((0, len(forms)), (0, 0)))
-            if chunk.split == "train":
-                counts[form_ids] += chunk.counts
-            digests[chunk.split].append(chunk.digests)
-            cut_sources[chunk.split] += chunk.cut_sources
-            cut_targets[chunk.split] += chunk.cut_targets
-            backwards += int((chunk.pairs.sources.lengths < chunk.pairs.targets.lengths).sum())
+        for chunk in map_on_cores(encode, _chunks(chain(sample, pairs)), FEW_CHUNKS, _MAX_WORKERS):
+            totals.add(chunk).append_to(folder / chunk.split)
             advance(len(chunk.digests))
 
-    notes = [f"Pairs skipped ({reason}): {count:,}." for reason, count in corpus.skipped.most_common() if count]
+    skipped = [f"Pairs skipped ({reason}): {count:,}." for reason, count in corpus.skipped.most_common() if count]
+    digests = {}
     for split in corpus.splits:
-        if split not in digests:
-            raise UserError(" ".join([f"{location} has no pairs in its {split} split.", *notes]))
-    for side, cut in ("source", cut_sources), ("target", cut_targets):
-        if by_split := ", ".join(f"{cut[split]:,} {split}" for split in corpus.splits if cut[split]):
-            key = f"max_{side}_tokens"
-            notes.append(f"{side.capitalize()}s cut to data.{key}={getattr(config, key)}: {by_split}.")
-    split_digests = {split: np.concatenate(digests[split]) for split in corpus.splits}
-    train = np.sort(split_digests.get("train", []))
-    for split, values in split_digests.items():
-        (folder / split / DIGESTS).write_bytes(values.tobytes())
-        if split != "train" and (leaks := count_among(values, train)):
-            notes.append(f"Pairs of {split} whose source is also in train: {leaks:,}.")
-    if 2 * backwards > sum(map(len, split_digests.values())):
-        notes.append(
-            "Most sources are shorter than their targets. Is data.source_column right, or are two files swapped?"
-        )
+        if split not in totals.digests:
+            raise UserError(" ".join([f"{location} has no pairs in its {split} split.", *skipped]))
+        digests[split] = np.concatenate(totals.digests[split])
+        (folder / split / DIGESTS).write_bytes(digests[split].tobytes())
 
-    lexicon = Lexicon.from_forms(list(forms))
-    write_lexicon(folder, lexicon, rank_words(lexicon, counts[: len(forms)]))
+    lexicon = Lexicon.from_forms(list(totals.forms))
+    write_lexicon(folder, lexicon, rank_words(lexicon, totals.train_counts[: len(lexicon.forms)]))
     manifest = {
         "format_version": FORMAT_VERSION,
         **identity,
         "tokenized": tokenized,
         "recall_bytes": corpus.recall_bytes,
         "held_out": list(corpus.held_out),
-        "sizes": {split: len(values) for split, values in split_digests.items()},
-        "notes": notes,
+        "sizes": {split: len(values) for split, values in digests.items()},
+        "notes": [*skipped, *_warnings(totals, digests, config)],
+        "files": {Path(file).relative_to(folder).as_posix(): Path(file).stat().st_size for file in files_in(folder)},
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2))
+
+
+def _warnings(totals: _Totals, digests: dict[str, np.ndarray], config: DataConfig) -> Iterator[str]:
+    """What the user should know about the corpus. It is kept in the manifest, and printed on every use."""
+    for side, cut in ("source", totals.cut_sources), ("target", totals.cut_targets):
+        if by_split := ", ".join(f"{cut[split]:,} {split}" for split in digests if cut[split]):
+            key = f"max_{side}_tokens"
+            yield f"{side.capitalize()}s cut to data.{key}={getattr(config, key)}: {by_split}."
+    train = np.sort(digests.get("train", []))
+    for split, values in digests.items():
+        if split != "train" and (leaks := count_among(values, train)):
+            yield f"Pairs of {split} whose source is also in train: {leaks:,}."
+    if 2 * totals.shorter_sources > sum(map(len, digests.values())):
+        yield "Most sources are shorter than their targets. Is data.source_column right, or are two files swapped?"
 
 
 def _chunks(pairs: Iterable[tuple[str, Pair]]) -> Iterator[tuple[str, list[Texts]]]:

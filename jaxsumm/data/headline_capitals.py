@@ -1,9 +1,13 @@
-"""Learn where a corpus's headlines have capitals."""
+"""Learn from a training split how each word is usually written, and where headlines have capitals."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence, Set
 from functools import lru_cache
 from itertools import chain
+from operator import add
+
+import numpy as np
+from jaxtyping import Int
 
 from jaxsumm.data.lexicon import EncodedPairs, Lexicon
 from jaxsumm.text.capitals import (
@@ -18,13 +22,16 @@ from jaxsumm.text.capitals import (
     is_plain,
     positions,
 )
-from jaxsumm.text.tokens import has_capitals, is_in_capitals
+from jaxsumm.text.cleaning import lower_case
+from jaxsumm.text.tokens import SENTENCE_OPENERS, has_capitals, is_in_capitals
 
-_SAMPLE = 30_000
+_HEADLINESE_RATIO = 4
+_SAMPLED_HEADLINES = 30_000
 _TITLE_CASE, _SENTENCE_CASE, _ONE_CASE = "Title Case", "Sentence case", "one case"
 _LONGEST_SMALL_WORD = 4
-_CAPITALS_IN_A_TITLE = 0.7  # Of its long words that are no names.
-# A word is small if it is seen without a capital this much more often than with one. The commonest start with that.
+_CAPITALS_IN_A_TITLE = 0.7  # The share of a headline's long words, other than names, that makes it Title Case.
+# Title Case leaves small words, such as "of", in lower case. A word is small if it is seen without a capital this
+# many more times than with one. The commonest small words start with that lead.
 _LEAD = 2
 _COMMONEST_SMALL = "a an and as at but by for in of on or the to".split()  # noqa: SIM905
 
@@ -32,13 +39,52 @@ Words = list[tuple[str, str]]
 """A headline's plain words, each with its position."""
 
 
-def learn_capitals(pairs: EncodedPairs, lexicon: Lexicon, names: Set[str]) -> Capitals:
-    """From the headlines in the commonest style alone, so that what is printed is even though the corpus is not.
+def count_forms(pairs: EncodedPairs, forms: Sequence[str]) -> Int[np.ndarray, "forms 3"]:
+    """How often each form occurs inside a source's sentence, at the start of one, and in a target."""
+    sources = pairs.sources
+    opens_sentence = np.array([form.lstrip(" ") in SENTENCE_OPENERS for form in forms])
+    starts = np.append(True, opens_sentence[sources.values])
+    starts[sources.offsets] = True
+    groups = sources.values[~starts[:-1]], sources.values[starts[:-1]], pairs.targets.values
+    return np.stack([np.bincount(ids, minlength=len(forms)) for ids in groups], axis=1)
 
-    `names` has the words that sources write with a capital. Headlines all in one case have no habits to follow.
+
+def rank_words(lexicon: Lexicon, counts: Int[np.ndarray, "forms 3"]) -> list[tuple[str, int, str]]:
+    """Each word that occurs, with its count and its usual spelling. The most frequent come first, then by alphabet."""
+    by_word: defaultdict[int, dict[str, tuple[int, ...]]] = defaultdict(dict)
+    for form, word, form_counts in zip(lexicon.forms, lexicon.form_words.tolist(), counts.tolist(), strict=True):
+        spelling = form.lstrip(" ")
+        earlier = by_word[word].get(spelling, (0, 0, 0))
+        by_word[word][spelling] = tuple(map(add, earlier, form_counts))
+    ranked = [
+        (lexicon.words[word], total, _usual_spelling(spellings, total))
+        for word, spellings in by_word.items()
+        if (total := sum(map(sum, spellings.values())))
+    ]
+    return sorted(ranked, key=lambda entry: (-entry[1], entry[0]))
+
+
+def _usual_spelling(spellings: dict[str, tuple[int, ...]], total: int) -> str:
+    """The spelling that is commonest inside the sources' sentences, or else at their starts, or else in headlines."""
+    (inside, at_start, _), usual = max((counts, spelling) for spelling, counts in spellings.items())
+    # Headlines have a letter case of their own, so only an unusual spelling such as "eBay" is taken from them.
+    if not inside and not at_start and (usual.isupper() or usual.istitle()):
+        usual = usual.title() if "." in usual else lower_case(usual)  # "S.AFRICA" becomes "S.Africa".
+    # "Sells" is not a name, despite "Haskins and Sells", if sources also have "sells" and headlines use it far more.
+    in_headlines = sum(counts[2] for counts in spellings.values())
+    is_often_lower = inside < _HEADLINESE_RATIO * spellings.get(lower_case(usual), (0,))[0]
+    if usual.istitle() and is_often_lower and in_headlines > _HEADLINESE_RATIO * (total - in_headlines):
+        return lower_case(usual)
+    return usual
+
+
+def learn_capitals(pairs: EncodedPairs, lexicon: Lexicon, names: Set[str]) -> Capitals:
+    """Learn the capitals of the commonest style of headline, so that output is consistent even if the corpus is not.
+
+    `names` has the words that sources write with a capital. Nothing is learnt from headlines that are all in one case.
     """
     by_style: defaultdict[str | None, list[Words]] = defaultdict(list)
-    sample = range(0, len(pairs.targets), len(pairs.targets) // _SAMPLE + 1)
+    sample = range(0, len(pairs.targets), len(pairs.targets) // _SAMPLED_HEADLINES + 1)
     for index in sample:
         forms = lexicon.forms_of(pairs.targets[index])
         if is_in_capitals(text := "".join(forms)) or not has_capitals(text):
@@ -49,8 +95,8 @@ def learn_capitals(pairs: EncodedPairs, lexicon: Lexicon, names: Set[str]) -> Ca
     style = max((_ONE_CASE, _SENTENCE_CASE, _TITLE_CASE), key=lambda style: len(by_style[style]))
     if style == _ONE_CASE:
         return Capitals()
-    raised = _raised(by_style[style], names, style == _TITLE_CASE)
-    return Capitals(raised, _small(by_style[style], raised))
+    raised = _capitalised_positions(by_style[style], names, style == _TITLE_CASE)
+    return Capitals(raised, _small_words(by_style[style], raised))
 
 
 @lru_cache(maxsize=1 << 14)
@@ -60,18 +106,18 @@ def _plain_words(form: str, position: str | None) -> Words:
 
 
 def _style(words: Words, names: Set[str]) -> str | None:
-    telling = [
+    capitalised = [
         word[0].isupper()
         for word, position in words
         if position == INSIDE and len(word) > _LONGEST_SMALL_WORD and word.lower() not in names
     ]
-    if not telling:
+    if not capitalised:
         return None
-    return _TITLE_CASE if sum(telling) > _CAPITALS_IN_A_TITLE * len(telling) else _SENTENCE_CASE
+    return _TITLE_CASE if sum(capitalised) > _CAPITALS_IN_A_TITLE * len(capitalised) else _SENTENCE_CASE
 
 
-def _raised(headlines: Sequence[Words], names: Set[str], is_title_case: bool) -> tuple[str, ...]:
-    """Where most words that are neither small nor names have a capital. Without evidence, the style decides."""
+def _capitalised_positions(headlines: Sequence[Words], names: Set[str], is_title_case: bool) -> tuple[str, ...]:
+    """The positions where most ordinary words have a capital. Without evidence, the style decides."""
     votes = Counter[str]()
     for words in headlines:
         for word, position in words:
@@ -81,7 +127,7 @@ def _raised(headlines: Sequence[Words], names: Set[str], is_title_case: bool) ->
     return (*[INSIDE, BEFORE_HYPHEN] * is_title_case, *others)
 
 
-def _small(headlines: Sequence[Words], raised: Sequence[str]) -> dict[str, tuple[str, ...]]:
+def _small_words(headlines: Sequence[Words], raised: Sequence[str]) -> dict[str, tuple[str, ...]]:
     """The words that headlines write without the capital that their position would give."""
     leads = {position: Counter[str]() for position in raised}
     for position in leads.keys() & {INSIDE, AFTER_HYPHEN}:

@@ -1,4 +1,8 @@
-"""Rows of unequal length in one flat array, in memory or mapped from disk."""
+"""Pairs as arrays of ids, in memory or mapped from disk.
+
+A form is a token as it was written, with its case and the space before it, such as " Bank". Its word is what the
+model reads, "bank". The ids stand for forms, and the lexicon has all of them, so they do not depend on a vocabulary.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -11,21 +15,18 @@ from jaxtyping import Int
 from numpy.typing import DTypeLike
 
 from jaxsumm.errors import UserError
-from jaxsumm.text.cleaning import lower_case
-from jaxsumm.text.tokens import SENTENCE_OPENERS, split_on_spaces, tokenize
+from jaxsumm.text.tokens import split_on_spaces, tokenize
 from jaxsumm.text.vocabulary import word_of
 
-_TEXT_SEPARATOR = b"\xff"  # never part of UTF-8
+_TEXT_SEPARATOR = b"\xff"  # This byte never occurs in UTF-8.
 
 Texts = tuple[str, ...]
 """A source, then its references."""
 
-_HEADLINESE_RATIO = 4
-
 
 @dataclass(frozen=True)
 class Ragged:
-    """Row `i` is `values[offsets[i]:offsets[i + 1]]`."""
+    """Rows of unequal length in one flat array: row `i` is `values[offsets[i]:offsets[i + 1]]`."""
 
     values: Int[np.ndarray, " values"]
     offsets: Int[np.ndarray, " boundaries"]
@@ -40,7 +41,7 @@ class Ragged:
 
     @classmethod
     def open(cls, path: Path, dtype: DTypeLike, rows: int) -> "Ragged":
-        """Map what `append_to(path)` wrote."""
+        """Memory-map the files that `append_to(path)` wrote."""
         offsets = map_array(path.with_suffix(".offsets"), np.int64, rows + 1)
         return cls(map_array(path.with_suffix(".values"), dtype, int(offsets[-1])), offsets)
 
@@ -87,7 +88,7 @@ class Selection:
 
 
 def map_array(path: Path, dtype: DTypeLike, length: int) -> Int[np.ndarray, " length"]:
-    """Map a file of `length` bare numbers."""
+    """Memory-map a file of `length` numbers with no header."""
     try:
         return np.asarray(np.memmap(path, dtype, "r", shape=length))
     except (FileNotFoundError, ValueError) as error:
@@ -114,7 +115,7 @@ class Lexicon:
 
 @dataclass(frozen=True)
 class EncodedPairs:
-    """The form ids of each source and its first reference, and all their texts, uncut, as bytes."""
+    """The form ids of each source and of its first reference, and the UTF-8 bytes of all its original texts."""
 
     sources: Ragged
     targets: Ragged
@@ -149,9 +150,9 @@ def numbering() -> defaultdict[str, int]:
 def encode_pairs(
     pairs: Sequence[Texts], tokenized: bool, max_source_tokens: int, max_target_tokens: int
 ) -> tuple[EncodedPairs, list[str], int]:
-    """Return the pairs, the forms that their ids stand for, and how many sources were cut.
+    """Return the encoded pairs, the forms that their ids stand for, and the number of sources that were cut.
 
-    A target keeps one token too many, which takes the place of its end token.
+    A target that is too long keeps one extra token, so that it ends with a word instead of the end token.
     """
     forms = numbering()
 
@@ -171,43 +172,5 @@ def encode_pairs(
     targets, _ = encode((pair[1] for pair in pairs), max_target_tokens + 1)
     records = [_TEXT_SEPARATOR.join(map(str.encode, pair)) for pair in pairs]
     texts = Ragged.from_lengths(np.frombuffer(b"".join(records), np.uint8), map(len, records))
-    # In tokenised text every form has its space, which is cheaper to add once a form than once a token.
+    # In tokenised text, a space precedes every token. Adding it to each form is cheaper than adding it to each token.
     return EncodedPairs(sources, targets, texts), [" " * tokenized + form for form in forms], cut_sources
-
-
-def count_forms(pairs: EncodedPairs, forms: Sequence[str]) -> Int[np.ndarray, "forms 3"]:
-    """How often each form stands inside a source's sentence, at the start of one, and in a target."""
-    sources = pairs.sources
-    opens_sentence = np.array([form.lstrip(" ") in SENTENCE_OPENERS for form in forms])
-    starts = np.append(True, opens_sentence[sources.values])
-    starts[sources.offsets] = True
-    places = sources.values[~starts[:-1]], sources.values[starts[:-1]], pairs.targets.values
-    return np.stack([np.bincount(ids, minlength=len(forms)) for ids in places], axis=1)
-
-
-def rank_words(lexicon: Lexicon, counts: Int[np.ndarray, "forms 3"]) -> list[tuple[str, int, str]]:
-    """Each counted word with its count and usual spelling, most frequent first, ties in alphabetical order.
-
-    The inside of a sentence decides the spelling. Failing that, a word that only ever starts a sentence is most
-    likely a name. Headlines have a case of their own, so they vouch only for a spelling such as "eBay". A word
-    that is far commoner in headlines than in sources is no name if they also have it in lower case: "sells", beside
-    "Haskins and Sells".
-    """
-    seen: defaultdict[int, dict[str, tuple[int, ...]]] = defaultdict(dict)
-    for form, word, places in zip(lexicon.forms, lexicon.form_words.tolist(), counts.tolist(), strict=True):
-        spelling = form.lstrip(" ")
-        earlier = seen[word].get(spelling, (0, 0, 0))
-        seen[word][spelling] = tuple(a + b for a, b in zip(earlier, places, strict=True))
-
-    ranked = []
-    for word, spellings in seen.items():
-        (inside, at_start, _), usual = max((places, spelling) for spelling, places in spellings.items())
-        if not inside and not at_start and (usual.isupper() or usual.istitle()):
-            usual = usual.title() if "." in usual else lower_case(usual)  # "S.AFRICA"
-        total, in_headlines = sum(map(sum, spellings.values())), sum(places[2] for places in spellings.values())
-        often_lower = inside < _HEADLINESE_RATIO * spellings.get(lower_case(usual), (0,))[0]
-        if usual.istitle() and often_lower and in_headlines > _HEADLINESE_RATIO * (total - in_headlines):
-            usual = lower_case(usual)
-        if total:
-            ranked.append((lexicon.words[word], total, usual))
-    return sorted(ranked, key=lambda entry: (-entry[1], entry[0]))

@@ -1,10 +1,12 @@
-"""A prepared corpus on disk.
+"""A store: a corpus prepared for training, in a folder of these files.
 
-store.json             format version, fingerprint, settings, sizes, and what was skipped or cut
-forms.json             every form, then `words.json` and `form_words.bin`: the rest of the lexicon
-ranking.json           the training split's words by frequency, with counts and usual spellings
-train/, valid/, test/  form ids, original texts and the sources' digests, to be memory-mapped
-tags/TAGGER/           a tag for each source token in both streams, added when a run first needs them
+store.json             the manifest: format version, fingerprint, settings, sizes, and what was skipped or cut
+forms.json             the lexicon, with `words.json` and `form_words.bin`
+ranking.json           the training split's words by frequency, with their counts and usual spellings
+train/, valid/, test/  form ids, original texts and the sources' digests, all memory-mapped
+tags/TAGGER/           each source token's tag in both streams, added when a run first needs them
+
+All that concerns the stores of earlier releases is at the end of this file.
 """
 
 import json
@@ -19,10 +21,14 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxsumm.config import Config
+from jaxsumm.config.comparing import by_key
 from jaxsumm.data.batches import Examples, TagColumn
+from jaxsumm.data.formats.layout import paths_read
 from jaxsumm.data.headline_capitals import learn_capitals
+from jaxsumm.data.in_memory import Corpora
 from jaxsumm.data.lexicon import EncodedPairs, Lexicon, map_array
 from jaxsumm.errors import UserError
+from jaxsumm.storage.filesystem import files_in, locate, reaching
 from jaxsumm.text.capitals import Capitals
 from jaxsumm.text.cleaning import source_digests
 from jaxsumm.text.negation import drops_negations
@@ -33,23 +39,22 @@ FORMAT_VERSION = 1
 MANIFEST = "store.json"
 DIGESTS = "digests.bin"
 TAG_DTYPE = np.uint16
-_FIRST_READING_BY_CHARACTER = 3  # Older stores hold a run of Chinese characters as one token.
 _PAIRS_READ_FOR_NEGATIONS = 10_000
 
 
 class Store:
     def __init__(self, path: Path) -> None:
         self.path = Path(path)
-        manifest = parse_manifest(_read(self.path / MANIFEST), str(path))
+        manifest = _ABSENT_FROM_OLD_MANIFESTS | _parse_manifest(_read(self.path / MANIFEST), str(path))
         self.fingerprint: str = manifest["fingerprint"]
-        self.reading_version: int = manifest.get("reading_version", 1)
+        self.reading_version: int = manifest["reading_version"]
         self.settings: dict[str, Any] = manifest["settings"]
         self.tokenized: bool = manifest["tokenized"]
         self.recall_bytes: int | None = manifest["recall_bytes"]
         self.sizes: dict[str, int] = manifest["sizes"]
         self.notes: list[str] = manifest["notes"]
         self.splits = tuple(self.sizes)
-        self.held_out: list[str] = manifest.get("held_out", [])  # The splits that we carved from train.
+        self.held_out: list[str] = manifest["held_out"]  # The splits that were taken out of train.
 
     @cached_property
     def lexicon(self) -> Lexicon:
@@ -62,14 +67,12 @@ class Store:
         return EncodedPairs.open(self.path / split, self.sizes[split])
 
     def digests(self, split: str) -> Int[np.ndarray, " pairs"]:
-        """Of each source. Stores of 0.1.0 have only the texts."""
-        if (self.path / split / DIGESTS).is_file():
-            return map_array(self.path / split / DIGESTS, "<i8", self.sizes[split])
-        pairs = self.pairs(split)
-        return source_digests(pairs.original(index)[0] for index in range(self.sizes[split]))
+        """A hash of each source, by which a source that is in two splits or corpora is detected."""
+        path = self.path / split / DIGESTS
+        return map_array(path, "<i8", self.sizes[split]) if path.is_file() else _digests_from_texts(self.pairs(split))
 
     def vocabulary(self, config: Config, base: Vocabulary | None = None) -> Vocabulary:
-        """The commonest words of the training split and its tags, or those of `base`, which ids must go on meaning."""
+        """The training split's commonest words and its tags, or those of `base`, so that ids keep their meaning."""
         if base is None:
             base = self._commonest_words(config.data.vocab_size, config.data.min_count)
         long_headline, capitals = self._long_headline or base.long_headline, self._capitals or base.capitals
@@ -97,7 +100,7 @@ class Store:
         return self.path / "tags" / quote(tagger, safe="")
 
     def tagger_for(self, spacy_model: str) -> str:
-        """The installed version of `spacy_model` or, where there is none, the version that tagged this store."""
+        """The name and version of the installed `spacy_model`, or else of the version that tagged this store."""
         try:
             return require_tagger(spacy_model)
         except UserError:
@@ -113,6 +116,7 @@ class Store:
 
     @cached_property
     def _long_headline(self) -> int | None:
+        """The 99th percentile of the training headlines' lengths."""
         if "train" not in self.splits:
             return None
         return int(np.quantile(self.pairs("train").targets.lengths, 0.99, method="inverted_cdf"))
@@ -129,9 +133,9 @@ class Store:
 
     @cached_property
     def _drops_negations(self) -> bool:
-        pairs, spell = self.pairs("train"), self.lexicon.forms_of
+        pairs, forms_of = self.pairs("train"), self.lexicon.forms_of
         sample = range(0, len(pairs.sources), len(pairs.sources) // _PAIRS_READ_FOR_NEGATIONS + 1)
-        return drops_negations((spell(pairs.sources[index]), spell(pairs.targets[index])) for index in sample)
+        return drops_negations((forms_of(pairs.sources[index]), forms_of(pairs.targets[index])) for index in sample)
 
     def _tag_index(self, tagger: str) -> dict[str, dict[str, list[str]]]:
         if not self.tag_folder(tagger).is_dir():
@@ -155,7 +159,29 @@ def write_lexicon(folder: Path, lexicon: Lexicon, ranking: list[tuple[str, int, 
     (folder / "form_words.bin").write_bytes(lexicon.form_words.tobytes())
 
 
-def parse_manifest(content: bytes, store: str) -> dict[str, Any]:
+def is_store(location: str) -> bool:
+    if isinstance(location, Corpora):
+        return False
+    with reaching(location):
+        return ("://" in location or Path(location).is_dir()) and (locate(location) / MANIFEST).exists()
+
+
+def is_whole_store(folder: Path) -> bool:
+    """Whether every file has the size that the manifest lists. Programs that clean caches delete single files."""
+    try:
+        files = json.loads((folder / MANIFEST).read_bytes()).get("files", {})
+        return all((folder / name).stat().st_size == size for name, size in files.items())
+    except (FileNotFoundError, NotADirectoryError, ValueError, AttributeError, RecursionError):
+        return False
+
+
+def read_manifest(location: str) -> dict[str, Any]:
+    """The manifest of a store on a disk or in a bucket."""
+    with reaching(folder := locate(location)):
+        return _parse_manifest((folder / MANIFEST).read_bytes(), location)
+
+
+def _parse_manifest(content: bytes, store: str) -> dict[str, Any]:
     try:
         manifest = json.loads(content)
         version = manifest["format_version"]
@@ -178,3 +204,33 @@ def _read_json(path: Path) -> Any:
         return json.loads(_read(path))
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is damaged. Delete its store and prepare it again.") from error
+
+
+# Stores of earlier releases
+
+_ABSENT_FROM_OLD_MANIFESTS: dict[str, Any] = {"reading_version": 1, "held_out": []}
+_FIRST_READING_BY_CHARACTER = 3  # Older stores hold a run of Chinese characters as one token.
+
+
+def settings_of_released_store(location: str) -> dict[str, Any]:
+    """If release 0.1.0 prepared a store at `location`, the settings that it used, by dotted key. Otherwise {}."""
+    try:
+        manifest = read_manifest(location) if is_store(location) else {}
+    except OSError:  # `prepare` will meet the same error, and report it.
+        return {}
+    return {} if "reading_version" in manifest else by_key({"data": manifest.get("settings", {})})
+
+
+def is_newer_than_corpus(store: Store, location: str) -> bool:
+    """Whether no file of the corpus has changed since the store was built.
+
+    An earlier release may have read other files there than today's would, so the fingerprints cannot show this.
+    """
+    with reaching(location):
+        built = (store.path / MANIFEST).stat().st_mtime
+        return all(file.stat().mtime <= built for path in paths_read(location) for file in files_in(path))
+
+
+def _digests_from_texts(pairs: EncodedPairs) -> Int[np.ndarray, " pairs"]:
+    """Release 0.1.0 stored no digests."""
+    return source_digests(pairs.original(index)[0] for index in range(len(pairs.sources)))

@@ -1,4 +1,4 @@
-"""Tag a whole store, on all cores, in shards that survive an interruption."""
+"""Add part-of-speech and dependency tags to a store, on all cores, in shards so that an interruption loses little."""
 
 import io
 import json
@@ -36,7 +36,7 @@ class _Shard(NamedTuple):
 
 
 def add_tags(store: Store, spacy_model: str) -> None:
-    """Do nothing if the store has this tagger's tags already."""
+    """Tag every source of the store, unless it already has this tagger's tags."""
     tagger = store.tagger_for(spacy_model)
     with publish(store.tag_folder(tagger), resume=True) as draft:
         if draft is None:
@@ -59,6 +59,7 @@ def add_tags(store: Store, spacy_model: str) -> None:
 
 
 def _plan(store: Store) -> Iterator[_Shard]:
+    """Divide each split into shards of about `SHARD_TOKENS` tokens."""
     for split in store.splits:
         offsets = store.pairs(split).sources.offsets
         starts = np.searchsorted(offsets, np.arange(0, offsets[-1], SHARD_TOKENS)).tolist()
@@ -91,6 +92,7 @@ def _save(path: Path, arrays: dict[str, Any]) -> None:
 
 
 def _merge(shards: list[_Shard], folder: Path, out: Path) -> None:
+    """Join the shards into one file for each split and stream, with one numbering of the tags."""
     names = {stream: numbering() for stream in TAG_STREAMS}
     seen_in_training: dict[str, set[str]] = {stream: set() for stream in TAG_STREAMS}
     for shard in shards:
