@@ -14,8 +14,8 @@ from jaxsumm.config.loading import Overrides, parse_overrides
 from jaxsumm.data.batches import Examples, say_cut_sources
 from jaxsumm.data.corpus import is_same_location
 from jaxsumm.data.in_memory import IN_MEMORY, Data, as_location
-from jaxsumm.data.prepare import is_corpus_of, is_whole_store, prepare, prepare_test_set, reads_alike
-from jaxsumm.data.store import MANIFEST, Store
+from jaxsumm.data.prepare import is_corpus_of, prepare, prepare_test_set, reads_alike
+from jaxsumm.data.store import MANIFEST, Store, is_whole_store
 from jaxsumm.errors import UserError
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.trained_on import TrainedOn, trained_on

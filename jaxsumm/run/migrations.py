@@ -12,7 +12,7 @@ from typing import Any
 from jaxsumm.config import Config, flatten, from_dict, load_config
 from jaxsumm.config.comparing import as_overrides, by_key, differences
 from jaxsumm.config.loading import Command, nearest_preset
-from jaxsumm.data.prepare import settings_of_released_store
+from jaxsumm.data.store import settings_of_released_store
 from jaxsumm.terminal import say
 
 # For a key that 0.1.0 did not have, the value that gives the behaviour from before it existed. Add a row as soon as

@@ -10,8 +10,8 @@ from zipfile import BadZipFile
 import numpy as np
 from jaxtyping import Int
 
-from jaxsumm.data.prepare import is_corpus_of, is_whole_store, prepare
-from jaxsumm.data.store import Store
+from jaxsumm.data.prepare import is_corpus_of, prepare
+from jaxsumm.data.store import Store, is_whole_store
 from jaxsumm.errors import UserError
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.storage.filesystem import write_whole

@@ -12,7 +12,7 @@ from jaxsumm.text.words import WordTokenizer
 VOCABULARY = Vocabulary.from_words(["a", "b", "c"])  # ids 4, 5, 6; copies start at 7
 
 
-def test_unknown_words_are_copied_from_their_first_place_in_their_own_source():
+def test_unknown_words_are_copied_from_their_first_position_in_their_own_source():
     examples = Examples.from_texts(["a X y x", "y b"], ["x Y z c", "x y"], VOCABULARY)
     batch = examples.batch(np.array([0, -1, 1]), 5, 6)
     assert batch.source.tolist() == [[4, 8, 9, 8, 0], [0] * 5, [7, 5, 0, 0, 0]]

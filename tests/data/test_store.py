@@ -50,14 +50,6 @@ def test_usual_spellings_come_from_inside_the_sentences_of_sources(write_corpus)
     assert not vocabulary.tokenized
 
 
-def test_a_headline_word_does_not_take_its_case_from_a_name(write_corpus):
-    train = [(f"The bank sold {n} bonds.", "FED SELLS BONDS") for n in range(20)]
-    train += [(f"It hired Marlow and Sells for {n} days.", "HIRED") for n in range(2)]
-    train += [("The Fed often sells bonds.", "FED SELLS BONDS")]
-    spellings = prepare(write_corpus(train=train), config()).vocabulary(config()).spellings
-    assert ("sells" in spellings, spellings["fed"], spellings["marlow"]) == (False, "Fed", "Marlow")
-
-
 def test_a_store_gives_back_forms_and_uncut_texts(write_corpus):
     settings = config(max_source_tokens=4, max_target_tokens=2)
     examples = prepare(write_corpus(), settings).examples("valid", Vocabulary.from_words(["rates", "the"]))

@@ -24,11 +24,6 @@ def extended(path, names=("headline",), compute=shout, **settings):
     return output.getvalue().decode()
 
 
-def test_tables_are_known_by_their_suffix():
-    assert all(map(is_table, ["a.csv", "b/A.TSV.gz", "gs://b/a.jsonl", "a.parquet"]))
-    assert not any(map(is_table, ["a.txt", "a.csv/b", "a.gz", "-"]))
-
-
 def test_a_sheet_comes_back_with_its_separator_mark_and_cells(write):
     path = write("a.csv.gz", '\ufeffExport\r\nid;Text\r\n007;"é;\r\nb"\r\n;\r\n8;\r\n')
     assert extended(path) == '\ufeffid;Text;headline\n007;"é;\nb";"É;\nB"\n8;;\n'

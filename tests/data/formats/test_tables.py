@@ -222,7 +222,7 @@ BAD_TABLES = {
 
 
 @pytest.mark.parametrize("name", BAD_TABLES)
-def test_a_bad_table_gets_a_message_with_its_name_and_place(write, read, name):
+def test_a_bad_table_gets_a_message_with_its_name_and_row(write, read, name):
     content, message = BAD_TABLES[name]
     with pytest.raises(UserError, match=f"{name}.*{message}"):
         read(write(name, content))
