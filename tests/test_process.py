@@ -105,8 +105,8 @@ def test_only_training_takes_a_gpus_memory_at_once_and_a_busy_device_is_named(mo
     attempt("train", "--help")
     assert "XLA_PYTHON_CLIENT_PREALLOCATE" not in os.environ
     busy = RuntimeError("Unable to initialize backend 'tpu': ABORTED: The TPU is already in use")
-    monkeypatch.setattr(jaxsumm, "report", mock.Mock(side_effect=busy))
-    result = attempt("report", "run")
+    monkeypatch.setattr(jaxsumm, "describe", mock.Mock(side_effect=busy))
+    result = attempt("info", "tiny")
     assert (result.status, "set JAX_PLATFORMS=cpu" in result.err) == (1, True)
     assert os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
 
