@@ -60,7 +60,7 @@ RULES_OF_SIZING = ("corpus_pairs", "from_pairs", "rl.min_pairs")
 
 @dataclass(frozen=True)
 class Command:
-    """Where settings came from. A run records this, to tell what its user chose from what a preset gave it."""
+    """Where settings came from. A run records this, to separate its user's choices from a preset's values."""
 
     preset: str | None  # The preset that the command named, or that its YAML file is based on.
     keys: tuple[str, ...]  # The keys that the user set, in overrides or in their own YAML files.
@@ -135,8 +135,8 @@ def command_of(
         preset = like.preset
     else:
         defaults = by_key(Config())
-        presets = {name: defaults | _read_with_bases(name)[0] for name in preset_names()}
-        preset = nearest_preset(source, {None: defaults, **presets})
+        presets = {name: defaults | _read_with_bases(name)[0] if name else defaults for name in (None, *preset_names())}
+        preset = nearest_preset(source, presets)
     # These change as a result of other keys, so a difference in them was not the user's choice.
     implied = ("from_pairs", *implied_validation(source.chosen_by_user()))
     changed = differences(source, load_config(preset) if preset else Config(), ignoring=implied)

@@ -35,14 +35,13 @@ _NAME = re.compile(rf"({'|'.join(PHASES)})-([0-9]{{8,}})")
 _CHOICE = re.compile(rf"best|last|({'|'.join(PHASES)})(?:-([0-9]{{1,12}}))?")
 _MODEL_PARTS = ("generator", "discriminator")
 _ATTEMPTS_TO_READ = 20
-
-Result = TypeVar("Result")
 _METADATA = "checkpoint.json"
 _PART_NAME = re.compile(r"[a-z][a-z0-9_]*")  # It becomes a folder's name, and may come from someone else's run.
 _PLAIN_PATH = re.compile(r"[\w /\\:.,=+@~-]*")  # Orbax searches its own path as a pattern.
 
 # Trees of arrays, by name: "generator", "optimizers", and whatever else a phase needs to resume.
 Parts = dict[str, Any]
+Result = TypeVar("Result")
 
 
 class DamagedCheckpoint(UserError):
@@ -219,7 +218,7 @@ class Checkpoints:
             try:
                 self.load(progress.phase, now.selected_step, _MODEL_PARTS)
             except DamagedCheckpoint as error:
-                say(f"{error}. It held the best weights so far; unless a later step beats them, the last will stand in")
+                say(f"{error}. It held the best weights so far; unless a later step beats them, the last are used")
 
     def _set_aside(self, path: epath.Path) -> epath.Path:
         aside = path.with_name(f"{path.name}.damaged")

@@ -65,8 +65,9 @@ class Record:
         fields = upgraded_record(fields, version)
         if isinstance(fields["data"], list) and fields["data"]:
             fields["data"] = as_location(list(map(str, fields["data"])))
-        command = fields["command"] and Command.from_dict(fields["command"])
-        return cls(**fields | {"config": stored_config(fields["config"]), "command": command})
+        fields["command"] = fields["command"] and Command.from_dict(fields["command"])
+        fields["config"] = stored_config(fields["config"])
+        return cls(**fields)
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT_VERSION, **asdict(self), "data": as_recorded(self.data)}, indent=2) + "\n"

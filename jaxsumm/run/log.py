@@ -14,8 +14,6 @@ from jaxsumm.run.trackers import Row, Trackers
 from jaxsumm.storage.filesystem import flush, in_bucket, write_whole, writing
 
 _METRICS, _EXAMPLES = "metrics.jsonl", "examples.jsonl"
-# Only these differ between a resumed run's log and an unbroken one's.
-CLOCK_FIELDS = ("wall_seconds", "examples_per_second")
 
 
 class MetricsLog:

@@ -206,5 +206,5 @@ class Trackers:
                 yield
         except UserError as error:
             if key not in self._failed:
-                say(f"{error}. Training goes on, {how}.")
+                say(f"{error}. Training continues, {how}.")
             self._failed.add(key)

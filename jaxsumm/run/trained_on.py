@@ -13,8 +13,8 @@ from jaxtyping import Int
 from jaxsumm.data.prepare import is_corpus_of, prepare
 from jaxsumm.data.store import Store, is_whole_store
 from jaxsumm.errors import UserError
-from jaxsumm.run.folder import Location, Run
-from jaxsumm.storage.filesystem import write_whole
+from jaxsumm.run.folder import Run
+from jaxsumm.storage.filesystem import Location, write_whole
 from jaxsumm.text.cleaning import are_among, clean, mask_digits, source_digests
 from jaxsumm.text.tokens import is_in_capitals, tokenize
 

@@ -60,13 +60,13 @@ class _BucketPath(PosixGPath):
 
 
 def locate(location: Location) -> epath.Path:
-    """Use this in place of `epath.Path`: it sets a bucket's driver up."""
+    """Use this instead of `epath.Path`, since it also sets up a bucket's driver."""
     try:
         path = epath.Path(location)
     except TypeError:
         raise UserError(f"a path must be a string or a Path, not {type(location).__name__}") from None
     except KeyError:
-        raise UserError(f"{location} is neither a folder nor in a bucket that we know, such as gs://") from None
+        raise UserError(f"{location} is neither a folder nor in a supported kind of bucket, such as gs://") from None
     if not in_bucket(path):
         return path
     with reaching(path):

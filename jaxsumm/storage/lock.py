@@ -155,7 +155,7 @@ class _Lease:
 
     def require_held(self) -> None:
         if self._is_lost():
-            raise InUse(f"another process took {self._guarded} over while this one was out of reach, so this one stops")
+            raise InUse(f"another process took {self._guarded} over while this one was unreachable, so this one stops")
 
     def remove_if_held(self, file: Location) -> None:
         with suppress(UserError, OSError), reaching(file):  # A lease that is left behind expires.

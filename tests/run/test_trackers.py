@@ -173,7 +173,7 @@ def offline_wandb(tmp_path, monkeypatch):
 def test_weights_and_biases_records_the_rows_the_group_and_the_settings_offline(offline_wandb, tmp_path, capsys):
     write_rows(tmp_path / "mine", {"log.wandb": True, "log.group": "study"})
     offline_wandb.teardown()
-    assert "Training goes on" not in capsys.readouterr().err
+    assert "Training continues" not in capsys.readouterr().err
     records = list(wandb_records(next(tmp_path.glob("wandb/offline-run-*/*.wandb"))))
     run = next(record.run for record in records if record.HasField("run"))
     assert (run.project, run.display_name, run.run_group) == ("jaxsumm", "mine", "study")

@@ -6,8 +6,7 @@ from contextlib import contextmanager
 
 import jax
 
-from jaxsumm.run.log import CLOCK_FIELDS
-
+CLOCK_FIELDS = ("wall_seconds", "examples_per_second")  # Only these differ in the log of a resumed run.
 SETTINGS = {
     "batch_size": 16,
     "data.min_count": 4,  # Names stay out of the vocabulary, so the model learns to copy.

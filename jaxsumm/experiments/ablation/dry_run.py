@@ -27,8 +27,9 @@ from jaxsumm.experiments.ablation.suite import Job, Suite, blamed_on, load_suite
 from jaxsumm.experiments.ablation.worker import even_size
 from jaxsumm.experiments.study import SPLIT_NAMES
 from jaxsumm.run.checkpoints import Checkpoints
-from jaxsumm.run.folder import Location, Run
+from jaxsumm.run.folder import Run
 from jaxsumm.scores import MetricSpec
+from jaxsumm.storage.filesystem import Location
 from jaxsumm.storage.lock import draft_of
 from jaxsumm.terminal import say
 from jaxsumm.timing.estimates import Cost, Estimator, Workload

@@ -27,12 +27,12 @@ from jaxsumm.experiments.ablation.worker import Schedule, Scoring, Worker, requi
 from jaxsumm.experiments.analyses import first_words
 from jaxsumm.experiments.study import SPLIT_NAMES, Study, Texts, first_words_name, usual_headline_length
 from jaxsumm.generators import origin_of
-from jaxsumm.run.folder import Location, software_versions, with_lasting_tagger
+from jaxsumm.run.folder import software_versions, with_lasting_tagger
 from jaxsumm.run.migrations import adapted_to_store, stored_config, stored_settings
 from jaxsumm.run.resuming import keep_earlier_settings, require_code_of
 from jaxsumm.run.trained_on import TrainedOn, what_counts
 from jaxsumm.scores import MetricSpec
-from jaxsumm.storage.filesystem import UNFINISHED, exists, listing, require_not_read
+from jaxsumm.storage.filesystem import UNFINISHED, Location, exists, listing, require_not_read
 from jaxsumm.terminal import say
 from jaxsumm.training import cluster
 from jaxsumm.training.interrupts import StopRequest
@@ -67,11 +67,11 @@ def ablate(
     metrics: Sequence[MetricSpec] = (),
     side_by_side: bool | None = None,
 ) -> Outcome:
-    """Run what is left of `suite` in `out`: alone, or as share I of N that work on it at once.
+    """Train and score the runs of `suite` that `out` does not hold yet.
 
-    `systems` names outside systems' output files. `metrics` are names or functions, each of which adds a column.
-    `side_by_side` trains a row's seeds in one program, and is by default what an accelerator does.
-    In a job of several processes, each of them makes this call.
+    With `share=(I, N)`, this is the Ith of N commands that work on the study at once. `systems` names files with other
+    systems' headlines. Each of `metrics`, a name or a function, adds a column. `side_by_side` trains a variant's seeds
+    in one program, which is the default on an accelerator. In a job of several processes, each one makes this call.
     """
     with cluster.membership(), StopRequest() as stop:
         ablation = check_and_prepare(suite, data, out, overrides, split, share, metrics, stop)
@@ -80,7 +80,9 @@ def ablate(
             scoring = _begin(ablation, split, systems or {}) if cluster.is_leader() else None
         with stop.at_once():
             if not folder.exists:
-                raise UserError(f"{folder.path} is not there; put --out in a bucket or on a disk that all hosts see")
+                raise UserError(
+                    f"{folder.path} does not exist on this host; --out must be in a bucket or a shared disk"
+                )
 
         if side_by_side is None:
             side_by_side = platforms.tuning().batches
@@ -232,7 +234,7 @@ def _warn_of_identical_variants(suite: Suite) -> None:
         settings = effective_settings(config) | {"data.word_vectors": suite.inputs[name]["word_vectors"]}
         twin = first_with.setdefault(repr((settings, config.model.tags and config.data.spacy_model)), name)
         if twin != name:
-            say(f"{name} will be identical to {twin}: no setting that has an effect tells them apart.")
+            say(f"{name} will be identical to {twin}: they differ only in settings that have no effect.")
 
 
 def _warn_of_added_rl(suite: Suite) -> None:

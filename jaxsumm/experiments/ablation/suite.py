@@ -313,7 +313,7 @@ def _resolve(fields: Settings, changes: Settings, folder: Path, own: dict[str, S
     for name, config in variants.items():
         twin = first_with.setdefault(config, name)
         if written[twin] != written[name]:
-            raise UserError(f"with {', '.join(changes)} set for all, nothing tells {twin} from {name}")
+            raise UserError(f"with {', '.join(changes)} set for all, the variants {twin} and {name} are identical")
     alike = _validated_alike(variants)
     return {name: _Variant(config, commands[name], gains_rl[name]) for name, config in alike.items()}
 
@@ -327,7 +327,7 @@ def _validated_alike(variants: dict[str, Config]) -> dict[str, Config]:
     for name, config in variants.items():
         changes = {} if config.chosen_by_user().intersection(SELECTION_KEYS) else dict(implied)
         if "validation.metric" in changes and config.validation.metric != "reward":
-            changes["validation.metric"] = "rougeL"  # What stands in for the reward in the likelihood phase.
+            changes["validation.metric"] = "rougeL"  # The likelihood phase uses this instead of the reward.
         alike[name] = config.with_validation(changes)
     return alike
 

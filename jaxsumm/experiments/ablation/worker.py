@@ -156,10 +156,10 @@ class Schedule:
         if not self._left:
             return _LEAVE
         if self.shares > 1 and taken == len(self._left) and not self._stands_by():
-            say("Each run that is left has a share at work on it, and one more stands by, so this share ends")
+            say("Other shares are working on all remaining runs, and one is on standby, so this share exits")
             return _LEAVE
         if not self._is_waiting:
-            say("Waiting: all work that is ready has been claimed")
+            say("Waiting, since other shares have claimed all the work that is ready")
         self._is_waiting = True
         return _WAIT
 
@@ -259,7 +259,7 @@ class Worker:
         failure = _failure_of(train_with_any_others, survivable)
         if failure is None or len(tasks) == 1:
             return failure
-        say(f"These seeds go on one at a time, since side by side they met this: {failure}")
+        say(f"Training these seeds side by side failed, so they continue one at a time: {failure}")
         return None
 
     def start(self, jobs: list[Job]) -> None:

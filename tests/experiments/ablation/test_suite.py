@@ -127,7 +127,7 @@ def test_a_wrong_suite_is_refused_by_name(suite_of, text, message):
 
 
 def test_an_override_may_not_erase_what_the_suite_varies():
-    with pytest.raises(UserError, match="nothing tells beta-1 from beta-3"):
+    with pytest.raises(UserError, match="beta-1 and beta-3 are identical"):
         load_suite("xu2019-beta", ["rl.beta=5"])
 
 
