@@ -1,4 +1,4 @@
-"""One layer of T5 (Raffel et al. 2020), and its relative positions. Only the dense products leave float32."""
+"""One layer of T5 (Raffel et al. 2020), and its relative positions. Only the dense matmuls leave float32."""
 
 import math
 from dataclasses import replace

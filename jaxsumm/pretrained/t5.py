@@ -17,7 +17,7 @@ from jaxsumm.pretrained.architecture import Architecture
 from jaxsumm.pretrained.layers import DENSE_OUTPUT, HIDDEN, KeysAndValues, Layer, position_bias
 from jaxsumm.randomness import NO_NOISE, Noise, key_for
 
-# A CPU repacks the right factor of every product, so for so few rows the word table had better be the left one.
+# A CPU repacks the right factor of every matmul, so with this few rows the word table should be the left one.
 _FEW_ROWS = 64
 
 

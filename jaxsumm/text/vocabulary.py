@@ -48,7 +48,7 @@ class Vocabulary:
     long_headline: int | None = None  # Of 100 training headlines, 99 have no more tokens than this.
     pretrained: dict[str, Any] | None = field(default=None, repr=False)  # A T5's origin, sizes and pieces.
     capitals: Capitals | None = field(default=None, repr=False)  # Of the training headlines. 0.1.0 learnt none.
-    drops_denials: bool = False  # Its headlines mostly leave out a source's denial, as the titles of papers do.
+    drops_denials: bool = False  # Its headlines mostly leave out a source's negation, as the titles of papers do.
     by_character: bool = True  # Scripts without spaces are split by character. Earlier releases did not.
 
     @classmethod

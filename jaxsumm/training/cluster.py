@@ -1,4 +1,4 @@
-"""What the processes of one job tell each other. Each of them must make the same calls, in the same order.
+"""How the processes of one job communicate. Each of them must make the same calls, in the same order.
 
 In a job of one process, all of this costs nothing.
 """
@@ -40,7 +40,7 @@ def is_leader() -> bool:
 
 @contextmanager
 def membership() -> Iterator[None]:
-    """Join the job, leave the talking to its leader, and keep no process waiting for one that has failed."""
+    """Join the job. Only the leader, process 0, prints, and no process is left waiting for one that has failed."""
     launch.join()
     devices.require_usable()
     if jax.process_count() == 1:
@@ -65,7 +65,7 @@ def membership() -> Iterator[None]:
 
 @contextmanager
 def together() -> Iterator[None]:
-    """If the block fails or is interrupted in any process, it does so in all. It may not talk to the others itself."""
+    """If the block fails or is interrupted in any process, it does so in all. It must not communicate itself."""
     cause: BaseException | None = None
     report = None
     try:
@@ -130,7 +130,7 @@ def require_agreement(facts: Mapping[str, Any]) -> None:
 
 
 class Poll:
-    """Asked once a step, it gives the largest of each number over all processes.
+    """Called once a step, it gives the largest of each number over all processes.
 
     With several processes the answer is that of the step before, so that no host waits for its devices.
     """

@@ -77,7 +77,7 @@ def parallel_read(step: Callable[..., Any]) -> Callable[..., Any]:
 def split_rows(function: Callable[..., Any], static: tuple[Any, ...], weights: Any, *rows: Any) -> Any:
     """`function(*static, weights, *rows)`, with the rows split among this host's devices, which do not communicate.
 
-    `function` is compiled already, and `weights` are replicated. Rows of zeros fill up what does not divide.
+    `function` is compiled already, and `weights` are replicated. Rows are padded with zeros to divide evenly.
     """
     if jax.local_device_count() == 1:  # The same program as outside training.
         return function(*static, on_one_device(weights), *rows)
@@ -122,7 +122,7 @@ _max_over_devices = jax.pmap(lambda numbers: jax.lax.pmax(numbers, _AXIS), _AXIS
 
 
 def replicate(tree: Any) -> Any:
-    """Place host arrays as a step leaves them, so that the first step and the second are one program."""
+    """Copy arrays to every device as a step leaves them, so that the first step needs no program of its own."""
     return jax.device_put(tree, NamedSharding(mesh_of(jax.local_devices()), PartitionSpec()))
 
 

@@ -14,7 +14,7 @@ _NOTHING_LOST = "no training was lost; the same command resumes"
 
 
 class StopRequest:
-    """Notes a signal, for the loop to act on at the end of its step. A block within another's gives the outer one."""
+    """Records a signal, for the loop to act on at the end of its step. Nested blocks share the outermost request."""
 
     _listening: ClassVar["StopRequest | None"] = None
 
@@ -41,7 +41,7 @@ class StopRequest:
 
     @contextmanager
     def at_once(self) -> Iterator[None]:
-        """For work that leaves nothing to save: a signal cuts it short. Like a failure, that ends every process."""
+        """For work with nothing to save. A signal interrupts it immediately, and stops every process."""
         with cluster.together():
             self._at_once = True
             try:
@@ -70,5 +70,5 @@ class StopRequest:
 
     def _stop_if_asked(self) -> None:
         if self.signal:
-            self._at_once = False  # Slurm repeats its signal, which must not break into the clearing up.
+            self._at_once = False  # Slurm repeats its signal, which must not interrupt the clean-up.
             raise Interrupted(self.signal, _NOTHING_LOST)

@@ -51,6 +51,9 @@ def train_phase(phase: Phase, run: RunState, stop: StopRequest, last_step: int) 
                 saved_at = time.monotonic()
             if signal:
                 raise Interrupted(signal, f"saved; {_how_to_resume(run)}")
+    if run.is_finished:
+        run.say_result()
+    stop.check()
 
 
 @contextmanager

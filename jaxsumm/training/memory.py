@@ -1,4 +1,4 @@
-"""Turn running out of memory into the key to change."""
+"""Estimate what a step needs, and turn running out of memory into a message that names the setting to change."""
 
 import os
 import re

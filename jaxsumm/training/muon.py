@@ -35,30 +35,30 @@ def muon_directions(adam_directions: Params, momentum: Params, gradients: Params
     """Word tables, biases and thin matrices keep Adam's direction."""
     named, structure = jax.tree.flatten_with_path(adam_directions)
     directions, blocks = [adam for _, adam in named], {}
-    for place, ((path, adam), mean, gradient) in enumerate(
+    for index, ((path, adam), mean, gradient) in enumerate(
         zip(named, *map(jax.tree.leaves, (momentum, gradients)), strict=True)
     ):
         if path[-1].key in ("kernel", "recurrent") and min(adam.shape[-2:]) >= _NARROWEST:
             looking_ahead = MOMENTUM * mean + (1 - MOMENTUM) * gradient
             # The decoder's LSTM is one large square matrix. Taken gate by gate, it costs a fifth as much.
             gates = 4 if jax.tree_util.DictKey("lstm") in path[-2:] else 1
-            blocks[place] = jnp.stack(jnp.split(looking_ahead, gates, axis=-1))
-    for place, done in _all_orthogonalised(blocks).items():
-        directions[place] = _ADAM_STEP_SIZE * math.sqrt(max(done.shape[-2:])) * jnp.concatenate(done, axis=-1)
+            blocks[index] = jnp.stack(jnp.split(looking_ahead, gates, axis=-1))
+    for index, done in _all_orthogonalised(blocks).items():
+        directions[index] = _ADAM_STEP_SIZE * math.sqrt(max(done.shape[-2:])) * jnp.concatenate(done, axis=-1)
     return jax.tree.unflatten(structure, directions)
 
 
 def _all_orthogonalised(stacks: dict[int, Array]) -> dict[int, Array]:
     """Leading axes, such as an ensemble's members, hold matrices of their own. Those of one size go together."""
     by_size, done = defaultdict[tuple[int, ...], dict[int, Array]](dict), {}
-    for place, stack in stacks.items():
+    for index, stack in stacks.items():
         wide = stack.mT if _is_tall(stack) else stack
-        by_size[wide.shape[-2:]][place] = wide
+        by_size[wide.shape[-2:]][index] = wide
     for size, alike in by_size.items():
         matrices = [wide.reshape(-1, *size) for wide in alike.values()]
         results = jnp.split(map_over(orthogonalised, jnp.concatenate(matrices)), np.cumsum([*map(len, matrices)])[:-1])
-        for (place, wide), result in zip(alike.items(), results, strict=True):
-            done[place] = result.reshape(wide.shape).mT if _is_tall(stacks[place]) else result.reshape(wide.shape)
+        for (index, wide), result in zip(alike.items(), results, strict=True):
+            done[index] = result.reshape(wide.shape).mT if _is_tall(stacks[index]) else result.reshape(wide.shape)
     return done
 
 
@@ -67,7 +67,7 @@ def _is_tall(matrices: Array) -> bool:
 
 
 def orthogonalised(matrix: Float[Array, "rows columns"]) -> Float[Array, "rows columns"]:
-    """Newton-Schulz iterations, which keep the singular vectors and need only products: fewest for a wide matrix."""
+    """Newton-Schulz iterations, which keep the singular vectors and need only matmuls, fewest if it is wide."""
     linear, cubic, quintic = _QUINTIC
     matrix /= jnp.linalg.norm(matrix) + 1e-12
     for _ in range(_ITERATIONS):

@@ -42,7 +42,7 @@ class Outputs:
     def rewards(
         self, reward: Reward, logits: Float[np.ndarray, "*rows hyp"] | None
     ) -> dict[str, Float[np.ndarray, "*rows hyp"]]:
-        """The reward and its parts. Rows that fill the batch up get 0."""
+        """The reward and its parts. Padding rows get 0."""
         shape, real = self._tokens.shape[:-1], self._batch.real
         words = self._words[real]
         outputs, references = words[:, 1:], words[:, 0].repeat(shape[-1], axis=0)

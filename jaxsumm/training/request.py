@@ -33,12 +33,12 @@ from jaxsumm.training.run_writer import begun_record, begun_vocabulary
 class Request:
     config: Config
     command: Command
-    begun: Record | None  # Of the run that it resumes.
-    known: Vocabulary | None  # One that the run must keep.
-    start: Weights  # From `--init`, or empty.
-    own_versions: dict[str, str | None]  # Of the user's code.
-    typed: set[str]  # The keys of its overrides.
-    idle: set[str]  # Those that it has warned of.
+    begun: Record | None  # The record of the run that it resumes.
+    known: Vocabulary | None  # The vocabulary of the run that it resumes or starts from.
+    start: Weights  # The weights from `--init`, or empty.
+    own_versions: dict[str, str | None]  # The versions of the user's own code.
+    typed: set[str]  # The keys that the command set.
+    idle: set[str]  # Those of them that have no effect, and have had their warning.
 
     @classmethod
     def checked(

@@ -1,4 +1,4 @@
-"""The run's folder as training sees it. The leader alone touches it, and tells the other processes what it read."""
+"""The run's folder as training sees it. Only the leader touches it, and sends the others what it reads."""
 
 import gc
 from collections.abc import Callable
@@ -29,7 +29,7 @@ _LARGE_STATE_BYTES = 2**28
 
 
 def begun_record(out: Location) -> Record | None:
-    """The record of the run in `out`, if that has anything to lose."""
+    """The record of the run in `out`, if it has a checkpoint or a row in its log."""
 
     def read() -> str | None:
         run = Run(out)
@@ -97,7 +97,7 @@ class RunWriter(ExitStack):
         return bool(self._saving and self._saving.done() and self._saving.exception())
 
     def wait(self) -> None:
-        """Until the last save is whole. If it failed, every process raises its error."""
+        """Wait until the last save is complete. If it failed, every process raises its error."""
         with cluster.together():
             if saving := self._saving:
                 saving.exception()  # Waits. If that is cut short, the save is still under way.
@@ -105,7 +105,7 @@ class RunWriter(ExitStack):
                 saving.result()
 
     def best(self, progress: Progress) -> Weights:
-        """What the phase that has just ended hands on to the next."""
+        """The best weights of the phase that has just ended, from which the next one starts."""
         return cluster.from_leader(lambda: self._checkpoints.best(progress, progress.phase, _HANDED_ON))
 
     def selected(self) -> SelectedCheckpoint:

@@ -5,6 +5,7 @@ first axis, and their shards along the axis after the devices. Nothing is summed
 batches, draws, loss and clipping. A seed that is not training is masked, so that nothing is compiled again.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from copy import copy
@@ -54,14 +55,13 @@ def train_side_by_side(commands: Sequence[tuple[Config, Location]], store: Store
 
 def _train_members(phase: "SideBySide", members: dict[int, RunState], stop: StopRequest) -> None:
     """Seeds that resume from a later step join the others when those have caught up."""
-    group, first_steps = RunGroup(phase), sorted({member.step for member in members.values()})
+    by_step = defaultdict[int, dict[int, RunState]](dict)
+    for index, member in members.items():
+        by_step[member.step][index] = member
+    group, first_steps = RunGroup(phase), sorted(by_step)
     for first, last in zip(first_steps, [*first_steps[1:], phase.total_steps], strict=False):
-        group.join({index: each for index, each in members.items() if each.step == first and each not in group.joined})
+        group.join(by_step[first])
         train_phase(phase, cast(RunState, group), stop, last)
-    for member in members.values():
-        if member.is_finished:
-            member.say_result()
-    stop.check()
 
 
 def with_seed(phase: Phase, seed: int) -> Phase:
@@ -132,7 +132,7 @@ class RunGroup:
     def __init__(self, phase: SideBySide) -> None:
         self.phase, self.step, self.saved_step = phase, 0, 0
         self.state: Any = None
-        self.joined: list[RunState] = []
+        self._joined: list[RunState] = []
         self._training: dict[int, RunState] = {}
         self._reader = MetricsReader(self._log_step)
 
@@ -146,7 +146,7 @@ class RunGroup:
                 self.saved_step = member.step
             self.state, member.state = devices.replicate(_put(self.state, member.state, index)), None
             self.step = member.step
-        self.joined += members.values()
+        self._joined += members.values()
         self._training |= members
         self._mask_the_others()
 
@@ -160,7 +160,7 @@ class RunGroup:
 
     @property
     def save_failed(self) -> bool:
-        return any(member.save_failed for member in self.joined)
+        return any(member.save_failed for member in self._joined)
 
     @property
     def status(self) -> str:
@@ -187,8 +187,14 @@ class RunGroup:
         self._mask_the_others()
 
     def wait_for_save(self) -> None:
-        for member in self.joined:
+        for member in self._joined:
             member.wait_for_save()
+
+    def say_result(self) -> None:
+        for member in self._joined:
+            if member.is_finished:
+                member.say_result()
+        self._joined.clear()
 
     def _members_with_state(self) -> Iterator[RunState]:
         self._reader.flush()

@@ -81,8 +81,8 @@ def train_step(
     denominators = _denominators(task, trained, constants, scalars, shards)
 
     def shard_gradients(shard: Shard) -> tuple[Weights, Metrics]:
-        gradient_fn = jax.grad(loss_fn, has_aux=True)
-        return _for_each_member(gradient_fn, task, trained, scalars, shard, constants, denominators)
+        loss = partial(loss_fn, task=task, shard=shard, constants=constants, denominators=denominators)
+        return _for_each_member(jax.grad(loss, argnums=1, has_aux=True), task, trained, scalars, shard)
 
     gradients, metrics = devices.sum_over_shards(shard_gradients, shards)
     state = _apply_gradients(task, state, gradients, scalars.learning_rate)
@@ -94,8 +94,8 @@ def train_step(
 
 
 def loss_fn(
-    weights: Weights,
     generator: Generator,
+    weights: Weights,
     noise: Noise | None,
     task: Task,
     shard: Shard,
@@ -103,12 +103,12 @@ def loss_fn(
     denominators: Metrics,
 ) -> tuple[Float[Array, ""], Metrics]:
     """One shard's share of the loss, and of each term for the log."""
-    return share_of_loss(objective_terms(weights, generator, noise, task, shard, constants), denominators)
+    return share_of_loss(objective_terms(generator, weights, noise, task, shard, constants), denominators)
 
 
 @partial(jax.jit, static_argnames=("generator", "task"), inline=True)  # So that its two callers share one trace.
 def objective_terms(
-    weights: Weights, generator: Generator, noise: Noise | None, task: Task, shard: Shard, constants: Constants
+    generator: Generator, weights: Weights, noise: Noise | None, task: Task, shard: Shard, constants: Constants
 ) -> dict[str, TermSums]:
     """Score the samples and the reference by teacher forcing, and give the scores to the objective."""
     batch, needs = shard.batch, task.objective.needs
@@ -148,28 +148,25 @@ def _denominators(task: Task, weights: Weights, constants: Constants, scalars: S
     """
 
     def of_shard(shard: Shard) -> Metrics:
-        terms = _for_each_member(objective_terms, task, weights, scalars, shard, constants)
+        terms_fn = partial(objective_terms, task=task, shard=shard, constants=constants)
+        terms = _for_each_member(terms_fn, task, weights, scalars, shard)
         return {name: term.weights.mean() for name, term in terms.items()}
 
     return devices.total(devices.for_each_shard(of_shard, shards))
 
 
 def _for_each_member(
-    function: Callable[..., Any], task: Task, weights: Weights, scalars: StepScalars, shard: Shard, *rest: Any
+    function: Callable[..., Any], task: Task, weights: Weights, scalars: StepScalars, shard: Shard
 ) -> Any:
-    """By likelihood, each member of an ensemble learns alone, with its own dropout.
+    """`function(generator, weights, noise)`. By likelihood, each member of an ensemble learns alone, with dropout.
 
     Samples are scored as they were drawn: by the whole generator, with no dropout.
     """
-
-    def of_member(member: Generator, weights: Weights, noise: Noise | None) -> Any:
-        return function(weights, member, noise, task, shard, *rest)
-
     if task.objective.needs.samples:
-        return of_member(task.generator, weights, None)
+        return function(task.generator, weights, None)
     seeds = row_seeds(scalars.seed, task.phase, scalars.step, shard.rows)
     noise = Noise(seeds, task.config.ml.dropout, task.config.ml.word_dropout)
-    return task.generator.map_members(of_member, weights, noise)
+    return task.generator.map_members(function, weights, noise)
 
 
 def _apply_gradients(task: Task, state: TrainState, gradients: Weights, learning_rate: ArrayLike) -> TrainState:

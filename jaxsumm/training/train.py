@@ -53,18 +53,12 @@ def train(
         run = open_run(config, data, out, writer, stop, overrides, init)
         if has_work := bool(run.remaining):
             for phase, held_out in checked_phases(run, run.remaining, stop):
-                _train_to_end(run.enter(phase, held_out, stop), stop)
+                train_phase(phase, run.enter(phase, held_out, stop), stop, phase.total_steps)
         if not isinstance(data, Store):
             say(f"{Run(out).path} is finished{'' if has_work else '; there is nothing left to train'}")
         parts, name, step = writer.selected()
     parts = jax.device_put(parts)
     return Summarizer(run.config, run.vocabulary, parts["generator"], parts.get("discriminator"), name, step)
-
-
-def _train_to_end(run: RunState, stop: StopRequest) -> None:
-    train_phase(run.phase, run, stop, run.phase.total_steps)
-    run.say_result()
-    stop.check()
 
 
 @dataclass
