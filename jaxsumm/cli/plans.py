@@ -65,7 +65,7 @@ def _phase(phase: Plan, batch_size: int) -> str:
         f"{steps:,} steps of {batch_size:,} pairs ({steps / phase['steps_per_epoch']:,.1f} epochs){remaining}\n"
         f"batch shapes, in source x target tokens: {shapes}\n"
         f"{duration(phase['step_seconds'])} per step, and {duration(phase['validation_seconds'])} "
-        f"for each of {phase['validations']:,} validations\n"
+        f"per validation ({phase['validations']:,} to run)\n"
         f"{duration(phase['seconds'])} in total, with {phase['peak_gb']:,.2f} GB of memory"
     )
 
