@@ -10,7 +10,7 @@ from jaxsumm.interfaces import PAD
 def token_weights(mask: Bool[Array, "*rows time"], average: str) -> Float[Array, "*rows time"]:
     """A loss is Σ weight × token loss / Σ weight.
 
-    Le weighs all tokens alike; Xu (eq. 9, 15, 16) averages within each headline, then over headlines.
+    The average "token" weighs all tokens alike (Le). "headline" weighs all headlines alike (Xu eq. 9, 15 and 16).
     """
     weights = mask.astype(jnp.float32)
     return weights if average == "token" else weights / jnp.maximum(weights.sum(-1, keepdims=True), 1)
@@ -50,10 +50,13 @@ def policy_gradient(
     return -jax.lax.stop_gradient(advantages) * log_probs
 
 
-def expectation(
+def score_function_surrogate(
     log_probs: Float[Array, "*rows time"], costs: Float[Array, "*rows time"], mask: Bool[Array, "*rows time"]
 ) -> Float[Array, "*rows time"]:
-    """`costs` of sampled tokens, with the gradient of their expected sum: each token is charged for those after it."""
+    """Its value is the cost c_t of each sampled token. Its gradient is (Σ_{u≥t} c_u) ∇ log P(w_t).
+
+    Summed over the tokens, that estimates the gradient of the expected cost. The second term below is 0 in value.
+    """
     costs = jax.lax.stop_gradient(jnp.where(mask, costs, 0))
     cost_to_go = jax.lax.cumsum(costs, costs.ndim - 1, reverse=True)
     return costs + cost_to_go * (log_probs - jax.lax.stop_gradient(log_probs))

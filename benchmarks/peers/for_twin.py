@@ -63,7 +63,7 @@ def differences(work: str, config: Config, folder: Path, check: Callable[..., di
             tokens = phase.sample(state.weights, 1, shards, "rl", greedy=True)[0]
             outputs = tokens.reshape(-1, *tokens.shape[-2:])[_longest_first(shards.batch.source)]
             np.save(folder / "outputs.npy", outputs.astype(np.int64))
-        state, ours = jax.device_get(phase.update(state, 1, phase.batch(state, 1)))
+        state, ours = jax.device_get(phase.update(state, 1, phase.prepare_step(state, 1)))
     theirs = check(**job)
     # After one step, Adam's first moment is a fixed share of the clipped gradient.
     moments = flatten_dict(state.moments["generator"].mu, sep="/")

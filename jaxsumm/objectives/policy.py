@@ -22,7 +22,7 @@ _LOGGED_NAMES = frozenset(
 
 
 class PolicyObjective:
-    """Le eq. 7, (1 - α) likelihood + α `rl.objective`, plus the regularisers."""
+    """L = α `rl.objective` + (1 - α) likelihood + `rl.kl_weight` KL - `rl.entropy_weight` entropy."""
 
     def __init__(self, config: RLConfig) -> None:
         self._name = config.objective
@@ -38,13 +38,14 @@ class PolicyObjective:
         self.needs = self._combined_needs(config)
 
     def __call__(self, batch: ObjectiveBatch) -> Terms:
-        others = {name: term for each in self._regularizers for name, term in each(batch).items()}
-        if self._likelihood:
-            others |= _scaled(self._likelihood(batch), losses.mixed(1.0, 0.0, batch.alpha))
+        regularizers = {name: term for each in self._regularizers for name, term in each(batch).items()}
+        likelihood = self._likelihood(batch) if self._likelihood else {}
         with plugins.blamed(self._name, _KEY, f"given a batch for {self.needs}, it raised"):
-            terms = self._main(batch)
-        self._check(terms, batch, taken_names=others.keys() | _LOGGED_NAMES)
-        return _scaled(terms, losses.mixed(0.0, 1.0, batch.alpha)) | others
+            policy = self._main(batch)
+        self._check(policy, batch, taken_names={*regularizers, *likelihood, *_LOGGED_NAMES})
+        # Le eq. 7 is linear, so each term can take its share of it alone.
+        policy_share, likelihood_share = losses.mixed(0.0, 1.0, batch.alpha), losses.mixed(1.0, 0.0, batch.alpha)
+        return _scaled(policy, policy_share) | regularizers | _scaled(likelihood, likelihood_share)
 
     def init(self, feature_size: int) -> Params:
         """The objective's own weights, such as those of a learned baseline."""
@@ -62,8 +63,8 @@ class PolicyObjective:
         samples = config.samples or (max(needs.samples, 1) if self.is_outside else config.sample_count)
         if samples < needs.samples:
             raise UserError(f"{_KEY}={self._name} needs rl.samples of {needs.samples} or more, not {samples}")
-        others = [each.needs for each in (self._likelihood, *self._regularizers) if each]
-        return Needs(*map(max, zip(needs, *others, strict=True)))._replace(samples=samples)
+        reference, start_policy = needs.reference or config.mixes_likelihood, needs.start_policy or config.kl_weight
+        return Needs(samples, needs.greedy, bool(reference), bool(start_policy))
 
     def _check(self, terms: Any, batch: ObjectiveBatch, taken_names: set[str]) -> None:
         """Refuse terms of a user's objective that could not be logged or trained on."""

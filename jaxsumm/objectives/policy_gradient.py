@@ -25,7 +25,7 @@ class SCST:
 class RLOO:
     """REINFORCE leave-one-out: the baseline is the mean reward of the example's other samples."""
 
-    needs = Needs(samples=2)
+    needs = Needs(samples=2)  # At least. `rl.samples` is 4 by default.
 
     def __call__(self, batch: ObjectiveBatch) -> Terms:
         return reinforce(batch, losses.leave_one_out(batch.rewards)[..., None])
@@ -67,18 +67,18 @@ class EntropyBonus:
 
     def __call__(self, batch: ObjectiveBatch) -> Terms:
         samples = batch.samples
-        entropy = losses.expectation(samples.log_probs, -samples.log_probs, samples.mask)
+        entropy = losses.score_function_surrogate(samples.log_probs, -samples.log_probs, samples.mask)
         return {"entropy": Term(entropy, samples.weights, -self.weight)}
 
 
 @dataclass(frozen=True)
 class KLPenalty:
-    """KL(policy ‖ the policy at the start of the phase), which keeps the policy near where it began."""
+    """KL(policy ‖ the policy at the start of the phase), estimated from the samples. It is a term, not a reward."""
 
     weight: float
     needs = Needs(start_policy=True)
 
     def __call__(self, batch: ObjectiveBatch) -> Terms:
         samples = batch.samples
-        kl = losses.expectation(samples.log_probs, samples.log_probs - batch.start_log_probs, samples.mask)
+        kl = losses.score_function_surrogate(samples.log_probs, samples.log_probs - batch.start_log_probs, samples.mask)
         return {"kl": Term(kl, samples.weights, self.weight)}

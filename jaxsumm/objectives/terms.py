@@ -1,6 +1,6 @@
 """From named terms to one loss.
 
-A term is a weighted mean over the global batch. Each shard sums its own rows, and divides by the global weight.
+A term is a weighted mean over the global batch. Each shard sums its own rows, and divides by the global denominator.
 """
 
 from typing import NamedTuple
@@ -17,8 +17,8 @@ Scalar = Float[Array, ""]
 class TermSums(NamedTuple):
     """A term, summed over one shard's rows."""
 
-    values: Scalar  # The weighted sum of the values.
-    weights: Scalar  # The sum of the weights.
+    numerator: Scalar  # The weighted sum of the values.
+    denominator: Scalar  # The sum of the weights.
     scale: Scalar
     logged_scale: Scalar  # The term's scale in the logged `loss`, which leaves auxiliary terms out.
 
@@ -33,9 +33,9 @@ class TermSums(NamedTuple):
         return cls(total, weights.sum(), scale, scale * (not term.auxiliary))
 
 
-def share_of_loss(sums: dict[str, TermSums], global_weights: dict[str, Scalar]) -> tuple[Scalar, dict[str, Scalar]]:
+def share_of_loss(sums: dict[str, TermSums], denominators: dict[str, Scalar]) -> tuple[Scalar, dict[str, Scalar]]:
     """One shard's share of the loss, and of each logged mean. Summed over shards, they give the global values."""
-    means = {name: sums[name].values / jnp.where(weight == 0, 1, weight) for name, weight in global_weights.items()}
+    means = {name: sums[name].numerator / jnp.where(total == 0, 1, total) for name, total in denominators.items()}
     loss = jnp.asarray(sum(sums[name].scale * mean for name, mean in means.items()))
     logged_loss = jnp.asarray(sum(sums[name].logged_scale * mean for name, mean in means.items()))
     return loss, means | {"loss": logged_loss}

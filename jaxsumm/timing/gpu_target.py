@@ -125,7 +125,10 @@ def compiled_programs(
             yield "rewards", compile_step(logits, state.weights["discriminator"], None, pairs)
         shape = shapes_for_samples([shape], rows, samples, phase.objective.needs.reference, length)[0]
         shards = blank_shards(phase, state, shape)
-    yield "update", compile_step(partial(phase.device_step, capacity=shape.tokens), state, scalars, shards, donate=True)
+    yield (
+        "update",
+        compile_step(partial(phase.device_step, max_tokens=shape.tokens), state, scalars, shards, donate=True),
+    )
 
 
 def _widths(config: Config, source_length: int | None) -> tuple[int, int]:

@@ -27,7 +27,7 @@ class StepTimer:
         """The time that these steps take, not counting compilation."""
         reader, began = MetricsReader(lambda *_: None), working_seconds()
         for step in steps:
-            self.state, metrics = self.phase.update(self.state, step, self.phase.batch(self.state, step))
+            self.state, metrics = self.phase.update(self.state, step, self.phase.prepare_step(self.state, step))
             reader.add(step, metrics)
         reader.flush()
         return working_seconds() - began

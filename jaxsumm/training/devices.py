@@ -69,7 +69,7 @@ def parallel_update(step: Callable[..., Any]) -> Any:
     return jax.pmap(step, _AXIS, in_axes=(None, None, 0), out_axes=None, static_broadcasted_argnums=3, donate_argnums=0)
 
 
-def parallel_read(step: Callable[..., Any]) -> Callable[..., Any]:
+def parallel_forward(step: Callable[..., Any]) -> Callable[..., Any]:
     """Compile `step(weights, scalars, shards) -> results for each shard, results that all devices share`."""
     return jax.pmap(step, _AXIS, in_axes=(None, None, 0), out_axes=(0, None))
 

@@ -26,8 +26,8 @@ _FAR_AWAY = 2**30  # A step this far off keys draws that training does not use.
 class Diagnostics:
     def __init__(self, phase: Phase) -> None:
         self._phase = phase
-        self._mean_rewards = phase.compile_read(_mean_rewards)
-        self._mean_nll: Callable[[int], Any] = cache(lambda size: phase.compile_read(partial(self._nll, size)))
+        self._mean_rewards = phase.compile_forward(_mean_rewards)
+        self._mean_nll: Callable[[int], Any] = cache(lambda size: phase.compile_forward(partial(self._nll, size)))
 
     def __call__(self, state: TrainState, step: int, batch: StepBatch) -> Metrics:
         """Those that are due at this step, before its update. Other phases have none."""
@@ -67,7 +67,7 @@ class Diagnostics:
             return TermSums.of(Term(-scored.log_probs, losses.token_weights(mask, self._phase.config.loss.average)))
 
         total = devices.total(devices.for_each_shard(sums, shards))
-        return None, total.values / total.weights
+        return None, total.numerator / total.denominator
 
 
 def _mean_rewards(_: None, __: None, shards: tuple[Any, Any]) -> tuple[None, Metrics]:

@@ -29,7 +29,7 @@ def train_phase(phase: Phase, run: RunState, stop: StopRequest, last_step: int) 
         while not run.is_finished and run.step < last_step:
             step = run.step + 1
             with _saving_on_error(run):
-                batch = phase.batch(run.state, step)  # In RL, this draws the samples and computes their rewards.
+                batch = phase.prepare_step(run.state, step)  # In RL, this draws the samples and computes their rewards.
                 extra_metrics = diagnostics(run.state, step, batch)
             run.state, metrics = phase.update(run.state, step, batch)
             run.record_step(extra_metrics | metrics)

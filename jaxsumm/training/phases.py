@@ -1,4 +1,4 @@
-"""How each phase makes one step: `batch` gathers what the update reads, and `update` runs it on the devices."""
+"""How each phase makes one step: `prepare_step` gathers what the update reads, and `update` runs it on the devices."""
 
 import math
 from collections.abc import Callable
@@ -22,7 +22,7 @@ from jaxsumm.rewards import Reward
 from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.training import cluster, devices, schedules, steps
 from jaxsumm.training.devices import Metrics
-from jaxsumm.training.optimizers import OBJECTIVE_WEIGHTS, START_WEIGHTS, TrainState, Weights
+from jaxsumm.training.optimizers import OBJECTIVE_PARAMS, START_WEIGHTS, TrainState, Weights
 from jaxsumm.training.outputs import Outputs, with_width
 from jaxsumm.training.steps import Shard, StepScalars, Task, WordPairs
 
@@ -48,10 +48,10 @@ class Phase:
         self.generator = generator or build_generator(config, self.examples.words.vocabulary)
         self.discriminator = build_discriminator(config, self.examples.words.vocabulary)
         # A step that samples gains less from a tight source width, and takes longer to compile.
-        samples = self.name != "ml"
-        buckets = math.ceil(config.length_buckets / 2) if samples else config.length_buckets
+        draws_samples = self.name != "ml"
+        buckets = math.ceil(config.length_buckets / 2) if draws_samples else config.length_buckets
         order, shards = (config.seed, PHASES.index(self.name)), devices.shard_count(config.micro_batches)
-        self.batches = BatchSchedule(*self.examples.lengths, config.batch_size, buckets, order, shards, samples)
+        self.batches = BatchSchedule(*self.examples.lengths, config.batch_size, buckets, order, shards, draws_samples)
         self.total_steps = schedules.total_steps(config, self.name, self.batches.steps_per_epoch)
         self.validate_every = schedules.steps_between_validations(config, self.name, self.batches.steps_per_epoch)
         self._compiled_update = self.compile_update(self.device_step)
@@ -61,11 +61,11 @@ class Phase:
         """From the weights that the last phase ended with, and with fresh optimisers."""
         raise NotImplementedError
 
-    def batch(self, state: TrainState, step: int) -> StepBatch:
-        """What the update of this step reads."""
+    def prepare_step(self, state: TrainState, step: int) -> StepBatch:
+        """All that comes before the update: the examples and, if the phase samples, their samples and rewards."""
         raise NotImplementedError
 
-    def device_step(self, state: TrainState, scalars: StepScalars, shards: Shard, capacity: int) -> Any:
+    def device_step(self, state: TrainState, scalars: StepScalars, shards: Shard, max_tokens: int) -> Any:
         """The update as one device sees it. It gives the next state and the metrics."""
         raise NotImplementedError
 
@@ -99,12 +99,12 @@ class Phase:
     def compile_update(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return devices.parallel_update(function)
 
-    def compile_read(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return devices.parallel_read(function)
+    def compile_forward(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return devices.parallel_forward(function)
 
     def _compile_sampler(self, purpose: str, count: int, greedy: bool) -> Callable[..., Any]:
         length = self.config.decode.max_length + 1
-        return self.compile_read(partial(steps.sample_step, self.generator, purpose, count, greedy, length))
+        return self.compile_forward(partial(steps.sample_step, self.generator, purpose, count, greedy, length))
 
     def _unfrozen(self, params: Params) -> Params:
         return {name: part for name, part in params.items() if name not in self.generator.frozen}
@@ -122,12 +122,12 @@ class LikelihoodPhase(Phase):
         generator = weights["generator"]
         return TrainState.fresh({"generator": generator}, trained={"generator": self._unfrozen(generator)})
 
-    def batch(self, state: TrainState, step: int) -> StepBatch:
+    def prepare_step(self, state: TrainState, step: int) -> StepBatch:
         return self.load(step)
 
-    def device_step(self, state: TrainState, scalars: StepScalars, shards: Shard, capacity: int) -> Any:
+    def device_step(self, state: TrainState, scalars: StepScalars, shards: Shard, max_tokens: int) -> Any:
         task = Task(self.config, self.name, self.generator, Likelihood(self.config.ml.label_smoothing))
-        return steps.train_step(task, state, scalars, shards, capacity)
+        return steps.train_step(task, state, scalars, shards, max_tokens)
 
 
 class DiscriminatorPhase(Phase):
@@ -139,13 +139,13 @@ class DiscriminatorPhase(Phase):
         trained = {"discriminator": self._new_discriminator()}
         return TrainState.fresh({"generator": weights["generator"]} | trained, trained)
 
-    def batch(self, state: TrainState, step: int) -> StepBatch:
+    def prepare_step(self, state: TrainState, step: int) -> StepBatch:
         indices, shape, shards = self.load(step)
         tokens, _ = self.sample(state.weights, step, shards, self.name)
         pairs = Outputs(self.examples, indices, shards.batch, tokens).with_reference()
         return StepBatch(indices, shape._replace(tokens=0), shards._replace(pairs=pairs))
 
-    def device_step(self, state: TrainState, scalars: StepScalars, shards: Shard, capacity: int) -> Any:
+    def device_step(self, state: TrainState, scalars: StepScalars, shards: Shard, max_tokens: int) -> Any:
         settings = self.config.discriminator
         return steps.discriminator_step(self.discriminator, settings, state, scalars.learning_rate, shards)
 
@@ -160,38 +160,37 @@ class PolicyPhase(Phase):
     ) -> None:
         super().__init__(config, examples, generator)
         self.objective, self.reward = PolicyObjective(config.rl), Reward(config.rl)
-        self._discriminator_logits = self.compile_read(partial(steps.discriminator_logits, self.discriminator))
+        self._discriminator_logits = self.compile_forward(partial(steps.discriminator_logits, self.discriminator))
         needs, rows, length = self.objective.needs, self.batches.shard_rows, config.decode.max_length + 1
         self.update_shapes = shapes_for_samples(self.batches.shapes, rows, needs.samples, needs.reference, length)
 
     def initial_state(self, weights: Weights) -> TrainState:
         generator = weights["generator"]
         trained = {"generator": self._unfrozen(generator)}
-        # KL is always logged. It needs a copy, since an update reuses the memory of the weights.
+        # The KL penalty and the logged KL read the first weights. These are a copy, as an update overwrites its input.
         held = {"generator": generator, START_WEIGHTS: jax.tree.map(lambda weight: weight.copy(), generator)}
         if objective_weights := self.objective.init(self.generator.feature_size):
-            trained[OBJECTIVE_WEIGHTS] = objective_weights
+            trained[OBJECTIVE_PARAMS] = objective_weights
         if self.config.adversarial:
             discriminator = weights.get("discriminator") or self._new_discriminator()
             (held if self.config.discriminator.frozen else trained)["discriminator"] = discriminator
         return TrainState.fresh(trained | held, trained)
 
-    def batch(self, state: TrainState, step: int) -> StepBatch:
+    def prepare_step(self, state: TrainState, step: int) -> StepBatch:
         indices, shape, shards = self.load(step)
         needs = self.objective.needs
-        tokens, (longest, token_count) = self.sample(
-            state.weights, step, shards, self.name, needs.samples, needs.greedy
-        )
-        outputs = Outputs(self.examples, indices, shards.batch, tokens)
+
+        # The devices sample.
+        tokens, sizes = self.sample(state.weights, step, shards, self.name, needs.samples, needs.greedy)
         samples: Any = tokens[..., : needs.samples, :]
+
+        # The host computes the rewards.
+        outputs = Outputs(self.examples, indices, shards.batch, tokens)
         shards = shards._replace(samples=samples, rewards=self.rewards(state.weights, outputs))
-        if "discriminator" in state.moments:
+        if state.trains("discriminator"):
             shards = shards._replace(pairs=outputs.with_reference())
 
-        scored_tokens = int(token_count.max()) + needs.reference * shape.tokens
-        shape = smallest_shape(
-            self.update_shapes, Shape(shape.source, max(shape.target, int(longest.max())), scored_tokens)
-        )
+        shape = self._update_shape(shape, *sizes)
         return StepBatch(indices, shape, _padded(shards, shape))
 
     def rewards(self, weights: Weights, outputs: Outputs) -> dict[str, Any]:
@@ -207,9 +206,9 @@ class PolicyPhase(Phase):
         zeros = np.zeros_like(rewards["reward"])
         return {name: rewards.get(name, zeros) for names in cluster.gather(list(rewards)) for name in names}
 
-    def device_step(self, state: TrainState, scalars: StepScalars, shards: Shard, capacity: int) -> Any:
+    def device_step(self, state: TrainState, scalars: StepScalars, shards: Shard, max_tokens: int) -> Any:
         task = Task(self.config, self.name, self.generator, self.objective)
-        state, metrics = steps.train_step(task, state, scalars, shards, capacity)
+        state, metrics = steps.train_step(task, state, scalars, shards, max_tokens)
         if shards.pairs:
             settings = self.config.discriminator
             state, more = steps.discriminator_step(self.discriminator, settings, state, settings.learning_rate, shards)
@@ -218,6 +217,12 @@ class PolicyPhase(Phase):
 
     def schedule(self, step: int) -> dict[str, float]:
         return super().schedule(step) | {"alpha": schedules.alpha(self.config.rl, step * self.config.batch_size)}
+
+    def _update_shape(self, loaded: Shape, longest_sample: np.ndarray, sampled_tokens: np.ndarray) -> Shape:
+        """The smallest of the update's shapes that holds the samples, and the references if they are scored."""
+        tokens = int(sampled_tokens.max()) + (loaded.tokens if self.objective.needs.reference else 0)
+        needed = Shape(loaded.source, max(loaded.target, int(longest_sample.max())), tokens)
+        return smallest_shape(self.update_shapes, needed)
 
 
 PHASE_TYPES: dict[str, type[Phase]] = {

@@ -55,7 +55,7 @@ def blank_shards(phase: Phase, state: TrainState, shape: Shape) -> Shard:
         needs = phase.objective.needs
         rewards = {"reward": zeros(needs.samples + needs.greedy, dtype=np.float32)}
         shards = shards._replace(samples=zeros(needs.samples, shape.target), rewards=rewards)
-    if "discriminator" in state.moments:
+    if state.trains("discriminator"):
         width = shape.target if isinstance(phase, PolicyPhase) else phase.config.decode.max_length + 1
         shards = shards._replace(pairs=WordPairs(zeros(shape.source), zeros(2, width)))
     return shards
@@ -68,7 +68,7 @@ def _widest_shape(phase: Phase) -> Shape:
 
 def _lower_widest_update(phase: Phase) -> Any:
     state, shape = state_shapes(phase), _widest_shape(phase)
-    update = partial(phase.device_step, capacity=shape.tokens)
+    update = partial(phase.device_step, max_tokens=shape.tokens)
     return devices.lower_alone(update, state, phase.scalars(1), blank_shards(phase, state, shape), donate=True)
 
 

@@ -100,8 +100,8 @@ class SideBySide(Phase):
     def compile_update(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return super().compile_update(over_seeds(function))
 
-    def compile_read(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return super().compile_read(over_seeds(function))
+    def compile_forward(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return super().compile_forward(over_seeds(function))
 
 
 class _Likelihood(SideBySide, LikelihoodPhase): ...

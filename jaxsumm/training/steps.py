@@ -26,7 +26,7 @@ from jaxsumm.objectives.terms import TermSums, share_of_loss
 from jaxsumm.randomness import Noise, row_seeds, uniform
 from jaxsumm.training import devices
 from jaxsumm.training.devices import Metrics
-from jaxsumm.training.optimizers import OBJECTIVE_WEIGHTS, START_WEIGHTS, TrainState, Weights, build_optimizer
+from jaxsumm.training.optimizers import OBJECTIVE_PARAMS, START_WEIGHTS, TrainState, Weights, build_optimizer
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class Task:
     phase: str
     generator: Generator
     objective: Objective
-    capacity: int | None = None  # No shard has more tokens than this to project onto the vocabulary.
+    max_tokens: int | None = None  # No shard has more real tokens than this to score.
 
 
 class StepScalars(NamedTuple):
@@ -72,47 +72,69 @@ class Shard(NamedTuple):
 
 
 def train_step(
-    task: Task, state: TrainState, scalars: StepScalars, shards: Shard, capacity: int
+    task: Task, state: TrainState, scalars: StepScalars, shards: Shard, max_tokens: int
 ) -> tuple[TrainState, Metrics]:
     """One update of the generator: by likelihood, or by policy gradient if the shards hold samples and rewards."""
-    task = replace(task, capacity=capacity)
-    trained = {name: state.weights[name] for name in ("generator", OBJECTIVE_WEIGHTS) if name in state.weights}
+    task = replace(task, max_tokens=max_tokens)
+    params = {name: state.weights[name] for name in ("generator", OBJECTIVE_PARAMS) if name in state.weights}
     constants = Constants(scalars.alpha, state.weights.get(START_WEIGHTS))
-    denominators = _denominators(task, trained, constants, scalars, shards)
+    # These are global token counts. They normally need only the masks, so the compiler removes their forward pass.
+    denominators = _denominators(task, params, constants, scalars, shards)
 
     def shard_gradients(shard: Shard) -> tuple[Weights, Metrics]:
-        loss = partial(loss_fn, task=task, shard=shard, constants=constants, denominators=denominators)
-        return _for_each_member(jax.grad(loss, argnums=1, has_aux=True), task, trained, scalars, shard)
+        def gradients_of(generator: Generator, params: Weights, noise: Noise | None) -> Any:
+            return jax.grad(loss_fn, has_aux=True)(params, generator, noise, task, shard, constants, denominators)
+
+        return _for_each_learner(gradients_of, task, params, _dropout_noise(task, scalars, shard))
 
     gradients, metrics = devices.sum_over_shards(shard_gradients, shards)
     state = _apply_gradients(task, state, gradients, scalars.learning_rate)
 
-    metrics = jax.tree.map(jnp.mean, metrics) | {"gradient_norm": optax.tree.norm(gradients["generator"])}
+    metrics = _mean_over_learners(metrics) | {"gradient_norm": optax.tree.norm(gradients["generator"])}
     if shards.rewards:
         metrics |= mean_rewards(shards.rewards, shards.batch.real, task.objective.needs)
     return state, metrics
 
 
 def loss_fn(
+    params: Weights,
     generator: Generator,
-    weights: Weights,
     noise: Noise | None,
     task: Task,
     shard: Shard,
     constants: Constants,
     denominators: Metrics,
 ) -> tuple[Float[Array, ""], Metrics]:
-    """One shard's share of the loss, and of each term for the log."""
-    return share_of_loss(objective_terms(generator, weights, noise, task, shard, constants), denominators)
+    """One shard's share of the loss, Σ scale × numerator / denominator over the terms, and of each term for the log."""
+    return share_of_loss(objective_terms(generator, params, noise, task, shard, constants), denominators)
 
 
 @partial(jax.jit, static_argnames=("generator", "task"), inline=True)  # So that its two callers share one trace.
 def objective_terms(
-    generator: Generator, weights: Weights, noise: Noise | None, task: Task, shard: Shard, constants: Constants
+    generator: Generator, params: Weights, noise: Noise | None, task: Task, shard: Shard, constants: Constants
 ) -> dict[str, TermSums]:
-    """Score the samples and the reference by teacher forcing, and give the scores to the objective."""
+    """The forward pass: score the samples and the reference, and give the scores to the objective."""
+    needs = task.objective.needs
+    rewards: Any = shard.rewards and shard.rewards["reward"]
+    samples, reference = _score(generator, params["generator"], noise, task, shard)
+    start = constants.start_params if needs.start_policy else None
+    given: dict[str, Any] = {  # What the objective does not need is None.
+        "samples": samples,
+        "reference": reference,
+        "rewards": None if rewards is None else rewards[:, : needs.samples],
+        "greedy_rewards": rewards[:, -1] if needs.greedy else None,
+        "start_log_probs": _score(generator, start, noise, task, shard)[0].log_probs if start else None,
+        "params": params.get(OBJECTIVE_PARAMS),
+        "alpha": constants.alpha,
+    }
+    with jax.named_scope("objective"):
+        terms = task.objective(ObjectiveBatch(real=shard.batch.real, loss_weights=generator.loss_weights, **given))
+        return {name: TermSums.of(term) for name, term in terms.items()}
+
+
+def _score(generator: Generator, params: Params, noise: Noise | None, task: Task, shard: Shard) -> tuple[Any, Any]:
+    """The samples and the reference as `Headlines`, or None. One pass of teacher forcing scores them all."""
     batch, needs = shard.batch, task.objective.needs
-    # The reference follows the samples as one more hypothesis, so that one pass scores them all.
     hypotheses: list[Any] = []
     if shard.samples is not None:
         hypotheses.append((shard.samples, sampled_positions(shard.samples, batch.real, generator.special.end)))
@@ -120,53 +142,42 @@ def objective_terms(
         hypotheses.append((batch.target[:, None], batch.target_mask[:, None]))
     tokens, mask = jax.tree.map(lambda *each: jnp.concatenate(each, axis=1), *hypotheses)
 
-    def score(params: Params) -> Headlines:
-        scored = generator.score(params, generator.encode(params, batch, noise), tokens, mask, noise, task.capacity)
-        token_weights = losses.token_weights(mask, task.config.loss.average)
-        return Headlines(tokens, mask, token_weights, jnp.where(mask, scored.log_probs, 0), *scored[1:])
-
-    scored, count = score(weights["generator"]), needs.samples
-    given: dict[str, Any] = dict.fromkeys(ObjectiveBatch._fields)  # What the objective does not need stays None.
-    given |= {"real": batch.real, "alpha": constants.alpha, "loss_weights": generator.loss_weights}
-    given["params"] = weights.get(OBJECTIVE_WEIGHTS)
-    if shard.rewards:
-        given["samples"] = jax.tree.map(lambda part: part[:, :count], scored)
-        given["rewards"] = shard.rewards["reward"][:, :count]
-        given["greedy_rewards"] = shard.rewards["reward"][:, count] if needs.greedy else None
-    if needs.reference:
-        given["reference"] = jax.tree.map(lambda part: part[:, count:], scored)
-    if needs.start_policy and constants.start_params:
-        given["start_log_probs"] = score(constants.start_params).log_probs[:, :count]
-    with jax.named_scope("objective"):
-        return {name: TermSums.of(term) for name, term in task.objective(ObjectiveBatch(**given)).items()}
+    scored = generator.score(params, generator.encode(params, batch, noise), tokens, mask, noise, task.max_tokens)
+    scored = scored._replace(log_probs=jnp.where(mask, scored.log_probs, 0))
+    headlines = Headlines(tokens, mask, losses.token_weights(mask, task.config.loss.average), **scored._asdict())
+    samples = jax.tree.map(lambda part: part[:, : needs.samples], headlines) if needs.samples else None
+    reference = jax.tree.map(lambda part: part[:, needs.samples :], headlines) if needs.reference else None
+    return samples, reference
 
 
-def _denominators(task: Task, weights: Weights, constants: Constants, scalars: StepScalars, shards: Shard) -> Metrics:
-    """Each term's total weight in the global batch, such as its number of tokens.
-
-    The compiler drops the generator from this pass, unless a term's weights depend on the scores.
-    """
+def _denominators(task: Task, params: Weights, constants: Constants, scalars: StepScalars, shards: Shard) -> Metrics:
+    """Each term's denominator, summed over the global batch."""
 
     def of_shard(shard: Shard) -> Metrics:
-        terms_fn = partial(objective_terms, task=task, shard=shard, constants=constants)
-        terms = _for_each_member(terms_fn, task, weights, scalars, shard)
-        return {name: term.weights.mean() for name, term in terms.items()}
+        terms_of = partial(objective_terms, task=task, shard=shard, constants=constants)
+        terms = _for_each_learner(terms_of, task, params, _dropout_noise(task, scalars, shard))
+        return _mean_over_learners({name: term.denominator for name, term in terms.items()})
 
     return devices.total(devices.for_each_shard(of_shard, shards))
 
 
-def _for_each_member(
-    function: Callable[..., Any], task: Task, weights: Weights, scalars: StepScalars, shard: Shard
-) -> Any:
-    """`function(generator, weights, noise)`. By likelihood, each member of an ensemble learns alone, with dropout.
-
-    Samples are scored as they were drawn: by the whole generator, with no dropout.
-    """
+def _dropout_noise(task: Task, scalars: StepScalars, shard: Shard) -> Noise | None:
+    """RL has none: its samples must be scored as they were drawn."""
     if task.objective.needs.samples:
-        return function(task.generator, weights, None)
+        return None
     seeds = row_seeds(scalars.seed, task.phase, scalars.step, shard.rows)
-    noise = Noise(seeds, task.config.ml.dropout, task.config.ml.word_dropout)
-    return task.generator.map_members(function, weights, noise)
+    return Noise(seeds, task.config.ml.dropout, task.config.ml.word_dropout)
+
+
+def _for_each_learner(function: Callable[..., Any], task: Task, params: Weights, noise: Noise | None) -> Any:
+    """Normally one call of `function(generator, params, noise)`. By likelihood, an ensemble's members learn alone."""
+    if task.objective.needs.samples:
+        return function(task.generator, params, noise)
+    return task.generator.map_members(function, params, noise)
+
+
+def _mean_over_learners(values: Metrics) -> Metrics:
+    return jax.tree.map(jnp.mean, values)
 
 
 def _apply_gradients(task: Task, state: TrainState, gradients: Weights, learning_rate: ArrayLike) -> TrainState:
@@ -174,9 +185,10 @@ def _apply_gradients(task: Task, state: TrainState, gradients: Weights, learning
     clip_each_member = config.clip_each_member and task.generator.members > 1
     optimizer = build_optimizer(settings, learning_rate, clip_each_member)
     state = state.apply_gradients("generator", gradients["generator"], optimizer)
-    if OBJECTIVE_WEIGHTS in gradients:
-        adam = build_optimizer(PhaseConfig(clip_norm=settings.clip_norm), config.rl.baseline_learning_rate)
-        state = state.apply_gradients(OBJECTIVE_WEIGHTS, gradients[OBJECTIVE_WEIGHTS], adam)
+    if OBJECTIVE_PARAMS in gradients:
+        adam = PhaseConfig(optimizer="adam", clip_norm=settings.clip_norm)
+        optimizer = build_optimizer(adam, config.rl.baseline_learning_rate)
+        state = state.apply_gradients(OBJECTIVE_PARAMS, gradients[OBJECTIVE_PARAMS], optimizer)
     return state
 
 

@@ -55,7 +55,7 @@ class Validation:
         shuffled = np.random.default_rng(config.data.split_seed).permutation(len(examples.words))
         self._indices = np.sort(shuffled[: settings.examples])
         self._shown = np.searchsorted(self._indices, shuffled[: min(config.log.examples, settings.examples)]).tolist()
-        self._totals = devices.parallel_read(partial(_discriminator_totals, phase.discriminator))
+        self._totals = devices.parallel_forward(partial(_discriminator_totals, phase.discriminator))
         self._logits = jax.jit(phase.discriminator.logits)
         self._metrics = []
         self._by_reward = settings.metric == _REWARD and phase.name == "rl"  # A metric may be named "reward" too.
@@ -180,7 +180,7 @@ def rows_for_a_device(config: DecodeConfig, generator: Generator, source_width: 
 def _discriminator_totals(discriminator: Discriminator, params: Params, _: None, shards: Shard) -> tuple[None, Any]:
     """Its loss and accuracies, summed over the pairs."""
     terms = devices.for_each_shard(partial(discriminator_terms, discriminator, params), shards)
-    return None, devices.total({name: term.values for name, term in terms.items()})
+    return None, devices.total({name: term.numerator for name, term in terms.items()})
 
 
 @partial(jax.jit, static_argnames=("generator", "capacity"))

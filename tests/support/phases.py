@@ -35,7 +35,7 @@ def fresh_state(phase):
 
 
 def take_step(phase, state, step):
-    return phase.update(state, step, phase.batch(state, step))
+    return phase.update(state, step, phase.prepare_step(state, step))
 
 
 def run_steps(phase, state, steps):

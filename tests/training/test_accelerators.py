@@ -42,7 +42,7 @@ def update(name, settings, precision):
 
 def rollout(settings, precision):
     phase = small_phase("rl", settings, precision)
-    sample = devices.parallel_read(
+    sample = devices.parallel_forward(
         partial(steps.sample_step, phase.generator, "rl", 1, phase.objective.needs.greedy, 4)
     )
     return sample, random_weights(phase)["generator"], phase.scalars(1), phase.load(1)[2]

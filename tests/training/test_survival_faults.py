@@ -173,7 +173,7 @@ def test_a_reward_that_raises_loses_only_its_own_step(toy, tmp_path, monkeypatch
 @pytest.mark.parametrize(
     ("owner", "method", "keys"),
     [
-        (phases.LikelihoodPhase, "batch", "micro_batches.* batch_size"),
+        (phases.LikelihoodPhase, "prepare_step", "micro_batches.* batch_size"),
         (Summarizer, "decode", r"Lower decode\.batch_size"),
     ],
 )

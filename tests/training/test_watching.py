@@ -47,14 +47,14 @@ def test_a_row_has_the_means_since_the_row_before_and_watching_less_learns_the_s
 
 
 def test_a_window_that_a_checkpoint_cuts_is_whole_after_resuming(toy, tmp_path, monkeypatch):
-    out, settings, step = tmp_path / "run", (*ML_ONLY, "log.every=100"), LikelihoodPhase.batch
+    out, settings, step = tmp_path / "run", (*ML_ONLY, "log.every=100"), LikelihoodPhase.prepare_step
 
     def crash_at_step_10(phase, state, number):
         assert number < 10, "crash"
         return step(phase, state, number)
 
     with monkeypatch.context() as patch:
-        patch.setattr(LikelihoodPhase, "batch", crash_at_step_10)
+        patch.setattr(LikelihoodPhase, "prepare_step", crash_at_step_10)
         with pytest.raises(AssertionError, match="crash"):
             toy.train(out, *settings, "checkpoint.every_steps=7")
     if "ml-00000008" in checkpoint_names(out):  # So that rows of both logs lie beyond the latest checkpoint.
@@ -99,7 +99,7 @@ def logged_step(settings):
     state = phase.initial_state(random_weights(phase))
     state.weights["start"] = random_like(state.weights["generator"], seed=9)
     state = devices.replicate(state)
-    batch = phase.batch(state, 1)
+    batch = phase.prepare_step(state, 1)
     metrics = Diagnostics(phase)(state, 1, batch) | phase.update(state, 1, batch)[1]
     return jax.tree.map(float, metrics), [lengths / 10 for lengths in calls]
 
