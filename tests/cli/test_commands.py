@@ -1,8 +1,10 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import pytest
@@ -39,6 +41,13 @@ def assert_refused(result, *names):
     assert message.startswith("Error: ")
     assert "Error" not in "".join(before)
     assert all(name in message for name in names), message
+
+
+def test_the_version_is_that_of_the_newest_release_in_the_changelog():
+    changelog = (Path(__file__).parents[2] / "CHANGELOG.md").read_text(encoding="utf-8")
+    newest, *older = re.findall(r"^## (\d[\d.]*)", changelog, re.MULTILINE)
+    assert jaxsumm("--version") == f"jaxsumm {newest}\n"
+    assert newest not in older
 
 
 def test_help_lists_the_commands_without_importing_jax():
