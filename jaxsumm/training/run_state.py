@@ -67,7 +67,8 @@ class RunState:
         self._writer, self._validation, self._validates_start = writer, validation, validates_start
         self._reader = MetricsReader(self.log_step)
         self._examples, self._seconds = 0, 0.0  # Since the log's last row.
-        self._largest: dict[str, float] = {}  # Of each metric.
+        self._largest: dict[str, float] = {}  # Of each metric, since the step at which this command began.
+        self._first_step = self.step
         self.saved_step = self.step
         self.status = ""  # For the progress bar.
 
@@ -137,10 +138,11 @@ class RunState:
         stops_early = current.out_of_patience(self.phase.config.phase(name).patience)
         current.awaits_validation, current.finished = False, self.step == self.phase.total_steps or stops_early
         self._say(f"step {self.step}: validation {_brief(scores, *scores)}{'  (best)' if is_best else ''}")
+        since = f" since step {self._first_step}" if self._first_step else ""
         if self._largest.get("reward_spread") == 0:
-            self._say("has learned nothing from its reward: all samples of a source get the same reward")
+            self._say(f"has learned nothing from its reward{since}: all samples of a source get the same reward")
         elif self._largest.get("gradient_norm") == 0:
-            self._say("has learned nothing: its gradient was 0 at every step")
+            self._say(f"has learned nothing{since}: its gradient was 0 at every step")
         self._reader.restart_clock()
         return is_best or current.finished
 

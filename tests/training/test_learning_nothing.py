@@ -58,6 +58,13 @@ def test_equal_rewards_move_no_weight(train_rl, capsys, kl_weight):
     assert "learned nothing from its reward: all samples of a source get the same" in capsys.readouterr().err
 
 
+def test_a_resumed_run_reports_only_on_the_steps_since_it_resumed(train_rl, capsys):
+    for steps in 4, 6:
+        capsys.readouterr()
+        train_rl({"rl.reward": f"{__name__}:constant", "rl.steps": steps})
+    assert "learned nothing from its reward since step 4: all samples" in capsys.readouterr().err
+
+
 def test_an_objective_without_a_gradient_is_refused_though_likelihood_has_one(train_rl):
     with pytest.raises(UserError, match="detached has no gradient, so the model would learn nothing"):
         train_rl({"rl.objective": f"{__name__}:detached", "rl.reward": "rouge-l", "rl.alpha": 0.9})
