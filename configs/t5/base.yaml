@@ -1,4 +1,4 @@
-# Fine-tunes flan-t5-base, which has three times as many parameters as `t5/small`. It trains on a GPU with 16 GB.
+# Fine-tunes flan-t5-base, which has three times as many parameters as `t5/small`. It compiles to fit a GPU with 16 GB.
 base: t5/small
 micro_batches: 4  # Leaves memory for RL's samples. With more memory, or without RL, a lower value is faster.
 model: {pretrained: google/flan-t5-base}

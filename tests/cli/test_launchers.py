@@ -133,8 +133,8 @@ def test_an_error_ends_the_job_with_its_status(machine):
 
 
 def test_each_job_of_an_array_takes_its_share_and_addresses_only_itself(machine):
-    machine.launch("slurm", "--shares", "4", "--", "ablate", "le2020")
-    assert "--array=1-4" in machine.calls("sbatch")[0]
+    machine.launch("slurm", "--shares", "4", "--array=1-4%2", "--", "ablate", "le2020")
+    assert machine.calls("sbatch")[0][-2:] == ["--array=1-4", "--array=1-4%2"]  # The last one counts.
     machine.start_job(SLURM_ARRAY_JOB_ID="7", SLURM_ARRAY_TASK_ID="4", SIGNAL="USR1")
     assert machine.calls("jaxsumm") == [["ablate", "le2020", "--share", "4/4"]]
     assert machine.calls("scancel") == [["--signal=TERM", "7_4"]]
@@ -191,7 +191,6 @@ def test_a_detached_command_that_cannot_start_says_so(machine, options):
         ("slurm", "--shares 2 --shares=3 -- ablate", None, "--shares can be given only once"),
         ("slurm", "--gpus=1 --gpus 2 -- train", None, "--gpus can be given only once"),
         ("slurm", "--shares 2 -- ablate --share=1/2", None, "--shares sets --share itself"),
-        ("slurm", "--shares 2 --array=1-3 -- ablate", None, "--shares sets --array itself"),
         ("tpu", "slice --detach a --detach=b -- train", None, "--detach can be given only once"),
         ("tpu", "slice --worker=0 -- train", None, "sets --worker itself"),
         ("slurm", "-- train", "jaxsumm", "jaxsumm is not on PATH"),
