@@ -132,7 +132,7 @@ class RunState:
         name, current, log = self.phase.name, self._current, self._writer.log
         scores, examples = self._validation(self.state.weights)
         if log:
-            log.write(name, self.step, {f"valid_{key}": value for key, value in scores.items()})
+            log.write(name, self.step, {f"valid_{key}": value for key, value in scores.items() if math.isfinite(value)})
             log.write_examples(name, self.step, examples)
         is_best = current.record_validation(scores[self._validation.metric])
         stops_early = current.out_of_patience(self.phase.config.phase(name).patience)
