@@ -111,7 +111,7 @@ def test_a_run_keeps_its_files_and_keys(run):
         flatten(record["config"])
     )
     assert {"jaxsumm", "code", "python", "jax", "tagger", "reward"} <= set(record["versions"])
-    facts = {"tokenized", "tagger", "long_headline", "capitals"}
+    facts = {"tokenized", "tagger", "long_headline", "capitals", "by_character"}
     assert set(vocabulary) == {"format_version", "words", "spellings", "tags", *facts}
     assert (record["format"], vocabulary["format_version"]) == (2, 1)
     first, *rest = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())

@@ -176,7 +176,7 @@ def test_a_failed_run_stops_no_other_and_its_reward_can_be_fixed(xu, news, tmp_p
 
     set_reward("[len(output) / 100 for output in batch.outputs]")
     assert not jaxsumm.ablate(suite, news, out, SETTINGS).study.warnings
-    assert steps == [("rl", 1), ("rl", 1), ("rl", 2)]
+    assert steps == [("rl", 1), ("rl", 2)]  # The broken reward failed before the first update.
     set_reward("[0] * len(batch.outputs)")
     with pytest.raises(jaxsumm.UserError, match=r"the code of rl\.reward has changed"):
         jaxsumm.ablate(suite, news, out, SETTINGS)
@@ -255,7 +255,8 @@ def test_a_mistake_is_refused_before_anything_is_trained(news, tmp_path, monkeyp
     (tmp_path / "short.txt").write_text("one line\n")
     settings = {"data.valid_size": 4, "data.test_size": 4}
     suite = write_suite(tmp_path, base="tiny", settings=settings, variants={"first": {}, "last": last})
-    status, _, messages = command.attempt("ablate", suite, "--data", "pairs.jsonl", "--out", "out", *options)
+    out = [] if "--out" in options else ["--out", "out"]
+    status, _, messages = command.attempt("ablate", suite, "--data", "pairs.jsonl", *out, *options)
     assert status == 1
     assert message in messages
     assert not (tmp_path / "out").exists()
