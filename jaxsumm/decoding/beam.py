@@ -51,10 +51,10 @@ def beam_search(
         state, probs = step(search.state, jnp.where(promising(search), search.previous, special.end))
         with jax.named_scope("choose"):
             allowed = constraints.apply(probs, search.alive.tokens, search.position)
-            word_log_probs, words = _continuations(allowed, special.end)
+            word_log_probs, words, would_be_cut = _continuations(allowed, special.end)
         log_probs, kept = jax.lax.top_k((search.alive.log_probs[..., None] + word_log_probs).reshape(batch, -1), beam)
         words = _select(words.reshape(batch, -1), kept)
-        state, tokens, is_cut = _select((state, search.alive.tokens, allowed.would_be_cut), kept // beam)
+        state, tokens, is_cut = _select((state, search.alive.tokens, would_be_cut), kept // beam)
         tokens = tokens.at[..., search.position].set(words)
 
         ended = Hypotheses(tokens, jnp.where(words == special.end, log_probs, -jnp.inf), is_cut)
@@ -80,14 +80,17 @@ def beam_search(
     return jax.lax.while_loop(can_improve, advance, start).finished
 
 
-def _continuations(allowed: Allowed, end: int) -> tuple[Float[Array, "batch beam beam"], Int[Array, "batch beam beam"]]:
-    """Each hypothesis's likeliest allowed words, and their log-probabilities. One that must end has only that."""
+def _continuations(
+    allowed: Allowed, end: int
+) -> tuple[Float[Array, "batch beam beam"], Int[Array, "batch beam beam"], Bool[Array, "batch beam"]]:
+    """Each hypothesis's likeliest allowed words with their log-probabilities, and whether ending here would cut it."""
     word_probs, words = top_k(allowed.probs, allowed.probs.shape[1])
+    would_be_cut = allowed.would_be_cut(words[..., 0] != end)
     only_end = jnp.full(word_probs.shape, BANNED).at[..., 0].set(allowed.probs[..., end])
     must_end = allowed.must_end[..., None]
     word_probs, words = jnp.where(must_end, only_end, word_probs), jnp.where(must_end, end, words)
     possible = (word_probs > 0) | ((word_probs == 0) & (words == end))
-    return jnp.where(possible, safe_log(word_probs), -jnp.inf), words
+    return jnp.where(possible, safe_log(word_probs), -jnp.inf), words, would_be_cut
 
 
 def _select(tree: State, indices: Int[Array, "batch chosen"]) -> State:

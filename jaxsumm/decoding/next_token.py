@@ -21,7 +21,11 @@ History = Int[Array, "batch hyp time"]
 class Allowed(NamedTuple):
     probs: Probs  # BANNED for each token that may not come next.
     must_end: Bool[Array, "batch hyp"]
-    would_be_cut: Bool[Array, "batch hyp"]  # It has reached a length limit, and the model would rather go on.
+    wants_more_words: Bool[Array, "batch hyp"]  # It has `decode.max_words`, and the model would rather go on.
+
+    def would_be_cut(self, chose_to_go_on: Bool[Array, "batch hyp"]) -> Bool[Array, "batch hyp"]:
+        """Whether an output that ends here was ended by a length limit, given the search's own first choice."""
+        return (self.must_end & chose_to_go_on) | self.wants_more_words
 
 
 @dataclass(frozen=True)
@@ -44,15 +48,15 @@ class Constraints:
             words, starts = _count_words(self.word_boundaries, history, position, probs.shape[-1])
             too_short |= (words < (config.min_words or 0)) & ~must_end
         probs = _ban(probs, jnp.concatenate([*banned, jnp.where(too_short, self.special.end, PAD)[..., None]], -1))
-        wanted, is_full = most_likely(probs), must_end
+        wants_more_words = jnp.zeros(shape, bool)
         if config.max_words:
             # A headline at the limit may finish its last word, and then ends, or it would fill up with punctuation.
-            has_all_words = words >= config.max_words
+            has_all_words, wanted = words >= config.max_words, most_likely(probs)
             too_long = starts & has_all_words[..., None]
-            is_full |= has_all_words
+            wants_more_words = has_all_words & (wanted != self.special.end)
             must_end |= jnp.take_along_axis(too_long, wanted[..., None], -1)[..., 0] & ~too_short
             probs = jnp.where(too_long, BANNED, probs)
-        return Allowed(probs, must_end, is_full & (wanted != self.special.end))
+        return Allowed(probs, must_end, wants_more_words)
 
 
 def _ban(probs: Probs, banned: Int[Array, "batch hyp banned"]) -> Probs:

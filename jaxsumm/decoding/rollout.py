@@ -90,9 +90,10 @@ def _constrained(
     pick: Callable[[Array, Array], Array],
 ) -> Hypotheses:
     def choose(probs: Array, history: Array, position: Array) -> tuple[Array, Array, ArrayLike]:
-        probs, must_end, would_be_cut = constraints.apply(probs, history, position)
-        words = jnp.where(must_end, constraints.special.end, pick(probs, position))
-        return words, probability_of(words, probs), would_be_cut
+        allowed, end = constraints.apply(probs, history, position), constraints.special.end
+        picked = pick(allowed.probs, position)
+        words = jnp.where(allowed.must_end, end, picked)
+        return words, probability_of(words, allowed.probs), allowed.would_be_cut(picked != end)
 
     return _rollout(step, state, real, constraints.special, constraints.config.max_length + 1, choose)
 
