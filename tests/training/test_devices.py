@@ -22,6 +22,8 @@ from tests.run.toy import (
     wait_for_line,
 )
 
+pytestmark = pytest.mark.cluster
+
 ENDLESS = (*ML_ONLY, "ml.steps=1000000", "ml.patience=null")
 
 

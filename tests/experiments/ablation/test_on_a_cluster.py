@@ -24,6 +24,7 @@ OUT = "s3://mock/study"
 VARIANTS = {"judged": {"rl.steps": 0}, "failing": {"data.word_vectors": "vectors.txt"}}
 
 
+@pytest.mark.cluster
 def test_two_hosts_on_a_bucket_give_the_table_of_one_on_a_disk_though_the_first_is_killed(
     tmp_path_factory, tmp_path, monkeypatch
 ):
