@@ -27,7 +27,7 @@ from jaxsumm.storage.lock import LOCK, lock
 from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.version import __version__
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _RECORD, _VOCABULARY = "run.json", "vocabulary.json"
 # Hints for folders that users mistake for a run, by a file that only such a folder has.
 _MISTAKEN_FOR_RUNS = {

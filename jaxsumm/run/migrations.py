@@ -35,7 +35,7 @@ def upgraded_record(fields: dict[str, Any], version: int) -> dict[str, Any]:
     """The fields of a `run.json` of this format version, in the current format."""
     if version == 1:  # Release 0.1.0 recorded neither the command nor the version of the corpus readers.
         return fields | {"command": None, "versions": {**fields["versions"], "reading": "1"}}
-    return fields
+    return fields  # Format 3 only added settings, and a list of corpora as `data`.
 
 
 def upgraded_manifest(fields: dict[str, Any]) -> dict[str, Any]:

@@ -119,6 +119,7 @@ def objective_terms(
     samples, reference = _score(generator, params["generator"], noise, task, shard)
     start = constants.start_params if needs.start_policy else None
     given: dict[str, Any] = {  # What the objective does not need is None.
+        "real": shard.batch.real,
         "samples": samples,
         "reference": reference,
         "rewards": None if rewards is None else rewards[:, : needs.samples],
@@ -126,9 +127,10 @@ def objective_terms(
         "start_log_probs": _score(generator, start, noise, task, shard)[0].log_probs if start else None,
         "params": params.get(OBJECTIVE_PARAMS),
         "alpha": constants.alpha,
+        "loss_weights": generator.loss_weights,
     }
     with jax.named_scope("objective"):
-        terms = task.objective(ObjectiveBatch(real=shard.batch.real, loss_weights=generator.loss_weights, **given))
+        terms = task.objective(ObjectiveBatch(**given))
         return {name: TermSums.of(term) for name, term in terms.items()}
 
 

@@ -53,10 +53,10 @@ def improve(tmp_path, monkeypatch):
     return improve
 
 
-@pytest.fixture(params=[1, 2], ids=["format 1", "format 2"])
+@pytest.fixture(params=[1, 3], ids=["format 1", "format 3"])
 def members(request, released):
     """The record of the run `members`, as 0.1.0 left it or as today's code writes it."""
-    if request.param == 2:
+    if request.param == 3:
         resumed(settings=[*SETTINGS, "checkpoint.every_steps=1000"])
         resumed()
     assert json.loads(Path("members/run.json").read_text())["format"] == request.param

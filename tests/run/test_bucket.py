@@ -98,7 +98,7 @@ def test_a_living_trainer_keeps_its_lease_and_a_dead_one_loses_it(monkeypatch, c
 
 @only_mock
 def test_an_unknown_scheme_is_not_taken_for_a_folder():
-    with pytest.raises(UserError, match="nor in a bucket"):
+    with pytest.raises(UserError, match="nor in a supported kind of bucket"):
         load("gcs://mock/runs/mine")
 
 

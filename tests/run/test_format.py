@@ -1,4 +1,4 @@
-"""Format 2 of a run and format 1 of a store, spelled out without jaxsumm's readers.
+"""Format 3 of a run and format 1 of a store, spelled out without jaxsumm's readers.
 
 If a change fails here, people's runs and stores no longer mean what they did: raise the format's version, and keep
 reading this one.
@@ -113,7 +113,7 @@ def test_a_run_keeps_its_files_and_keys(run):
     assert {"jaxsumm", "code", "python", "jax", "tagger", "reward"} <= set(record["versions"])
     facts = {"tokenized", "tagger", "long_headline", "capitals", "by_character"}
     assert set(vocabulary) == {"format_version", "words", "spellings", "tags", *facts}
-    assert (record["format"], vocabulary["format_version"]) == (2, 1)
+    assert (record["format"], vocabulary["format_version"]) == (3, 1)
     first, *rest = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
     assert (first["phase"], first["step"]) == ("ml", 1)
     assert all("loss" in row or any(key.startswith("valid_") for key in row) for row in rest)

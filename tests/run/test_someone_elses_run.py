@@ -68,9 +68,9 @@ def test_a_pickle_in_place_of_any_file_is_only_damage(run, name):
     [
         ("data", {"source_column": "${oc.env:HOME}"}, "never interpolated"),
         ("model", {"encoder": "planted:Handler"}, r"model\.encoder"),
-        (None, {"data": ["planted"]}, "damaged"),
+        (None, {"data": {"planted": 1}}, "damaged"),
         (None, {"store": None}, "damaged"),
-        (None, {"format": 3}, "format 3"),
+        (None, {"format": 4}, "format 4"),
     ],
 )
 def test_its_record_holds_only_values(run, section, changes, message):

@@ -79,7 +79,7 @@ def test_every_step_lowers_for_cuda_and_tpu_with_no_host_callback(program, preci
     text = traced.lower(lowering_platforms=("cuda", "tpu")).as_text()
     assert not re.search(r"callback|stablehlo\.(send|recv|infeed|outfeed)", text)
     assert bool(re.search("dot_general.*bf16", text)) == (precision == "bfloat16")
-    assert {leaf.dtype.name for leaf in jax.tree.leaves(traced.out_info)} <= {"float32", "int32"}
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(traced.out_info)} <= {"float32", "int32", "bool"}
 
 
 def test_training_in_bfloat16_follows_float32_and_keeps_float32_weights():

@@ -67,7 +67,7 @@ def test_other_data_and_another_start_are_refused(toy, tmp_path):
     assert Run(out).record.data == str(tmp_path / "moved")
 
 
-@pytest.mark.parametrize("record", ['{"status": "COMPLETED"}', '{"format": 3}'])
+@pytest.mark.parametrize("record", ['{"status": "COMPLETED"}', '{"format": 4}'])
 def test_a_run_of_another_tool_or_format_is_not_started_again(toy, tmp_path, record):
     (tmp_path / "run.json").write_text(record)
     before = files_of(tmp_path)
