@@ -52,7 +52,7 @@ def train_phase(phase: Phase, run: RunState, stop: StopRequest, last_step: int) 
             if signal:
                 raise Interrupted(signal, f"saved; {_how_to_resume(run)}")
     if run.is_finished:
-        run.say_result()
+        run.finish()
     stop.check()
 
 

@@ -155,7 +155,9 @@ class RunState:
     def wait_for_save(self) -> None:
         self._writer.wait()
 
-    def say_result(self) -> None:
+    def finish(self) -> None:
+        """Say the result, and free the devices' memory for the next phase without waiting for a garbage collection."""
+        self.state = None
         current, metric = self._current, self._validation.metric
         ended = "finished" if self.step == self.phase.total_steps else "stopped early"
         self._say(f"{ended}: best {metric} {current.best_score:.2f} at step {current.best_step}")

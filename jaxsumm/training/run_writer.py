@@ -82,6 +82,7 @@ class RunWriter(ExitStack):
         if self.log:
             progress.log_bytes, progress.example_bytes = self.log.sizes
         if jax.default_backend() == "cpu" and sum(leaf.nbytes for leaf in jax.tree.leaves(state)) > _LARGE_STATE_BYTES:
+            release_freed_memory()  # The writer's buffers may not reuse the steps' scratch.
             with cluster.together():
                 if self.log:
                     self._write(self.log, progress, state.to_parts())

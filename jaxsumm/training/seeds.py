@@ -190,10 +190,11 @@ class RunGroup:
         for member in self._joined:
             member.wait_for_save()
 
-    def say_result(self) -> None:
+    def finish(self) -> None:
+        self.state = None
         for member in self._joined:
             if member.is_finished:
-                member.say_result()
+                member.finish()
         self._joined.clear()
 
     def _members_with_state(self) -> Iterator[RunState]:

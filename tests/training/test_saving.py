@@ -3,6 +3,7 @@
 import errno
 import threading
 
+import jax
 import pytest
 
 from jaxsumm import UserError
@@ -13,6 +14,7 @@ from jaxsumm.run.log import read_metrics
 from jaxsumm.storage.lock import InUse
 from jaxsumm.training import run_writer
 from jaxsumm.training.phases import Phase
+from jaxsumm.training.run_state import RunState
 from tests.run.toy import ML_ONLY, PATIENCE_SECONDS, assert_identical, checkpoint_names, shared_toy
 
 
@@ -50,6 +52,13 @@ def disk(monkeypatch):
     monkeypatch.setattr(checkpoints, "_write_parts", held_write)
     monkeypatch.setattr(Phase, "scalars", noted)
     return disk
+
+
+def test_a_finished_phase_frees_its_state_without_a_garbage_collection(toy, tmp_path, monkeypatch):
+    runs, begin = [], RunState.begin
+    monkeypatch.setattr(RunState, "begin", lambda run: (runs.append(run), begin(run)))
+    toy.train(tmp_path / "run", *ML_ONLY)
+    assert [jax.tree.leaves(run.state) for run in runs] == [[]]
 
 
 def throw(error):
