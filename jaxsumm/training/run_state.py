@@ -29,18 +29,20 @@ class MetricsReader:
 
     def __init__(self, log: Callable[[int, dict[str, Any], float], None]) -> None:
         self._log = log
-        self._unread: tuple[int, Metrics] | None = None
+        self._unread: tuple[int, Metrics, float | None] | None = None
         self._read_at = working_seconds()
 
     def add(self, step: int, metrics: Metrics) -> None:
         self.flush()
-        self._unread = step, metrics
+        # A CPU may have run the step as it was called. By the time it is read, the next one has run too.
+        loss: Any = metrics["loss"]
+        self._unread = step, metrics, working_seconds() if loss.is_ready() else None
 
     def flush(self) -> None:
         """Wait for the last step, and log it."""
         if self._unread:
-            (step, metrics), self._unread = self._unread, None
-            metrics, now = jax.device_get(metrics), working_seconds()
+            (step, metrics, ended_at), self._unread = self._unread, None
+            metrics, now = jax.device_get(metrics), ended_at or working_seconds()
             seconds, self._read_at = max(now - self._read_at, 1e-9), now
             self._log(step, metrics, seconds)
 

@@ -15,6 +15,7 @@ from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.training import devices
 from jaxsumm.training.diagnostics import Diagnostics
 from jaxsumm.training.phases import LikelihoodPhase
+from jaxsumm.training.run_state import MetricsReader
 from tests.run.toy import ML_ONLY, assert_identical, checkpoint_names, shared_toy
 from tests.support.models import random_like
 from tests.support.phases import phase_of, random_weights
@@ -70,6 +71,17 @@ def test_speed_counts_the_real_examples_of_each_window(toy, tmp_path, monkeypatc
     speeds = logged(tmp_path, "ml", "examples_per_second")
     assert list(speeds) == [1, 4, 8, 11]
     assert np.diff([0, *speeds]) @ list(speeds.values()) == pytest.approx(62, abs=0.01)  # An epoch.
+
+
+def test_a_step_that_ran_as_it_was_called_gets_its_own_time(monkeypatch):
+    clock, seconds = [0], {}
+    monkeypatch.setattr("jaxsumm.training.run_state.working_seconds", lambda: clock[0])
+    reader = MetricsReader(lambda step, _, taken: seconds.update({step: taken}))
+    for step, taken in {1: 3, 2: 5, 3: 7}.items():
+        clock[0] += taken
+        reader.add(step, {"loss": jax.device_put(1.0).block_until_ready()})
+    reader.flush()
+    assert seconds == {1: 3, 2: 5, 3: 7}
 
 
 def test_validation_logs_the_references_loss_and_the_same_examples_each_time(trained_run, corpus):
