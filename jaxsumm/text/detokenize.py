@@ -15,7 +15,7 @@ from jaxsumm.text.vocabulary import HYPHEN, Vocabulary
 # How tokenised corpora write brackets and quotes.
 _ESCAPES = PENN_ESCAPES | {"``": '"', "''": '"', "`": "'", HYPHEN: "-"}
 # Words that start a sentence without starting the name that follows them.
-_FUNCTION_WORDS = frozenset(
+FUNCTION_WORDS = frozenset(
     """a about after although an and as at before but by despite during for from if in many most of on our several
     since some that the these this to two under unlike when while with""".split()  # noqa: SIM905
 )
@@ -59,6 +59,13 @@ def recased(forms: Sequence[str], source: Source, vocabulary: Vocabulary) -> lis
 def well_formed(forms: Sequence[str]) -> list[str]:
     """For a line that has its own spaces: the same forms, without unpaired marks and stray punctuation."""
     return punctuate([form.lstrip(" ") for form in forms], range(len(forms)), [form == "-" for form in forms], forms)
+
+
+def looks_common(word: str) -> bool:
+    """Whether a word is probably not a name: it is a function word, a plural, or has an ending such as -ing."""
+    word = lower_case(word)
+    is_small = any(word in words for words in (FUNCTION_WORDS, _AUXILIARIES, _CLAUSE_OPENERS, _HOMOGRAPHS))
+    return is_small or bool(_COMMON_WORD_ENDING.search(word) or _NOT_A_BARE_VERB.search(word))
 
 
 class _Context:
@@ -131,7 +138,7 @@ class _Context:
         """Whether it could follow "may". If the source has "May" and this word, it must use the word as a bare verb."""
         if word in ("be", "have", "not"):
             return True
-        if not word.isalpha() or word in _FUNCTION_WORDS or _NOT_A_BARE_VERB.search(word):
+        if not word.isalpha() or word in FUNCTION_WORDS or _NOT_A_BARE_VERB.search(word):
             return False
         if is_in_doubt and (copies := self._indices_of(word)):
             return any(self.words[index - 1] in _BEFORE_A_BARE_VERB for index in copies)
@@ -172,7 +179,7 @@ class _Context:
     def _inside_a_sentence(self, index: int) -> str:
         """The first word of a sentence loses its capital if the source, or else the corpus, writes it without."""
         word, text = self.words[index], self._text(index)
-        if text.lower() in _FUNCTION_WORDS:
+        if text.lower() in FUNCTION_WORDS:
             return text.lower()
         if self._text(index + 1)[:1].isupper():  # The "General" of "General Motors".
             return text
@@ -183,7 +190,7 @@ class _Context:
     def _guessed(self, text: str) -> str:
         """An unknown word that came in capitals is an acronym if short, and a name unless its ending says otherwise."""
         word = lower_case(text)
-        if word in _FUNCTION_WORDS:
+        if word in FUNCTION_WORDS:
             return word
         if len(word) <= _LONGEST_ACRONYM or not (word.isalpha() and text.isupper()):
             return text
