@@ -28,7 +28,8 @@ rl:
   learning_rate: 0.003
   warmup: 0.04
   decay: cosine
-  reward: {rouge-stems: 1, length-ratio: 0.08}
+  reward: rouge-stems
+  hold_length: true
   baseline: leave-one-out
   alpha: 0.98
 from_pairs:

@@ -15,9 +15,12 @@ from jaxsumm.errors import UserError
 from jaxsumm.interfaces import Metric
 from jaxsumm.text import overlap
 from jaxsumm.text.cleaning import clean
+from jaxsumm.text.grounding import is_grounded
 from jaxsumm.text.tokens import as_texts, is_list, kind_of
 
 ROUGE_NAMES = ("rouge1", "rouge2", "rougeL")
+SOURCE_METRICS = ("grounded",)  # These compare an output with its source.
+BUILT_IN_METRICS = (*ROUGE_NAMES, "rougeLsum", *SOURCE_METRICS, "chrf")
 MAX_WORDS, MAX_SENTENCES = 20_000, 500
 # For each output, its one reference or several.
 References = Sequence[Sequence[str] | str]
@@ -41,6 +44,11 @@ class LoadedMetric:
     def __call__(
         self, outputs: list[str], references: list[list[str]], sources: list[str]
     ) -> Float[np.ndarray, " examples"]:
+        if self.spec in SOURCE_METRICS and not any(map(str.strip, sources)):
+            raise UserError(
+                f"{self.key} {self.spec} compares each headline with its source, but there are no sources. "
+                "Give them with --sources, or sources= in Python"
+            )
         with plugins.blamed(self.spec, self.key):  # It gets copies, which it may change.
             result = self.function(list(outputs), [list(each) for each in references], list(sources))
         return plugins.numbers(result, outputs, self.spec, self.key)
@@ -90,8 +98,8 @@ def score_each(
 ) -> dict[str, Float[np.ndarray, " examples"]]:
     """Each example's `rouge1`, `rouge2` and `rougeL`: F1 against its best reference, from 0 to 100.
 
-    Texts of several sentences add `rougeLsum`, and each of `metrics` adds its name. With no `sources`, a metric gets
-    blanks. `recall_bytes` (75 for DUC-2004) adds `rouge1_recall`, `rouge2_recall` and `rougeL_recall`.
+    Texts of several sentences add `rougeLsum`, and each of `metrics` adds its name. With no `sources`, a user's metric
+    gets blanks. `recall_bytes` (75 for DUC-2004) adds `rouge1_recall`, `rouge2_recall` and `rougeL_recall`.
     """
     asked, examples = load_metrics(metrics), _examples(outputs, references)
     texts = [""] * len(examples) if sources is None else as_texts(sources)
@@ -120,9 +128,9 @@ def metric_name(spec: MetricSpec) -> str:
 
 def check_metric_name(name: str, key: str = "--metric") -> None:
     """Refuse an unknown built-in name. This imports nothing, so any `module:function` passes."""
-    if name not in (*ROUGE_NAMES, "rougeLsum", "chrf") and not (isinstance(name, str) and ":" in name):
-        known = ", ".join(ROUGE_NAMES)
-        raise UserError(f"{key} must be {known}, rougeLsum, chrf or module:function, not {reprlib.repr(name)}")
+    if name not in BUILT_IN_METRICS and not (isinstance(name, str) and ":" in name):
+        known = ", ".join(BUILT_IN_METRICS)
+        raise UserError(f"{key} must be {known} or module:function, not {reprlib.repr(name)}")
 
 
 def load_metric(spec: MetricSpec, args: Mapping[str, Any] | None = None, key: str = "--metric") -> LoadedMetric:
@@ -185,6 +193,8 @@ def _best_f1(name: str, output: str, targets: Sequence[str]) -> float:
 
 def _built_in(name: str, key: str) -> Metric:
     check_metric_name(name, key)
+    if name == "grounded":
+        return lambda outputs, _, sources: 100.0 * np.fromiter(map(is_grounded, outputs, sources), bool)
     if name != "chrf":
         return lambda outputs, references, _: _for_each_example([name], _best_f1, outputs, references)[name]
     try:

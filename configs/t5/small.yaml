@@ -21,7 +21,8 @@ rl:
   warmup: 0.04
   decay: cosine
   clip_norm: 1.0
-  reward: {rouge-stems: 1, length-ratio: 0.08}
+  reward: rouge-stems
+  hold_length: true
   baseline: leave-one-out
   alpha: 0.98
 decode: {beam_size: 6, mbr_over_beam: true, keep_denials: true, min_length: 1, max_length: 100, fit_max_length: true}

@@ -240,6 +240,8 @@ def _layered(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, A
         value = changes.get(key)
         if value and all(name in built_in for name in (value if isinstance(value, Mapping) else [value])):
             settings[f"{key}_args"] = {}
+        elif value and key == "rl.reward":
+            settings["rl.hold_length"] = False  # A user's own reward may aim at another length.
     words = max(_count(changes.get(f"decode.{key}")) for key in ("min_words", "max_words"))
     if room_for(words) > _count(base.get("decode.max_length", DecodeConfig.max_length)):
         settings["decode.max_length"] = room_for(words)

@@ -16,13 +16,22 @@ from jaxsumm.config.callables import NAME, short_name
 
 PHASES = ("ml", "discriminator", "rl")
 ADVERSARIAL_REWARD = "rouge-rp-adv"
-BUILT_IN_REWARDS = ("rouge-1", "rouge-2", "rouge-l", "rouge-rp", ADVERSARIAL_REWARD, "rouge-stems", "length-ratio")
+BUILT_IN_REWARDS = (
+    "rouge-1",
+    "rouge-2",
+    "rouge-l",
+    "rouge-rp",
+    ADVERSARIAL_REWARD,
+    "rouge-stems",
+    "length-ratio",
+    "grounded",
+)
 # The keys that can also name a user's code, to which `KEY_args` passes settings.
 BUILT_IN = {
     "model.encoder": ("bilstm",),
     "rl.objective": ("policy-gradient",),
     "rl.reward": BUILT_IN_REWARDS,
-    "validation.metric": ("rouge1", "rouge2", "rougeL", "rougeLsum", "chrf", "reward"),
+    "validation.metric": ("rouge1", "rouge2", "rougeL", "rougeLsum", "chrf", "grounded", "reward"),
 }
 ARGUMENT_KEYS = tuple(f"{key}_args" for key in BUILT_IN)
 # Each of these is one setting, though its value may be a mapping.
@@ -199,6 +208,7 @@ class RLConfig(PhaseConfig):
     objective_args: Arguments = field(default_factory=FrozenDict)
     reward: SkipValidation[str | Mapping[str, float]] = "rouge-l"
     reward_args: Arguments = field(default_factory=FrozenDict)
+    hold_length: bool = False
     beta: Annotated[float, Field(ge=0.001, le=10**9)] = 2000.0
     baseline: Literal["greedy", "learned", "leave-one-out"] = "greedy"
     baseline_learning_rate: Positive = 0.001

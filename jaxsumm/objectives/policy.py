@@ -17,7 +17,7 @@ _BY_BASELINE: dict[str, Objective] = {"greedy": SCST(), "leave-one-out": RLOO(),
 _KEY = "rl.objective"
 _LOGGED_NAMES = frozenset(
     {"phase", "step", "loss", "learning_rate", "alpha", "gradient_norm", "reward", "greedy_reward", "length"}
-    | {"reward_spread", "wall_seconds", "examples_per_second"}
+    | {"reward_spread", "words", "reference_words", "word_price", "wall_seconds", "examples_per_second"}
 )
 
 

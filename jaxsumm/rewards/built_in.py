@@ -11,6 +11,7 @@ from jaxsumm.errors import UserError
 from jaxsumm.interfaces import PAD, SPECIAL_COUNT, RewardBatch
 from jaxsumm.rewards import adversarial, rouge
 from jaxsumm.text import overlap
+from jaxsumm.text.grounding import is_grounded
 
 Parts = dict[str, Float[np.ndarray, " outputs"]]
 
@@ -55,6 +56,15 @@ def length_ratio(stems: RewardBatch) -> Parts:
     return {"reward": np.minimum(outputs / np.maximum(references, 1), 1)}
 
 
+def grounded(batch: RewardBatch) -> Parts:
+    return {"reward": np.fromiter(map(is_grounded, batch.outputs, batch.sources), float)}
+
+
+def word_counts(stems: RewardBatch) -> Parts:
+    """What `rl.hold_length` compares. An output cannot make up its length with punctuation or unprintable tokens."""
+    return {"words": (stems.output_ids >= SPECIAL_COUNT).sum(-1), "reference_words": rouge.lengths(stems.reference_ids)}
+
+
 def stemmed(batch: RewardBatch) -> RewardBatch:
     """The batch with its ids as the reported ROUGE reads a text: no punctuation, and one id for all words of a stem."""
     outputs, references = (_stem_ids(ids, batch.known_words) for ids in (batch.output_ids, batch.reference_ids))
@@ -88,4 +98,5 @@ def by_name(beta: float) -> dict[str, Callable[[RewardBatch], Parts]]:
         ADVERSARIAL_REWARD: partial(rouge_rp_adv, beta=beta),
         "rouge-stems": rouge_stems,
         "length-ratio": length_ratio,
+        "grounded": grounded,
     }

@@ -28,7 +28,7 @@ class Reward:
     """
 
     def __init__(self, config: RLConfig) -> None:
-        self._weights = config.reward_weights
+        self._weights, self._counts_words = config.reward_weights, config.hold_length
         known = built_in.by_name(config.beta)
         self._terms = {
             name: known.get(name) or _UserReward(name, config.reward_args_of(name)) for name in self._weights
@@ -47,6 +47,8 @@ class Reward:
             total += self._weights[name] * logged[label]
             prefix = f"{label}/" if isinstance(term, _UserReward) else ""
             logged |= {prefix + part: values for part, values in parts.items()}
+        if self._counts_words:
+            logged |= built_in.word_counts(as_stems())
         if "repetition" not in logged:
             logged["repetition"] = repetition_rate(batch.output_ids)
         if np.abs(total).max(initial=0) > np.finfo(np.float32).max:

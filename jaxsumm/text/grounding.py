@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from functools import lru_cache
 
 from jaxsumm.text.cleaning import fold_case
 from jaxsumm.text.detokenize import FUNCTION_WORDS, looks_common
@@ -44,9 +45,14 @@ def is_grounded(headline: str, source: str) -> bool:
     "Acme" is one in sentence case, only the likes of "BERT" are in Title Case, and a headline that is all in capitals
     or all in lower case shows no names. A first word has a capital anyway, so it is a name unless it looks common.
     """
-    numbers, words = _numbers(source), _words(fold_case(source))
+    numbers, words = _read_source(source)
     has_numbers = all(_has_number(numbers, *number) for number in _numbers(headline))
     return has_numbers and all(_has_name(words, name) for name in _names(headline))
+
+
+@lru_cache(maxsize=1)  # In RL, the samples of a source come one after another.
+def _read_source(source: str) -> tuple[set[tuple[Decimal, int]], list[str]]:
+    return _numbers(source), _words(fold_case(source))
 
 
 def _numbers(text: str) -> set[tuple[Decimal, int]]:

@@ -20,11 +20,13 @@ from jaxsumm.objectives.likelihood import Likelihood
 from jaxsumm.objectives.policy import PolicyObjective
 from jaxsumm.rewards import Reward
 from jaxsumm.text.vocabulary import Vocabulary
-from jaxsumm.training import cluster, devices, schedules, steps
+from jaxsumm.training import cluster, devices, length_control, schedules, steps
 from jaxsumm.training.devices import Metrics
 from jaxsumm.training.optimizers import OBJECTIVE_PARAMS, START_WEIGHTS, TrainState, Weights
 from jaxsumm.training.outputs import Outputs, with_width
 from jaxsumm.training.steps import Shard, StepScalars, Task, WordPairs
+
+LENGTH_CONTROLLER = "length_controller"  # Its name among the weights, which checkpoints store.
 
 
 class StepBatch(NamedTuple):
@@ -171,6 +173,8 @@ class PolicyPhase(Phase):
         held = {"generator": generator, START_WEIGHTS: jax.tree.map(lambda weight: weight.copy(), generator)}
         if objective_weights := self.objective.init(self.generator.feature_size):
             trained[OBJECTIVE_PARAMS] = objective_weights
+        if self.config.rl.hold_length:
+            held[LENGTH_CONTROLLER] = length_control.initial_controller()
         if self.config.adversarial:
             discriminator = weights.get("discriminator") or self._new_discriminator()
             (held if self.config.discriminator.frozen else trained)["discriminator"] = discriminator
@@ -208,7 +212,9 @@ class PolicyPhase(Phase):
 
     def device_step(self, state: TrainState, scalars: StepScalars, shards: Shard, max_tokens: int) -> Any:
         task = Task(self.config, self.name, self.generator, self.objective)
+        state, shards, unpriced = self._hold_length(state, shards)
         state, metrics = steps.train_step(task, state, scalars, shards, max_tokens)
+        metrics |= unpriced
         if shards.pairs:
             settings = self.config.discriminator
             state, more = steps.discriminator_step(self.discriminator, settings, state, settings.learning_rate, shards)
@@ -217,6 +223,17 @@ class PolicyPhase(Phase):
 
     def schedule(self, step: int) -> dict[str, float]:
         return super().schedule(step) | {"alpha": schedules.alpha(self.config.rl, step * self.config.batch_size)}
+
+    def _hold_length(self, state: TrainState, shards: Shard) -> tuple[TrainState, Shard, Metrics]:
+        """The objective sees the rewards less the price of their words. The log shows them as they were."""
+        if not self.config.rl.hold_length:
+            return state, shards, {}
+        assert shards.rewards
+        real, needs, controller = shards.batch.real, self.objective.needs, state.weights[LENGTH_CONTROLLER]
+        controller, price, rewards = length_control.price_words(controller, shards.rewards, real, needs.samples)
+        state = state._replace(weights=state.weights | {LENGTH_CONTROLLER: controller})
+        metrics = steps.mean_rewards(shards.rewards, real, needs) | {"word_price": price}
+        return state, shards._replace(rewards=rewards), metrics
 
     def _update_shape(self, loaded: Shape, longest_sample: np.ndarray, sampled_tokens: np.ndarray) -> Shape:
         """The smallest of the update's shapes that holds the samples, and the references if they are scored."""

@@ -53,7 +53,8 @@ def blank_shards(phase: Phase, state: TrainState, shape: Shape) -> Shard:
 
     if isinstance(phase, PolicyPhase):
         needs = phase.objective.needs
-        rewards = {"reward": zeros(needs.samples + needs.greedy, dtype=np.float32)}
+        names = "reward", "words", "reference_words"
+        rewards = dict.fromkeys(names, zeros(needs.samples + needs.greedy, dtype=np.float32))
         shards = shards._replace(samples=zeros(needs.samples, shape.target), rewards=rewards)
     if state.trains("discriminator"):
         width = shape.target if isinstance(phase, PolicyPhase) else phase.config.decode.max_length + 1

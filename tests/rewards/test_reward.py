@@ -12,6 +12,8 @@ from jaxsumm.rewards import Reward, RewardBatch
 from jaxsumm.rewards.adversarial import rouge_rp_adv
 from jaxsumm.text.vocabulary import EOS
 
+ON_IDS = [name for name in BUILT_IN_REWARDS if name.startswith(("rouge", "length"))]  # These read no text.
+
 
 def ids(letters, width=10):
     """Each letter is a word."""
@@ -76,13 +78,13 @@ def test_each_reward_comes_with_its_parts(name, expected):
     assert result == pytest.approx(expected | {"length": 4, "repetition": 1 / 2})
 
 
-@pytest.mark.parametrize("name", BUILT_IN_REWARDS)
+@pytest.mark.parametrize("name", ON_IDS)
 @pytest.mark.parametrize("logit", [-1e4, 0, 1e4])
 def test_an_empty_output_earns_nothing(name, logit):
     assert parts(name, "", "ab", logit)["reward"] == parts(name, "", "", logit)["reward"] == 0
 
 
-@pytest.mark.parametrize("name", BUILT_IN_REWARDS)
+@pytest.mark.parametrize("name", ON_IDS)
 def test_a_batch_of_words_made_by_hand_scores_as_each_pair_of_ids_does(name):
     random = np.random.default_rng(0)
     outputs, references = (["".join(random.choice(list("abcd"), random.integers(7))) for _ in range(40)] for _ in "or")
@@ -139,3 +141,10 @@ def test_rewards_and_scores_start_without_the_heavy_libraries():
     code = "import sys, jaxsumm.rewards.rouge, jaxsumm.scores; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"jax", "rouge_score", "spacy"} & set(modules)
+
+
+def test_grounded_is_1_or_0_and_the_length_that_is_held_leaves_out_punctuation():
+    texts = ["The mill hired 40 ."] * 2, ["Mill hires 40 , , !", "Mill hires 50 more"], ["Mill : hiring"] * 2
+    batch = RewardBatch(*texts, *([text.lower().split() for text in each] for each in texts))
+    result = Reward(RLConfig(reward="grounded", hold_length=True))(batch)
+    assert [result[name].tolist() for name in ("reward", "words", "reference_words")] == [[1, 0], [3, 4], [2, 2]]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from jaxsumm import UserError, score
 from jaxsumm.text.grounding import is_grounded
 
 BAKERY = (
@@ -54,3 +55,10 @@ def test_numbers_are_compared_by_value(written, in_the_source, expected):
 )
 def test_a_name_is_a_word_whose_capitals_the_style_does_not_explain(headline, source, expected):
     assert is_grounded(headline, source) is expected
+
+
+def test_the_metric_is_the_percentage_of_grounded_headlines_and_needs_sources():
+    outputs, references = ["Mill hires 40", "Mill hires 50"], ["Mill grows"] * 2
+    assert score(outputs, references, metrics=["grounded"], sources=["The mill hired forty."] * 2)["grounded"] == 50
+    with pytest.raises(UserError, match="there are no sources"):
+        score(outputs, references, metrics=["grounded"])

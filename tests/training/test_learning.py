@@ -84,3 +84,18 @@ def test_the_discriminator_trains_in_turn_with_the_generator_unless_frozen(froze
     assert metrics["reward"] == pytest.approx(metrics["rouge_rp"] - metrics["departure"], abs=1e-6)
     assert metrics["departure"].all()
     assert not compiled_again
+
+
+def brevity(batch, scale):
+    return [scale / (1 + len(words)) for words in batch.output_tokens]
+
+
+@pytest.mark.parametrize(("baseline", "scale"), [("leave-one-out", 1), ("greedy", 100), ("learned", -1)])
+def test_the_price_of_a_word_holds_the_references_length_against_a_reward_for_another(baseline, scale):
+    settings = {"rl.reward": brevity, "rl.reward_args.scale": scale, "rl.baseline": baseline, "rl.hold_length": True}
+    settings |= {"rl.learning_rate": 0.003, "decode.max_length": 8}
+    phase = phase_of("rl", random_sources(1000), ["a b c"] * 1000, VOCABULARY, WIDER | settings)
+    _, metrics, _ = run_steps(phase, fresh_state(phase), range(1, 121))
+    assert (metrics["reference_words"] == 3).all()
+    assert metrics["words"][-60:].mean() == pytest.approx(3, rel=0.1)
+    assert (metrics["reward"] / scale > 0).all()  # The log has the reward before the price.

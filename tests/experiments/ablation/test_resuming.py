@@ -167,7 +167,7 @@ def test_a_function_is_a_metric_and_a_broken_one_is_named():
     assert [ablate(metrics=[constant(value)])["likelihood"].values("level").mean() for value in (3, 4)] == [3, 4]
     with pytest.raises(jaxsumm.UserError, match="must return a list or array of numbers"):
         ablate(metrics=[constant("text")])
-    with pytest.raises(jaxsumm.UserError, match="rougeLsum, chrf or module:function, not 'bleu'"):
+    with pytest.raises(jaxsumm.UserError, match="chrf or module:function, not 'bleu'"):
         plan("suite.yaml", "ablation", metrics=["bleu"])
 
 
