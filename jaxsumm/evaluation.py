@@ -19,7 +19,7 @@ from jaxsumm.data.store import MANIFEST, Store, is_whole_store
 from jaxsumm.errors import UserError
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.trained_on import TrainedOn, trained_on
-from jaxsumm.scores import MetricSpec, load_metrics, repetition_rate, repetition_ratio, score_each
+from jaxsumm.scores import MetricSpec, load_metrics, means_of, repetition_rate, repetition_ratio, score_each
 from jaxsumm.summarizer import Summarizer, load
 from jaxsumm.text.cleaning import count_among
 from jaxsumm.text.vocabulary import Vocabulary
@@ -77,7 +77,7 @@ def evaluate(
     outputs = summarizer.summarize_examples(examples, range(len(examples)))
     references = [examples.references(index) for index in range(len(examples))]
     each = score_each(outputs, references, store.recall_bytes, metrics, texts)
-    scores = {name: float(values.mean()) for name, values in each.items()} | _repetition(outputs, references)
+    scores = means_of(each) | _repetition(outputs, references)
     return Evaluation(scores, outputs, examples, summarizer, leaks, each)
 
 

@@ -1,5 +1,6 @@
 """The scores that we report, on text: rouge-score's ROUGE with stemming, and both papers' measures of repetition."""
 
+import math
 import reprlib
 from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from jaxsumm.text.tokens import as_texts, is_list, kind_of
 ROUGE_NAMES = ("rouge1", "rouge2", "rougeL")
 SOURCE_METRICS = ("grounded",)  # These compare an output with its source.
 BUILT_IN_METRICS = (*ROUGE_NAMES, "rougeLsum", *SOURCE_METRICS, "chrf")
+LENGTH_NAMES = ("length", "reference_length")
 MAX_WORDS, MAX_SENTENCES = 20_000, 500
 # For each output, its one reference or several.
 References = Sequence[Sequence[str] | str]
@@ -86,7 +88,28 @@ def mean_scores(
 ) -> dict[str, float]:
     """The means of `score_each`, and `repetition_rate`."""
     each = score_each(outputs, references, recall_bytes, metrics, sources)
-    return {name: float(values.mean()) for name, values in each.items()} | {"repetition_rate": repetition_rate(outputs)}
+    return means_of(each) | {"repetition_rate": repetition_rate(outputs)}
+
+
+def means_of(each: Mapping[str, Float[np.ndarray, " examples"]]) -> dict[str, float]:
+    """Each score's mean. `entailment_unscored` counts the examples that the judge left out."""
+    means = {}
+    for name, values in each.items():
+        means[name] = mean_of_scored(values)
+        if name == "entailment":
+            means["entailment_unscored"] = len(values) - len(only_scored(values))
+    return means
+
+
+def mean_of_scored(values: Float[np.ndarray, " examples"]) -> float:
+    """It is NaN if no example has a score."""
+    scored = only_scored(values)
+    return float(scored.mean()) if len(scored) else math.nan
+
+
+def only_scored(values: Float[np.ndarray, "*rows examples"]) -> Float[np.ndarray, "*rows scored"]:
+    """The examples that have a score in every row. NaN marks one that a metric could not score."""
+    return values[..., ~np.isnan(np.atleast_2d(values)).any(0)]
 
 
 def score_each(
@@ -98,6 +121,7 @@ def score_each(
 ) -> dict[str, Float[np.ndarray, " examples"]]:
     """Each example's `rouge1`, `rouge2` and `rougeL`: F1 against its best reference, from 0 to 100.
 
+    `length` and `reference_length` are in words.
     Texts of several sentences add `rougeLsum`, and each of `metrics` adds its name. With no `sources`, a user's metric
     gets blanks. `recall_bytes` (75 for DUC-2004) adds `rouge1_recall`, `rouge2_recall` and `rougeL_recall`.
     """
@@ -111,6 +135,9 @@ def score_each(
         _require_within_limits(number, [output, *each])
     usual = (*ROUGE_NAMES, "rougeLsum") if _has_several_sentences(cleaned, targets) else ROUGE_NAMES
     scores = _for_each_example(usual, _best_f1, cleaned, targets)
+    if not any(metric.name in LENGTH_NAMES for metric in asked):  # A user's metric keeps its name, and its own unit.
+        scores["length"] = np.array([len(overlap.words(output)) for output in cleaned], np.float64)
+        scores["reference_length"] = reference_lengths([each for _, each in examples])
     texts = list(map(clean, texts)) if asked else texts
     scores |= {metric.name: metric(cleaned, targets, texts) for metric in asked if metric.name not in usual}
     if recall_bytes is not None:
@@ -172,6 +199,11 @@ def repetition_ratios(outputs: Sequence[str], references: References) -> Float[n
             for output, targets in _examples(outputs, references)
         ]
     )
+
+
+def reference_lengths(references: Sequence[Sequence[str]]) -> Float[np.ndarray, " examples"]:
+    """The number of words in each example's reference, or the mean over its references."""
+    return np.array([fmean([len(words(target)) for target in targets]) for targets in references])
 
 
 def words(text: str) -> list[str]:

@@ -1,19 +1,33 @@
-"""Messages and progress, all on standard error."""
+"""Text that is safe to print, and the messages and progress that go to standard error."""
 
+import json
 import re
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import Any
 
 _CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNSAFE_IN_JSON = re.compile(f"{_CONTROL_CHARACTERS.pattern}|[\u2028\u2029]")  # Some readers end a line at these two.
 _SECONDS_BETWEEN_LOGGED_LINES = 30
 
 
 def printable(text: str) -> str:
     """Escape control characters, so that a user's text cannot drive the terminal."""
     return _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def json_line(value: Any) -> str:
+    """One line of valid JSON, in which letters of any script stay readable and control characters are escaped."""
+    line = json.dumps(with_nulls(value), ensure_ascii=False)
+    return _UNSAFE_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", line)
+
+
+def with_nulls(value: Any) -> Any:
+    """A copy with None in place of NaN and infinity, which JSON cannot hold."""
+    return json.loads(json.dumps(value), parse_constant=lambda _: None)
 
 
 def say(message: str) -> None:

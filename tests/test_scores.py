@@ -38,6 +38,7 @@ def test_scores_worked_out_on_paper():
     # Of 4 and 5 stems, 3 are shared and 2 of those in order; of 3 and 4 bigrams, 1.
     assert score(["Rates rise, bank says"], ["Bank lets rate rises stand"]) == pytest.approx(
         {"rouge1": 200 * 3 / 9, "rouge2": 200 * 1 / 7, "rougeL": 200 * 2 / 9, "repetition_rate": 0}
+        | {"length": 4, "reference_length": 5}
     )
 
 
@@ -74,7 +75,22 @@ def test_a_literal_unk_is_one_token_like_any_other():
 
 
 def test_empty_outputs_score_zero():
-    assert set(score(["", "..."], ["oil up", ""], recall_bytes=75).values()) == {0}
+    scores = score(["", "..."], ["oil up", ""], recall_bytes=75)
+    assert (scores.pop("reference_length"), set(scores.values())) == (1, {0})
+
+
+def test_length_is_in_words_and_several_references_count_as_their_mean():
+    scores = score(["Oil up, again", "<b>Port</b>"], [["a b", "a b c d e"], "a b"])
+    assert (scores["length"], scores["reference_length"]) == (2, (3.5 + 2) / 2)
+
+
+def test_a_users_metric_named_length_takes_the_place_of_both_lengths():
+    def length(outputs, references, sources):
+        return list(map(len, outputs))
+
+    scores = score(["Oil up"], ["Oil rises"], metrics=[length])
+    assert scores["length"] == 6
+    assert "reference_length" not in scores
 
 
 def test_the_repetition_rate_is_pooled_over_unstemmed_tokens():
@@ -178,6 +194,7 @@ def test_sentence_marks_are_no_words_and_bring_rouge_lsum(form):
     first, second = "oil price falls", "port strike ends"
     assert score([form.format(first, second)], [form.format(second, first)]) == pytest.approx(
         {"rouge1": 100, "rouge2": 80, "rougeL": 50, "rougeLsum": 100, "repetition_rate": 0}
+        | {"length": 6, "reference_length": 6}
     )
     assert score([form.format("a", "b")], [form.format("c", "d")])["rouge1"] == 0
 

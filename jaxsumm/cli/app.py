@@ -1,6 +1,7 @@
 """The Typer application, the base class of its commands, and the options, checks and output that they share."""
 
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -11,7 +12,7 @@ from typer.core import TyperCommand
 
 from jaxsumm.errors import UserError
 from jaxsumm.process import tune_process
-from jaxsumm.terminal import printable, say
+from jaxsumm.terminal import json_line, printable, say
 from jaxsumm.version import __version__
 
 if TYPE_CHECKING:
@@ -180,8 +181,13 @@ def score_name(key: str) -> str:
 
 def print_result(result: Mapping[str, Any], as_json: bool) -> None:
     if as_json:
-        print(json.dumps(result))
+        print(json_line(result))
         return
     for key, value in result.items():
-        shown = f"{value:.2f}" if isinstance(value, float) else "unknown" if value is None else value
-        print(printable(f"{score_name(key):<17} {shown}"))
+        print(printable(f"{score_name(key):<17} {_shown(value)}"))
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, float):
+        return "–" if math.isnan(value) else f"{value:.2f}"
+    return "unknown" if value is None else str(value)

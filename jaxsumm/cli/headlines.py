@@ -1,6 +1,5 @@
 """Commands that write headlines with a trained run."""
 
-import json
 import os
 import sys
 from collections.abc import Generator, Iterable
@@ -30,7 +29,7 @@ from jaxsumm.cli.app import (
 )
 from jaxsumm.errors import UserError
 from jaxsumm.storage.filesystem import in_bucket, listing, require_not_read
-from jaxsumm.terminal import printable
+from jaxsumm.terminal import json_line, printable
 
 _FIRST_EXAMPLE = b'{"example": 1, "source": '  # How a file from --per-example starts.
 
@@ -144,7 +143,7 @@ class Evaluate(Command):
             )
         except LeakError as leak:
             if self.as_json:
-                print(json.dumps({"split": self.split, "examples": leak.examples, "trained_on": leak.trained_on}))
+                print(json_line({"split": self.split, "examples": leak.examples, "trained_on": leak.trained_on}))
             raise
         facts = {"split": self.split, "examples": len(evaluation.outputs), "trained_on": evaluation.trained_on}
         checkpoint = {"phase": evaluation.summarizer.phase, "step": evaluation.summarizer.step}
@@ -156,7 +155,7 @@ class Evaluate(Command):
             require_not_read(path, code, option)
         if self.per_example:
             with self.per_example.open("w", encoding="utf-8") as file:
-                file.writelines(f"{json.dumps(row)}\n" for row in evaluation.per_example())
+                file.writelines(f"{json_line(row)}\n" for row in evaluation.per_example())
         if self.outputs:
             self.outputs.write_text("".join(f"{printable(line)}\n" for line in evaluation.outputs), encoding="utf-8")
 

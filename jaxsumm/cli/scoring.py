@@ -1,8 +1,7 @@
 """Commands that score any system's output files, with no run and without importing JAX."""
 
-import json
 from dataclasses import asdict, dataclass
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -19,6 +18,11 @@ from jaxsumm.cli.app import (
     score_name,
 )
 from jaxsumm.errors import UserError
+from jaxsumm.terminal import json_line
+
+if TYPE_CHECKING:
+    from jaxsumm.experiments.analyses import Comparison
+    from jaxsumm.experiments.tables import Cell
 
 ReferenceFiles = Annotated[
     list[str], typer.Argument(metavar="REFERENCES...", help="Reference headlines, one per line. May be several files.")
@@ -77,22 +81,28 @@ class Compare(Command):
         self.metrics = checked_metrics(self.metric, here)
 
     def execute(self) -> None:
-        from jaxsumm.experiments.tables import Cell, Table, digits_for, number
+        from jaxsumm.experiments.tables import Table
 
         [a, b], references, sources = _read_aligned([self.a, self.b], self.references, self.sources, self.encoding)
         tests = jaxsumm.compare(a, b, references, self.recall_bytes, self.metrics, sources)
         if self.as_json:
-            print(json.dumps({"examples": len(references)} | {name: asdict(test) for name, test in tests.items()}))
+            print(json_line({"examples": len(references)} | {name: asdict(test) for name, test in tests.items()}))
             return
-        rows = []
-        for name, test in tests.items():
-            digits = digits_for(max(abs(test.a), abs(test.b)))
-            gap, low, high = (number(value, digits, signed=True) for value in (test.difference, test.low, test.high))
-            means = [Cell(number(mean, digits)) for mean in (test.a, test.b)]
-            p_value = "< 0.0001" if test.p < 0.0001 else number(test.p, 4)
-            rows.append([Cell(score_name(name)), *means, Cell(gap, f"[{low}, {high}]", test.holds), Cell(p_value)])
+        rows = [_comparison_row(name, test) for name, test in tests.items()]
         title, header = f"A is {self.a}, and B is {self.b}", ["Score", "A", "B", "A − B", "p"]
         print(Table("comparison", title, _NOTE.format(len(references)), header, rows).as_text())
+
+
+def _comparison_row(name: str, test: "Comparison") -> "list[Cell]":
+    from jaxsumm.experiments.tables import Cell, digits_for, number
+
+    digits = digits_for(max(abs(test.a), abs(test.b)))
+    means = [Cell(number(mean, digits)) for mean in (test.a, test.b)]
+    if name == "reference_length":  # It is no score of either system.
+        return [Cell(score_name(name)), *means, Cell(), Cell()]
+    gap, low, high = (number(value, digits, signed=True) for value in (test.difference, test.low, test.high))
+    p_value = "< 0.0001" if test.p < 0.0001 else number(test.p, 4)
+    return [Cell(score_name(name)), *means, Cell(gap, f"[{low}, {high}]", test.holds), Cell(p_value)]
 
 
 def _check_inputs(files: list[str | None], here: bool) -> None:

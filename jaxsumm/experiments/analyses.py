@@ -1,5 +1,6 @@
 """Analyses of headlines: the papers' measures, signs of reward hacking, and a paired test of two systems."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,10 +11,13 @@ from jaxtyping import Float
 from jaxsumm.errors import UserError
 from jaxsumm.experiments.statistics import Interval, t_interval, t_test
 from jaxsumm.scores import (
+    LENGTH_NAMES,
     ROUGE_NAMES,
     MetricSpec,
     References,
     load_metrics,
+    mean_of_scored,
+    only_scored,
     repetition_ratios,
     require_untokenized,
     score_each,
@@ -25,7 +29,8 @@ Measures = dict[str, Float[np.ndarray, " examples"]]
 
 MEASURES = (
     *ROUGE_NAMES,
-    *("repetition_rate", "repetition_ratio", "rouge_rp", "length", "copied", "function_word_endings"),
+    *("repetition_rate", "repetition_ratio", "rouge_rp", "copied", "function_word_endings"),
+    *LENGTH_NAMES,
 )
 TAG_CLASSES = ("NN", "VB", "JJ", "RB", "CD", "DT", "TO", "IN", "SYM")
 _SYMBOL_TAGS = frozenset({"SYM", ".", ",", ":", "``", "''", "$", "#", "-LRB-", "-RRB-", "HYPH", "NFP"})
@@ -43,14 +48,13 @@ _MIN_GROUP_SIZE = 5
 
 def measure(headlines: Sequence[str], sources: Sequence[str], references: Sequence[Sequence[str]]) -> Measures:
     """Each of `MEASURES`, for each example."""
-    rouge = score_each(headlines, references)
+    scores = score_each(headlines, references)
     tokens = [words(headline) for headline in headlines]
     repeats, length = _repeats_and_length(tokens)
     copied = [sum(map(set(words(source)).__contains__, each)) for each, source in zip(tokens, sources, strict=True)]
-    return {name: rouge[name] for name in ROUGE_NAMES} | {
+    return {name: scores[name] for name in (*ROUGE_NAMES, *LENGTH_NAMES)} | {
         **repetition_measures(headlines, references),
-        "rouge_rp": (1 - repeats / np.maximum(length, 1)) * rouge["rougeL"],  # Xu's eq. 12
-        "length": length,
+        "rouge_rp": (1 - repeats / np.maximum(length, 1)) * scores["rougeL"],  # Xu's eq. 12
         "copied": _pooled_share(np.array(copied, np.float64), length),
         "function_word_endings": np.array([100.0 * _ends_on_function_word(headline) for headline in headlines]),
     }
@@ -125,6 +129,7 @@ class Comparison:
     high: float
     p: float
     holds: bool  # Whether the difference is significant: its 95% interval excludes 0.
+    unscored: int  # The examples that are left out, since one system or both have no score for them.
 
 
 def compare(
@@ -149,8 +154,11 @@ def compare(
 
 
 def _paired_test(a: Float[np.ndarray, " examples"], b: Float[np.ndarray, " examples"]) -> Comparison:
+    examples = len(a)
+    a, b = only_scored(np.stack([a, b]))
+    means, unscored = (mean_of_scored(a), mean_of_scored(b)), examples - len(a)
+    if len(a) < 2:
+        return Comparison(*means, means[0] - means[1], math.nan, math.nan, math.nan, False, unscored)
     differences = np.where(np.isclose(a, b, rtol=1e-12, atol=0), 0, a - b)  # Ignore rounding errors.
     found = t_interval(differences)
-    return Comparison(
-        float(a.mean()), float(b.mean()), found.mean, found.low, found.high, t_test(differences), found.excludes_zero
-    )
+    return Comparison(*means, found.mean, found.low, found.high, t_test(differences), found.excludes_zero, unscored)

@@ -1,6 +1,7 @@
 """A study: several systems' headlines for the same examples. Tables, reports and ratings are made from it."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from jaxsumm.config import Config
 from jaxsumm.data.store import Store
 from jaxsumm.experiments.analyses import Measures, first_words, measure
 from jaxsumm.experiments.statistics import Interval, Power, crossed_interval
+from jaxsumm.scores import mean_of_scored, only_scored, reference_lengths
 
 BROWSED_EXAMPLES = 100
 VALIDATION_EXAMPLES = 2000  # Runs that are scored on test are ranked on at most this many.
@@ -33,6 +35,10 @@ class Texts:
         pairs, size = store.pairs(split), store.sizes[split]
         texts = [pairs.original(index) for index in evenly_spaced(size, limit or size)]
         return cls([each[0] for each in texts], [list(each[1:]) for each in texts], store.tokenized)
+
+    @cached_property
+    def reference_length(self) -> float:
+        return float(reference_lengths(self.references).mean())
 
     def __len__(self) -> int:
         return len(self.sources)
@@ -79,12 +85,24 @@ class System:
         return bool(self.trials) and all(measure in trial.measures for trial in self.trials.values())
 
     def values(self, measure: str) -> Float[np.ndarray, "seeds examples"]:
+        """NaN marks an example that the metric could not score."""
         return np.stack([trial.measures[measure] for trial in self.trials.values()])
+
+    def means(self, measure: str) -> list[float]:
+        """The mean of each seed that has any score."""
+        seeds = self.values(measure) if self.has(measure) else []
+        return [mean_of_scored(values) for values in seeds if only_scored(values).size]
+
+    def unscored(self, measure: str) -> int:
+        """How many examples have no score for one seed or more."""
+        values = self.values(measure)
+        return values.shape[1] - only_scored(values).shape[1]
 
 
 class Difference(NamedTuple):
     interval: Interval
     seeds: int  # How many seeds were paired. It is 0 if neither system has seeds.
+    unscored: int = 0  # The examples that are left out, since a seed of either system has no score for them.
 
     @property
     def holds(self) -> bool:
@@ -170,11 +188,11 @@ class Study:
         return sorted(runs, key=lambda run: -run.score)
 
     def difference(self, name: str, measure: str) -> Difference | None:
-        """A system − the reference, paired by example and seed. None if they share no seed or one lacks `measure`."""
+        """A system − the reference, paired by example and seed. None if they share no seed or no scored example."""
         if not (paired := self._paired(name, measure)):
             return None
         values, seeds = paired
-        return Difference(crossed_interval(values), seeds)
+        return Difference(crossed_interval(values), seeds, len(self.texts) - values.shape[1])
 
     def power(self, name: str, measure: str) -> Power | None:
         """The power analysis of `difference`. None with fewer than two seeds, or if nothing varies."""
@@ -192,9 +210,11 @@ class Study:
         if not pairs:
             return None
         seeds, differences = zip(*pairs, strict=True)
+        values = only_scored(np.stack(differences))
+        if not values.size:
+            return None
         # Built-in measures are stored rounded, and a rounding error must not count as a difference.
-        values = np.stack(differences) if measure in self.metrics else np.stack(differences).round(5)
-        return values, len(set(seeds) - {None})
+        return values if measure in self.metrics else values.round(5), len(set(seeds) - {None})
 
 
 def first_words_name(count: int) -> str:

@@ -20,7 +20,7 @@ _LATEX_ESCAPES = str.maketrans(
     | {character: "{" + character + "}" for character in "[]*"}  # After \\ they would be read as its arguments.
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", '"': r"\texttt{\char34}", "`": r"\textasciigrave{}"}
-    | {"±": r"$\pm$", "−": "$-$", "†": r"$\dagger$"}
+    | {"±": r"$\pm$", "−": "$-$", "†": r"$\dagger$", "‡": r"$\ddagger$"}
 )
 # Only TeX knows the line width and the font, so it tries ever narrower layouts. \jsEither picks wide or narrow.
 _LATEX_BEFORE = r"""\begingroup
@@ -134,12 +134,14 @@ class Table:
 
 
 def number(value: float, digits: int = 2, signed: bool = False) -> str:
+    if math.isnan(value):
+        return "–"
     return f"{value:{'+' if signed and round(value, digits) else ''}z,.{digits}f}".replace("-", "−")
 
 
 def digits_for(largest: float) -> int:
     """The decimals that give a metric of any scale four significant figures, as ROUGE has."""
-    return min(max(3 - math.floor(math.log10(largest or 10)), 2), 10)
+    return min(max(3 - math.floor(math.log10(largest if largest > 0 else 10)), 2), 10)
 
 
 def _one_line(text: str) -> str:

@@ -246,6 +246,7 @@ def test_score_takes_the_best_reference_and_counts_an_empty_output_as_zero(folde
     # The first line has 2 of its 3 words among the 4 of a.txt, and 1 of its 2 bigrams among 3.
     expected = {"rouge1": 100 * 4 / 7 / 2, "rouge2": 100 * 2 / 5 / 2, "rougeL": 100 * 4 / 7 / 2}
     expected |= {"repetition_rate": 100 / 3, "repetition_ratio": (2 + 1) / 2}
+    expected |= {"length": (3 + 0) / 2, "reference_length": (2.5 + 1) / 2}
     assert json.loads(jaxsumm("score", "out.txt", "b.txt", "a.txt", "--json")) == pytest.approx(expected)
     assert jaxsumm("score", "out.txt", "a.txt").splitlines()[0].split() == ["ROUGE-1", "28.57"]
 

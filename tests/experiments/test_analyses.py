@@ -112,7 +112,7 @@ def test_it_is_scipys_paired_test_of_rouge_scores_values():
     for name in scorer.rouge_types:
         first, second = ([100 * each[name].fmeasure for each in map(scorer.score, references, x)] for x in (a, b))
         test, means = stats.ttest_rel(first, second), (np.mean(first), np.mean(second))
-        expected = (*means, means[0] - means[1], *test.confidence_interval(), test.pvalue, test.pvalue < 0.05)
+        expected = (*means, means[0] - means[1], *test.confidence_interval(), test.pvalue, test.pvalue < 0.05, 0)
         assert astuple(found[name]) == pytest.approx(expected)
     assert found["rouge1"].holds
 
@@ -123,7 +123,7 @@ def test_a_system_does_not_differ_from_itself_nor_by_rounding():
 
     a = headlines(np.random.default_rng(0))
     found = compare(a, [line.upper() for line in a], a[::-1], metrics=[tenths])
-    assert {astuple(each)[2:] for each in found.values()} == {(0, 0, 0, 1, False)}
+    assert {astuple(each)[2:] for each in found.values()} == {(0, 0, 0, 1, False, 0)}
 
 
 def test_a_metric_gets_the_sources_and_one_example_is_refused():

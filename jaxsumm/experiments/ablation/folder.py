@@ -34,6 +34,7 @@ from jaxsumm.experiments.files import reading_json, write_json
 from jaxsumm.experiments.study import Texts, Trace, Trial
 from jaxsumm.run.folder import Run
 from jaxsumm.run.migrations import stored_config, upgraded_manifest
+from jaxsumm.scores import means_of
 from jaxsumm.storage.filesystem import (
     Location,
     copy_file,
@@ -46,7 +47,7 @@ from jaxsumm.storage.filesystem import (
     write_whole,
 )
 from jaxsumm.storage.lock import draft_of, has_content, put_in_place
-from jaxsumm.terminal import say
+from jaxsumm.terminal import say, with_nulls
 
 Versions = dict[str, str | None]
 _UNUSED_BY_GREEDY_DECODING = ("beam_size", "mbr_over_beam", "samples", "temperature", "length_penalty")
@@ -236,13 +237,13 @@ class Folder:
         # Results may be published, so they leave out this machine's paths.
         for key in "spacy_model", "word_vectors":
             settings["data"][key] = settings["data"][key] and Path(settings["data"][key]).name
-        result |= {"scores": scores, "training": trial.training, **provenance}
+        result |= {"scores": scores, "training": with_nulls(trial.training), **provenance}
         result |= {"word_vectors": job.word_vectors, "config": settings}
         write_json(self._file("results", job, split), result, indent=2)
 
     def add_scores(self, job: Job, split: str, measures: Measures) -> None:
         with reading_json(path := self._file("results", job, split)) as result:
-            scores = result["scores"] | {name: float(values.mean()) for name, values in measures.items()}
+            scores = result["scores"] | with_nulls(means_of(measures))
         if scores != result["scores"]:
             write_json(path, result | {"scores": scores}, indent=2)
 

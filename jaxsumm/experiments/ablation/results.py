@@ -5,6 +5,7 @@ Reading a study uses only stored outputs, and imports nothing that they name.
 
 import hashlib
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -24,8 +25,18 @@ from jaxsumm.experiments.runs import shown_examples, thinned_log
 from jaxsumm.experiments.study import GridPoint, Study, System, Texts, first_words_system
 from jaxsumm.run.folder import Run, software_versions
 from jaxsumm.run.migrations import stored_config, upgraded_manifest
-from jaxsumm.scores import ROUGE_NAMES, LoadedMetric, MetricSpec, load_metric, load_metrics, metric_name, score_each
+from jaxsumm.scores import (
+    ROUGE_NAMES,
+    LoadedMetric,
+    MetricSpec,
+    load_metric,
+    load_metrics,
+    mean_of_scored,
+    metric_name,
+    score_each,
+)
 from jaxsumm.storage.filesystem import exists
+from jaxsumm.terminal import with_nulls
 
 _CODE = {
     "code": "the code",
@@ -94,7 +105,7 @@ class MetricValues:
         for name, (metric, version) in columns.items():
             if not exists(path := self._file(name, version, headlines)):
                 scores = score_each(headlines, self.texts.references, metrics=[metric], sources=self.texts.sources)
-                write_json(path, {"values": scores[metric.name].tolist()})
+                write_json(path, {"values": with_nulls(scores[metric.name].tolist())})
         return self.read({name: column.version for name, column in columns.items()}, headlines)
 
     def _file(self, name: str, version: str, headlines: list[str]) -> epath.Path:
@@ -226,7 +237,7 @@ def _outside_scores(folder: Folder, jobs: list[Job], versions: dict[str, str]) -
         return []
     values = MetricValues(folder, "valid", folder.texts("valid"))
     found = (values.read(versions, folder.trial(job, "valid")[0].headlines) for job in jobs)
-    return [next((float(each.mean()) for each in by_name.values()), None) for by_name in found]
+    return [next((mean_of_scored(each) for each in by_name.values()), None) for by_name in found]
 
 
 def _validate_alike(configs: list[Config]) -> bool:
@@ -239,7 +250,7 @@ def _validate_alike(configs: list[Config]) -> bool:
 
 def _assign(study: Study, jobs: list[Job], scores: list[float | None]) -> bool:
     """Give the runs these scores, unless one is missing."""
-    known = [score for score in scores if score is not None]
+    known = [score for score in scores if score is not None and not math.isnan(score)]
     if len(known) < len(jobs):
         return False
     for job, score in zip(jobs, known, strict=True):

@@ -165,7 +165,7 @@ def heat_map(study: Study) -> Drawing | None:
     if len(keys) < 2:
         return None
     panels, measure = _panels(study, keys), study.deciding_measure
-    means = {each.name: float(each.values(measure).mean()) for each in study.variants if each.has(measure)}
+    means = {each.name: float(np.mean(own)) for each in study.variants if (own := each.means(measure))}
     drawn = [means[name] for panel in panels.values() for name in panel.values() if name in means]
     if not drawn or len(panels) > _MAX_PANELS:
         return None

@@ -94,6 +94,8 @@ def _sections(study: Study, tagger: Tagger | None, differences: Sequence[float])
     if not study.scored:
         return {"Training": training, "Settings": variants}
     references = System.from_headlines("references", [each[0] for each in study.texts.references], study.texts)
+    measures = references.trials[None].measures
+    measures["length"] = measures["reference_length"]  # That of all the references, as in the table of scores.
     return {
         "Results": [
             score_tables.best_run(study),

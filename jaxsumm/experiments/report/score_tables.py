@@ -10,6 +10,7 @@ from jaxsumm.experiments.published import EARLY_ROUGE_2, LOWER_IS_BETTER, XU, fi
 from jaxsumm.experiments.statistics import MAX_SEEDS, Power
 from jaxsumm.experiments.study import SPLIT_NAMES, VALIDATION_EXAMPLES, Difference, Study, System
 from jaxsumm.experiments.tables import BEST_IN_BOLD, Cell, Table, digits_for, number
+from jaxsumm.scores import LENGTH_NAMES
 
 _HEADINGS = {
     "rouge1": "ROUGE-1",
@@ -22,6 +23,7 @@ _HEADINGS = {
     "rouge_rp": "ROUGE-RP",
     EARLY_ROUGE_2: "Early ROUGE-2",
     "length": "Length",
+    "reference_length": "Reference length",
     "copied": "Copied %",
     "function_word_endings": "Function-word endings %",
 }
@@ -41,21 +43,28 @@ def heading(measure: str) -> str:
 
 
 def main_measures(study: Study) -> list[str]:
-    return [*_MAIN_MEASURES, *study.metrics]
+    return [*_MAIN_MEASURES, "length", *study.metrics]
 
 
 def scores(study: Study) -> Table:
-    measures = main_measures(study)
+    reference_length = mean_and_deviation([study.texts.reference_length], 2)
     rows = [
         [
             Cell(each.name),
             _seeds(study, each),
-            *(measure_cell(study, each, name) for name in measures),
+            *(measure_cell(study, each, name) for name in (*_MAIN_MEASURES, "length")),
+            reference_length,
+            *(measure_cell(study, each, name) for name in study.metrics),
             _trained_on(each),
         ]
         for each in study.systems
     ]
-    signs = {column: -1 if name in LOWER_IS_BETTER else 1 for column, name in enumerate(measures, 2)}
+    measures = [*_MAIN_MEASURES, *LENGTH_NAMES, *study.metrics]
+    signs = {
+        column: -1 if name in LOWER_IS_BETTER else 1
+        for column, name in enumerate(measures, 2)
+        if name not in LENGTH_NAMES  # Neither longer nor shorter is better.
+    }
     # LaTeX omits “Seeds” if every run finished, and “Trained on” if nothing leaked.
     all_finished = all(len(each.trials) == len(study.seeds) and not each.failures for each in study.variants)
     is_unseen = all(each.trained_on == 0 for each in study.variants)
@@ -63,11 +72,12 @@ def scores(study: Study) -> Table:
     note = (
         f"ROUGE is F1 with stemming, on {len(study.texts):,} {SPLIT_NAMES[study.split]} examples. "
         f"The repetition rate is the share of repeated words. "
+        f"Length is in words, and the references have {reference_length.text}. "
         f"{'No run was trained on the source of any example.' if is_unseen else seen}{BEST_IN_BOLD}"
         f"{spread_note(study)}{_identical_outputs_note(study)}"
     )
     header = ["System", "Seeds", *map(heading, measures), "Trained on"]
-    not_in_latex = ["Seeds"] * all_finished + ["Trained on"] * is_unseen
+    not_in_latex = [heading("reference_length")] + ["Seeds"] * all_finished + ["Trained on"] * is_unseen
     return Table("scores", "Scores", note, header, marked_best(rows, signs), not_in_latex)
 
 
@@ -153,14 +163,13 @@ def marked_best(rows: list[list[Cell]], signs: Mapping[int, int]) -> list[list[C
 
 
 def measure_cell(study: Study, system: System, name: str) -> Cell:
-    means = system.values(name).mean(1).tolist() if system.has(name) else []
-    return mean_and_deviation(means, digits_of(study, name))
+    return mean_and_deviation(system.means(name), digits_of(study, name))
 
 
 def digits_of(study: Study, measure: str) -> int:
     if measure not in study.metrics:
         return _DIGITS.get(measure, 2)
-    return digits_for(max(abs(system.values(measure).mean()) for system in study.scored if system.has(measure)))
+    return digits_for(max((abs(mean) for system in study.scored for mean in system.means(measure)), default=0))
 
 
 def _trained_on(system: System) -> Cell:

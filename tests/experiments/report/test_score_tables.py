@@ -24,6 +24,16 @@ def test_scores_are_the_mean_and_deviation_over_seeds(reported):
     assert table(reported, "training")["plain"]["Seconds an epoch"] == "2.5"
 
 
+def test_length_stands_beside_the_references_and_none_is_best(reported):
+    rows = table(reported, "scores")
+    assert [rows[name]["Length"] for name in ("plain", "theirs")] == ["3", "1"]
+    assert {row["Reference length"] for row in rows.values()} == {"3"}
+    assert table(reported, "differences")["theirs"]["Length"] == "-2"
+    scores = score_tables.scores(load_study(reported))
+    assert not any(row[scores.header.index("Length")].best for row in scores.rows)
+    assert "the references have 3.00" in scores.as_latex()
+
+
 def test_headlines_equal_to_the_references_have_their_parts_of_speech(reported):
     rows = table(reported, "parts-of-speech")
     assert rows["plain"] | {"System": "references", "Error to gold sd": ""} == rows["references"]
