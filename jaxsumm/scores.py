@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsumm import plugins
+from jaxsumm.config.schema import DEFAULT_JUDGE
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import Metric
 from jaxsumm.text import overlap
@@ -20,7 +21,7 @@ from jaxsumm.text.grounding import is_grounded
 from jaxsumm.text.tokens import as_texts, is_list, kind_of
 
 ROUGE_NAMES = ("rouge1", "rouge2", "rougeL")
-SOURCE_METRICS = ("grounded",)  # These compare an output with its source.
+SOURCE_METRICS = ("grounded", "entailment")  # These compare an output with its source.
 BUILT_IN_METRICS = (*ROUGE_NAMES, "rougeLsum", *SOURCE_METRICS, "chrf")
 LENGTH_NAMES = ("length", "reference_length")
 MAX_WORDS, MAX_SENTENCES = 20_000, 500
@@ -51,6 +52,8 @@ class LoadedMetric:
                 f"{self.key} {self.spec} compares each headline with its source, but there are no sources. "
                 "Give them with --sources, or sources= in Python"
             )
+        if self.spec == "entailment":  # It alone may give NaN, for an example that the judge cannot read.
+            return np.asarray(self.function(outputs, references, sources))
         with plugins.blamed(self.spec, self.key):  # It gets copies, which it may change.
             result = self.function(list(outputs), [list(each) for each in references], list(sources))
         return plugins.numbers(result, outputs, self.spec, self.key)
@@ -160,21 +163,25 @@ def check_metric_name(name: str, key: str = "--metric") -> None:
         raise UserError(f"{key} must be {known} or module:function, not {reprlib.repr(name)}")
 
 
-def load_metric(spec: MetricSpec, args: Mapping[str, Any] | None = None, key: str = "--metric") -> LoadedMetric:
+def load_metric(
+    spec: MetricSpec, args: Mapping[str, Any] | None = None, key: str = "--metric", judge: str = DEFAULT_JUDGE
+) -> LoadedMetric:
     """Import a metric and bind its settings, `args`. Error messages name the option `key`."""
     if isinstance(spec, LoadedMetric):
         return spec
     if not callable(spec) and not (isinstance(spec, str) and ":" in spec):
-        return LoadedMetric(spec, _built_in(spec, key), spec, key)
+        return LoadedMetric(spec, _built_in(spec, key, judge), spec, key)
     function, name = plugins.load(spec, key, args), metric_name(spec)
     if name in {*_TAKEN_NAMES, *ROUGE_NAMES, "rougeLsum"}:
         raise UserError(f"{key}: the results have a {name!r} already; give your metric another name")
     return LoadedMetric(name, function, spec, key)
 
 
-def load_metrics(specs: Sequence[MetricSpec]) -> list[LoadedMetric]:
+def load_metrics(specs: Sequence[MetricSpec], judge: str = DEFAULT_JUDGE) -> list[LoadedMetric]:
     by_name: dict[str, LoadedMetric] = {}
-    for metric in map(load_metric, [specs] if isinstance(specs, str) or callable(specs) else specs):
+    for metric in map(
+        partial(load_metric, judge=judge), [specs] if isinstance(specs, str) or callable(specs) else specs
+    ):
         if by_name.setdefault(metric.name, metric).spec != metric.spec:
             raise UserError(f"two metrics are named {metric.name!r}; define each under a name of its own")
     return list(by_name.values())
@@ -223,8 +230,18 @@ def _best_f1(name: str, output: str, targets: Sequence[str]) -> float:
     return max(overlap.rouge(name, output, target).f1 for target in targets)
 
 
-def _built_in(name: str, key: str) -> Metric:
+def _entailment(
+    judge: str, outputs: list[str], _: list[list[str]], sources: list[str]
+) -> Float[np.ndarray, " examples"]:
+    from jaxsumm.judge import load_judge  # No other score needs JAX.
+
+    return 100 * load_judge(judge).probabilities(sources, outputs)
+
+
+def _built_in(name: str, key: str, judge: str) -> Metric:
     check_metric_name(name, key)
+    if name == "entailment":
+        return partial(_entailment, judge)
     if name == "grounded":
         return lambda outputs, _, sources: 100.0 * np.fromiter(map(is_grounded, outputs, sources), bool)
     if name != "chrf":

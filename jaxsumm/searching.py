@@ -16,6 +16,7 @@ from jaxsumm.decoding.rollout import Hypotheses
 from jaxsumm.decoding.search import draws_samples, search
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import PAD, Batch, Generator, Params, Source, Tokenizer, padded
+from jaxsumm.judge import load_judge
 from jaxsumm.platforms import tuning
 from jaxsumm.rewards.rouge import consensus_scores
 from jaxsumm.text.negation import Negation, has_lost, main_negation, restored_headlines
@@ -23,6 +24,8 @@ from jaxsumm.text.tokens import tokenize
 from jaxsumm.text.vocabulary import Vocabulary
 
 _CPU_SEARCHES = min(usable_cores(), 2)  # One search is too fine-grained to keep two cores busy.
+_BEAM_FOR_A_JUDGE = 6  # Where the settings give it no outputs to choose among.
+_CONVINCING_LOG_ODDS = 2.0  # Chosen on validation data: see BENCHMARKS.md.
 
 
 class Outputs(NamedTuple):
@@ -32,6 +35,9 @@ class Outputs(NamedTuple):
     log_probs: Float[np.ndarray, "sources n"]  # NaN for a restored output, which the model has not scored.
     is_cut: Bool[np.ndarray, "sources n"]
     is_restored: Bool[np.ndarray, "sources n"]
+
+    def reordered(self, order: Int[np.ndarray, "sources n"]) -> "Outputs":
+        return Outputs(*(part[np.arange(len(order))[:, None], order] for part in self))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,9 +51,14 @@ class Searcher:
     def best(self, sources: Sequence[Source]) -> Outputs:
         """The model's own output for each source, by the settings' own method."""
         config = self.config.decode
+        if config.judge_weight and not (config.beam_size or draws_samples(config)):
+            config = replace(config, beam_size=_BEAM_FOR_A_JUDGE)
+        n = (config.beam_size or 1) if config.mbr_over_beam or config.judge_weight else 1
         # Minimum Bayes risk gives every source the same draws, so that its output does not depend on its index.
-        found = self.search(sources, config, config.beam_size if config.beam_size and config.mbr_over_beam else 1)
-        return self._least_risky(found, sources)
+        found = self.search(sources, config, n)
+        if config.mbr_over_beam or draws_samples(config):
+            found = self._least_risky_first(found, sources)
+        return Outputs(*(part[:, :1] for part in self.reranked(found, sources)))
 
     def n_best(self, sources: Sequence[Source], n: int) -> Outputs:
         """The model's own n best, from a beam search at least n wide."""
@@ -84,6 +95,26 @@ class Searcher:
                 whole[indices] = np.asarray(part)[: len(indices)]
         found.is_cut[found.tokens[..., 0] == PAD] = False
         return found
+
+    def reranked(self, found: Outputs, sources: Sequence[Source]) -> Outputs:
+        """Where the judge doubts a source's first output, rank them all by log-probability and its log-odds."""
+        weight, n = self.config.decode.judge_weight, found.tokens.shape[1]
+        if not weight or n == 1:
+            return found
+        judge = load_judge(self.config.judge.model)
+
+        def log_odds(rows: Int[np.ndarray, " rows"], ranks: slice) -> Float[np.ndarray, "rows ranks"]:
+            tokens = found.tokens[rows, ranks]
+            repeated = [sources[row] for row in rows.repeat(tokens.shape[1])]
+            headlines = self.tokenizer.texts(tokens.reshape(-1, tokens.shape[2]), repeated)
+            return judge.log_odds(["".join(source.forms) for source in repeated], headlines).reshape(tokens.shape[:2])
+
+        first = log_odds(np.arange(len(sources)), slice(1))
+        doubted = np.flatnonzero(first < _CONVINCING_LOG_ODDS)  # Not a source that the judge cannot read: that is NaN.
+        scores = found.log_probs[doubted] + weight * np.hstack([first[doubted], log_odds(doubted, slice(1, None))])
+        order = np.tile(np.arange(n), (len(sources), 1))
+        order[doubted] = np.lexsort((-scores, found.is_cut[doubted], found.tokens[doubted, :, 0] == PAD))
+        return found.reordered(order)
 
     def with_negations(self, found: Outputs, sources: Sequence[Source]) -> Outputs:
         """Under `decode.keep_denials`, outputs that lost the main clause's negation give way to restored ones."""
@@ -124,7 +155,7 @@ class Searcher:
                 restored.setdefault(tuple(padded([ids], 1, config.max_length + 1)[0]), is_cut)
         return restored
 
-    def _least_risky(self, found: Outputs, sources: Sequence[Source]) -> Outputs:
+    def _least_risky_first(self, found: Outputs, sources: Sequence[Source]) -> Outputs:
         """The output that agrees most with its source's others. One that ended by itself beats any that was cut."""
         if found.tokens.shape[1] == 1:
             return found
@@ -133,7 +164,7 @@ class Searcher:
             some = slice(start, start + rows)
             gains = consensus_scores(self.tokenizer.word_ids(found.tokens[some], sources[some]))
             chosen[some] = np.where(found.tokens[some, :, 0] == PAD, -np.inf, gains - 2 * found.is_cut[some]).argmax(1)
-        return Outputs(*(part[np.arange(len(sources)), chosen][:, None] for part in found))
+        return found.reordered(np.argsort(np.arange(found.tokens.shape[1]) != chosen[:, None], kind="stable"))
 
     def _run(self, config: DecodeConfig, n: int, *rows: Any) -> Hypotheses:
         return search(self.generator, config, n, self.params, *rows)

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int
 from jaxsumm import plugins
 from jaxsumm.config import Config, override
 from jaxsumm.config.loading import Overrides, parse_overrides
-from jaxsumm.config.schema import MAX_BEAM_SIZE, MAX_LENGTH
+from jaxsumm.config.schema import DEFAULT_JUDGE, MAX_BEAM_SIZE, MAX_LENGTH
 from jaxsumm.data.batches import Examples
 from jaxsumm.data.bucketing import decoding_rows, shaped_batches
 from jaxsumm.data.parallel import map_on_threads
@@ -38,6 +38,7 @@ NEGATION_RESTORED, HEADLINE_CUT = "negation-restored", "headline-cut"
 _LONGEST_FOR_A_LOSS = 30
 KEYS_OF_A_TRAINED_RUN = (
     "decode.",
+    "judge.model",
     "precision",
     "data.encoding",
     "data.source_column",
@@ -241,7 +242,8 @@ class Summarizer:
 
     def _search(self, sources: Sequence[Source], n: int | None = None) -> Outputs:
         searcher = self.searcher
-        return searcher.with_negations(searcher.n_best(sources, n) if n else searcher.best(sources), sources)
+        found = searcher.reranked(searcher.n_best(sources, n), sources) if n else searcher.best(sources)
+        return searcher.with_negations(found, sources)
 
     def _as_candidates(self, found: Outputs, sources: Sequence[Source]) -> list[list[Candidate]]:
         _, n, width = found.tokens.shape
@@ -319,6 +321,11 @@ def config_for_loading(run: Run, changes: dict[str, Any]) -> Config:
         plugins.require_same_code(run.path, run.record.versions, now, config.accept_code)
     if "data.spacy_model" not in changes:
         require_trusted_tagger(run)
+    if config.decode.judge_weight and config.judge.model != DEFAULT_JUDGE and "judge.model" not in changes:
+        raise UserError(
+            f"{run.path} names the judge {config.judge.model}, and loading a run fetches no model unasked. "
+            "Name a judge with judge.model=NAME, or do without one with decode.judge_weight=0"
+        )
     return config
 
 

@@ -102,6 +102,8 @@ def idle_keys(config: Config, keys: Collection[str]) -> dict[str, str]:
         needs["validation.metric"] = needs["rl."]
     if (decode.beam_size or 1) == 1:
         needs["decode.length_penalty"] = needs["decode.mbr_over_beam"] = "decode.beam_size above 1"
+    if decode.beam_size == 1:
+        needs["decode.judge_weight"] = "decode.beam_size above 1"
     if decode.beam_size or decode.samples < 2:
         needs["decode.temperature"] = "decode.samples above 1, and no decode.beam_size"
     return {

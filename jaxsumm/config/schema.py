@@ -16,6 +16,7 @@ from jaxsumm.config.callables import NAME, short_name
 
 PHASES = ("ml", "discriminator", "rl")
 ADVERSARIAL_REWARD = "rouge-rp-adv"
+DEFAULT_JUDGE = "google/flan-t5-base"
 BUILT_IN_REWARDS = (
     "rouge-1",
     "rouge-2",
@@ -25,13 +26,14 @@ BUILT_IN_REWARDS = (
     "rouge-stems",
     "length-ratio",
     "grounded",
+    "entailment",
 )
 # The keys that can also name a user's code, to which `KEY_args` passes settings.
 BUILT_IN = {
     "model.encoder": ("bilstm",),
     "rl.objective": ("policy-gradient",),
     "rl.reward": BUILT_IN_REWARDS,
-    "validation.metric": ("rouge1", "rouge2", "rougeL", "rougeLsum", "chrf", "grounded", "reward"),
+    "validation.metric": ("rouge1", "rouge2", "rougeL", "rougeLsum", "chrf", "grounded", "entailment", "reward"),
 }
 ARGUMENT_KEYS = tuple(f"{key}_args" for key in BUILT_IN)
 # Each of these is one setting, though its value may be a mapping.
@@ -242,6 +244,7 @@ class RLConfig(PhaseConfig):
 class DecodeConfig:
     beam_size: Annotated[int, Field(ge=1, le=MAX_BEAM_SIZE)] | None = None
     mbr_over_beam: bool = False
+    judge_weight: Weight = 0.0
     keep_denials: bool = False
     samples: Annotated[int, Field(ge=0, le=256)] = 0
     temperature: Annotated[float, Field(ge=0.001, le=1_000)] = 0.7
@@ -253,6 +256,11 @@ class DecodeConfig:
     length_penalty: Annotated[float, Field(ge=0, le=10)] = 0.0
     block_ngrams: Annotated[int, Field(ge=0, le=100)] = 0
     batch_size: Annotated[int, Field(ge=1, le=2**16)] | None = None
+
+
+@dataclass(frozen=True)
+class JudgeConfig:
+    model: Annotated[str, AfterValidator(_model_name)] = DEFAULT_JUDGE
 
 
 @dataclass(frozen=True)
@@ -299,6 +307,7 @@ class Config:
     discriminator: DiscriminatorConfig = field(default_factory=DiscriminatorConfig)
     rl: RLConfig = field(default_factory=RLConfig)
     decode: DecodeConfig = field(default_factory=DecodeConfig)
+    judge: JudgeConfig = field(default_factory=JudgeConfig)
     validation: ValidationConfig = field(default_factory=ValidationConfig)
     log: LogConfig = field(default_factory=LogConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
@@ -356,6 +365,13 @@ class Config:
     @property
     def adversarial(self) -> bool:
         return ADVERSARIAL_REWARD in self.rl.reward_weights and self.runs("rl")
+
+    @property
+    def uses_judge(self) -> bool:
+        """Whether the judge trains the model, picks its checkpoint or chooses among its headlines."""
+        trains = bool(self.rl.reward_weights.get("entailment")) and self.runs("rl")
+        reranks = self.decode.judge_weight > 0 and self.decode.beam_size != 1
+        return trains or reranks or self.validation.metric == "entailment"
 
 
 def _types_by_key(section: Any, prefix: str = "") -> dict[str, Any]:

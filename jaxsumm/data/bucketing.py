@@ -213,8 +213,8 @@ def shaped_batches(
     ids, limit = list(map(tokenizer.source_ids, sources)), config.data.max_source_tokens
     by_shape = defaultdict(list)
     for index, length in enumerate(map(len, ids)):
-        width = min(_padded_width(length), limit) if length <= limit else _padded_width(length)
-        by_shape[width, 0 if targets is None else _padded_width(len(targets[index]))].append(index)
+        width = min(padded_width(length), limit) if length <= limit else padded_width(length)
+        by_shape[width, 0 if targets is None else padded_width(len(targets[index]))].append(index)
     for (width, target_width), indices in by_shape.items():
         rows = min(decoding_rows(config.decode), max(_FEWEST_ROWS, _power_of_two(len(indices))))
         for start in range(0, len(indices), rows):
@@ -225,7 +225,7 @@ def shaped_batches(
             yield chosen, batch
 
 
-def _padded_width(length: int) -> int:
+def padded_width(length: int) -> int:
     """The next of 32, 48, 64, 96, 128 and so on. Above 32, at most a third of a row is padding."""
     power = max(_NARROWEST, _power_of_two(length))
     return power * 3 // 4 if _NARROWEST < length <= power * 3 // 4 else power

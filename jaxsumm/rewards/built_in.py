@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 from jaxsumm.config.schema import ADVERSARIAL_REWARD
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import PAD, SPECIAL_COUNT, RewardBatch
+from jaxsumm.judge import load_judge
 from jaxsumm.rewards import adversarial, rouge
 from jaxsumm.text import overlap
 from jaxsumm.text.grounding import is_grounded
@@ -60,6 +61,12 @@ def grounded(batch: RewardBatch) -> Parts:
     return {"reward": np.fromiter(map(is_grounded, batch.outputs, batch.sources), float)}
 
 
+def entailment(batch: RewardBatch, judge: str) -> Parts:
+    """A pair that the judge cannot read earns nothing, and is counted in the log."""
+    probabilities = load_judge(judge).probabilities(batch.sources, batch.outputs)
+    return {"reward": np.nan_to_num(probabilities), "unread": np.isnan(probabilities).astype(float)}
+
+
 def word_counts(stems: RewardBatch) -> Parts:
     """What `rl.hold_length` compares. An output cannot make up its length with punctuation or unprintable tokens."""
     return {"words": (stems.output_ids >= SPECIAL_COUNT).sum(-1), "reference_words": rouge.lengths(stems.reference_ids)}
@@ -89,7 +96,7 @@ def _stem_table(words: tuple[str, ...]) -> Int[np.ndarray, " ids"]:
     return np.array([*range(SPECIAL_COUNT), *stem_ids], np.int32)
 
 
-def by_name(beta: float) -> dict[str, Callable[[RewardBatch], Parts]]:
+def by_name(beta: float, judge: str) -> dict[str, Callable[[RewardBatch], Parts]]:
     return {
         "rouge-1": partial(rouge_n, n=1),
         "rouge-2": partial(rouge_n, n=2),
@@ -99,4 +106,5 @@ def by_name(beta: float) -> dict[str, Callable[[RewardBatch], Parts]]:
         "rouge-stems": rouge_stems,
         "length-ratio": length_ratio,
         "grounded": grounded,
+        "entailment": partial(entailment, judge=judge),
     }

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from jaxsumm import interfaces, plugins
-from jaxsumm.config.schema import RLConfig
+from jaxsumm.config.schema import DEFAULT_JUDGE, RLConfig
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import RewardBatch
+from jaxsumm.judge import load_judge
 from jaxsumm.rewards import built_in
 from jaxsumm.rewards.built_in import Parts, stemmed
 from jaxsumm.rewards.rouge import lengths, repetition_rate
@@ -27,14 +28,16 @@ class Reward:
     "reward/PART" when that function is the whole reward.
     """
 
-    def __init__(self, config: RLConfig) -> None:
+    def __init__(self, config: RLConfig, judge: str = DEFAULT_JUDGE) -> None:
         self._weights, self._counts_words = config.reward_weights, config.hold_length
-        known = built_in.by_name(config.beta)
+        known = built_in.by_name(config.beta, judge)
         self._terms = {
             name: known.get(name) or _UserReward(name, config.reward_args_of(name)) for name in self._weights
         }
         self._labels = {config.reward: "reward"} if isinstance(config.reward, str) else _labels(self._weights)
         self.has_outside_code = not self._terms.keys() <= known.keys()
+        if "entailment" in self._terms:
+            load_judge(judge)  # If it cannot be had, say so before the phases that come first.
 
     def __call__(self, batch: RewardBatch) -> Parts:
         logged: Parts = {"length": lengths(batch.output_ids)}

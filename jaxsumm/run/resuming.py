@@ -21,7 +21,7 @@ from jaxsumm.run.migrations import stored_command
 from jaxsumm.terminal import say
 
 # A stored run must not choose what is loaded or where logs are sent, so these always come from today's command.
-_NEVER_KEPT = ("data.spacy_model", "log.wandb")
+_NEVER_KEPT = ("data.spacy_model", "judge.model", "log.wandb")
 _NEVER_INHERITED = ("model.encoder", "model.encoder_args", "model.pretrained")
 
 

@@ -161,7 +161,7 @@ class PolicyPhase(Phase):
         self, config: Config, examples: Examples | TokenizedExamples, generator: Generator | None = None
     ) -> None:
         super().__init__(config, examples, generator)
-        self.objective, self.reward = PolicyObjective(config.rl), Reward(config.rl)
+        self.objective, self.reward = PolicyObjective(config.rl), Reward(config.rl, config.judge.model)
         self._discriminator_logits = self.compile_forward(partial(steps.discriminator_logits, self.discriminator))
         needs, rows, length = self.objective.needs, self.batches.shard_rows, config.decode.max_length + 1
         self.update_shapes = shapes_for_samples(self.batches.shapes, rows, needs.samples, needs.reference, length)

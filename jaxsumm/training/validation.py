@@ -64,7 +64,9 @@ class Validation:
         elif settings.metric == _REWARD:
             self.metric = _REWARD if phase.name == "rl" else "rougeL"  # Likelihood has no reward.
         else:
-            self._metrics.append(load_metric(settings.metric, settings.metric_args, "validation.metric"))
+            self._metrics.append(
+                load_metric(settings.metric, settings.metric_args, "validation.metric", config.judge.model)
+            )
             self.metric = self._metrics[0].name
 
     def __len__(self) -> int:
