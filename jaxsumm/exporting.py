@@ -8,7 +8,9 @@ from typing import Any
 from jaxsumm.config import Config, flatten, from_dict, to_dict
 from jaxsumm.errors import UserError
 from jaxsumm.generators import origin_of
+from jaxsumm.pretrained.adapters import merged
 from jaxsumm.pretrained.saving import save_for_transformers
+from jaxsumm.run.base_weights import load_base
 from jaxsumm.run.checkpoints import Checkpoints, SelectedCheckpoint
 from jaxsumm.run.folder import Location, PhaseProgress, Progress, Run
 from jaxsumm.run.trained_on import copy_trained_on
@@ -27,7 +29,8 @@ def export(run: Location, out: Location, checkpoint: str = "best") -> Path:
     with writing(folder), drafting(folder) as draft:
         if origin := origin_of(config, original.vocabulary):
             fitted = config.fitted_to(original.vocabulary.long_headline)
-            save_for_transformers(draft, origin, selected.parts["generator"], fitted, original.vocabulary)
+            params = merged(load_base(original) | selected.parts["generator"])
+            save_for_transformers(draft, origin, params, fitted, original.vocabulary)
         else:
             _save_slim_run(Run(draft), original, selected)
     return folder

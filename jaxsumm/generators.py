@@ -22,6 +22,8 @@ from jaxsumm.model.encoders import ENCODERS
 from jaxsumm.model.ensemble import Ensemble
 from jaxsumm.model.generator import Network
 from jaxsumm.model.pointer_generator import PointerGenerator
+from jaxsumm.pretrained.adapters import merged, rank_of, split_base
+from jaxsumm.pretrained.architecture import in_precision
 from jaxsumm.pretrained.origin import Origin
 from jaxsumm.pretrained.t5 import T5
 from jaxsumm.terminal import say
@@ -97,7 +99,7 @@ def build_generator(config: Config, vocabulary: Vocabulary | None = None) -> Gen
     """Without a vocabulary, it is as large as the settings allow."""
     model, loss = config.model, config.loss
     if origin := origin_of(config, vocabulary):
-        return T5(origin.architecture, origin.special, config.precision, model.frozen_tables)
+        return T5(origin.architecture, origin.special, config.precision, model.frozen_tables, model.lora_rank)
     size = len(vocabulary) if vocabulary else config.data.vocab_size + SPECIAL_COUNT
     counts = {stream: len(tags) for stream, tags in vocabulary.tags.items()} if vocabulary else _LE_TAG_COUNTS
     streams = tuple((stream, counts[stream]) for stream in sorted(model.tags))
@@ -106,8 +108,24 @@ def build_generator(config: Config, vocabulary: Vocabulary | None = None) -> Gen
     return member if model.members == 1 else Ensemble(member, model.members)
 
 
-def first_weights(config: Config, vocabulary: Vocabulary) -> Params:
-    """What a new run without `--init` starts from."""
+def first_base(config: Config, vocabulary: Vocabulary, init: Params | None = None) -> Params:
+    """The frozen weights that a new run's adapters are added to. `init` has the weights from `--init`."""
+    origin = origin_of(config, vocabulary)
+    if not (origin and config.model.lora_rank):
+        return {}
+    if not init:
+        return origin.weights(config.precision)
+    return in_precision(split_base(init)[0] if _keeps_adapters(config, init) else merged(init), config.precision)
+
+
+def first_weights(config: Config, vocabulary: Vocabulary, init: Params | None = None) -> Params:
+    """What a new run starts from, besides `first_base`."""
+    if init and _keeps_adapters(config, init):
+        return split_base(init)[1]
+    if config.model.lora_rank:
+        return _init_adapters(build_generator(config, vocabulary), np.uint32(config.seed))
+    if init:
+        return merged(init)
     if origin := origin_of(config, vocabulary):
         return origin.weights()
     params = _init(build_generator(config, vocabulary), np.uint32(config.seed))
@@ -116,6 +134,11 @@ def first_weights(config: Config, vocabulary: Vocabulary) -> Params:
     vectors = read_word_vectors(config.data.word_vectors, vocabulary, config.model.embedding_size)
     say(f"Word vectors for {len(vectors):,} of {len(vocabulary.words):,} words.")
     return params | {"embedding": with_word_vectors(np.asarray(params["embedding"]), vectors)}
+
+
+def _keeps_adapters(config: Config, init: Params) -> bool:
+    """Adapters of another rank cannot be trained further, so they are merged into the weights under them."""
+    return rank_of(init) == config.model.lora_rank
 
 
 def check_buildable(config: Config, vocabulary: Vocabulary | None = None) -> None:
@@ -135,6 +158,11 @@ def param_shapes(generator: Generator) -> Params:
     return _init.eval_shape(generator, np.uint32(0))
 
 
+def split_shapes(generator: Generator) -> tuple[Params, Params]:
+    """The shapes of the frozen base under any adapters, and those of the generator's other weights."""
+    return split_base(param_shapes(generator))
+
+
 def count_parameters(params: Params) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(params))
 
@@ -143,6 +171,12 @@ def count_parameters(params: Params) -> int:
 def _init(generator: Generator, seed: ArrayLike) -> Params:
     """Traced once, for the shapes and for every seed."""
     return generator.init(seed)
+
+
+@partial(jax.jit, static_argnums=0)
+def _init_adapters(generator: Generator, seed: ArrayLike) -> Params:
+    """The compiler never makes the random base, which is not returned."""
+    return split_base(generator.init(seed))[1]
 
 
 @dataclass(frozen=True)

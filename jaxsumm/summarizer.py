@@ -23,6 +23,7 @@ from jaxsumm.generators import build_generator, build_tokenizer
 from jaxsumm.interfaces import PAD, Batch, Generator, Params, Scored, Source, Tokenizer, padded
 from jaxsumm.model.discriminator import Discriminator, build_discriminator
 from jaxsumm.randomness import row_seeds
+from jaxsumm.run.base_weights import load_base
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, Run, require_trusted_tagger
 from jaxsumm.searching import Outputs, Searcher
@@ -309,7 +310,8 @@ def load(location: Location, overrides: Overrides = (), checkpoint: str = "best"
         say("decode.keep_denials has no effect: this run's corpus leaves most negations out, or is not in English.")
     parts, phase, step = jax.device_put(selected.parts), selected.phase, selected.step
     config = config.fitted_to(run.vocabulary.long_headline)
-    return Summarizer(config, run.vocabulary, parts["generator"], parts.get("discriminator"), phase, step)
+    params = jax.device_put(load_base(run)) | parts["generator"]
+    return Summarizer(config, run.vocabulary, params, parts.get("discriminator"), phase, step)
 
 
 def config_for_loading(run: Run, changes: dict[str, Any]) -> Config:

@@ -12,7 +12,9 @@ from peers.turns import timed
 from jaxsumm import Summarizer, UserError
 from jaxsumm.config import load_config
 from jaxsumm.data.store import Store
+from jaxsumm.pretrained.adapters import split_base
 from jaxsumm.timing.harness import StepTimer
+from jaxsumm.training import devices
 from jaxsumm.training.phases import LikelihoodPhase
 
 Figures = dict[str, Any]
@@ -31,7 +33,9 @@ def _training(work: str, summarizer: Summarizer, store: Store, batches: int) -> 
     plain = {"steps": 10**6, "optimizer": "adam", "warmup": 0, "weight_decay": 0, "label_smoothing": 0}
     config = load_config(summarizer.config, {"ml": plain | {"learning_rate": 1e-5}})
     phase = LikelihoodPhase(config, store.examples("train", summarizer.vocabulary))
-    timer = StepTimer(phase, phase.initial_state({"generator": jax.device_get(summarizer.params)}))
+    base, weights = split_base(summarizer.params)
+    phase.base = devices.replicate(base)
+    timer = StepTimer(phase, phase.initial_state({"generator": jax.device_get(weights)}))
     # Choose batches at evenly spaced quantiles of width, so that a few of them represent the whole epoch.
     by_width = sorted(range(1, _STEPS_TO_CHOOSE_FROM + 1), key=lambda step: phase.batches.batch(step)[1])
     steps = [by_width[int((index + 0.5) * len(by_width) / batches)] for index in range(batches)]

@@ -11,7 +11,7 @@ from jaxsumm.errors import UserError
 from jaxsumm.terminal import say
 
 _POINTER_KEYS = (
-    *(f"model.{key}" for key in vars(Config().model) if key not in ("pretrained", "frozen_tables")),
+    *(f"model.{key}" for key in vars(Config().model) if key not in ("pretrained", "frozen_tables", "lora_rank")),
     *(f"loss.{name}_weight" for name in ("coverage", "keyword", "denoising")),
     "ml.word_dropout",
     "data.word_vectors",
@@ -49,6 +49,8 @@ def _check_kind_of_generator(config: Config) -> None:
     if config.model.pretrained is None:
         if config.model.frozen_tables:
             raise UserError("model.frozen_tables keeps the word tables of a pretrained T5: it needs model.pretrained")
+        if config.model.lora_rank:
+            raise UserError("model.lora_rank trains adapters on a frozen pretrained T5: it needs model.pretrained")
     elif changed := [key for key in _POINTER_KEYS if (get := operator.attrgetter(key))(config) != get(Config())]:
         raise UserError(
             f"only the pointer-generator has {', '.join(changed)}, and model.pretrained chooses a T5. "
@@ -92,6 +94,8 @@ def idle_keys(config: Config, keys: Collection[str]) -> dict[str, str]:
         needs["loss.denoising_weight"] = "model.denoising, and an ml phase with ml.word_dropout above 0"
     if config.model.pretrained:
         needs |= dict.fromkeys(_POINTER_KEYS, "the pointer-generator, and not model.pretrained")
+    if config.model.lora_rank:  # The word tables are always frozen, and Muon leaves such thin matrices to Adam.
+        needs |= dict.fromkeys(("model.frozen_tables", "ml.optimizer", "rl.optimizer"), "model.lora_rank=0")
     if not config.adversarial:
         needs["rl.beta"] = "the reward rouge-rp-adv"
     if config.rl.baseline != "learned" and config.rl.objective in BUILT_IN["rl.objective"]:

@@ -137,6 +137,7 @@ class DataConfig:
 class ModelConfig:
     pretrained: Annotated[str, AfterValidator(_model_name)] | None = None
     frozen_tables: bool = False
+    lora_rank: Annotated[int, Field(ge=0, le=1024)] = 0
     embedding_size: Size = 128
     encoder: str = "bilstm"
     encoder_args: Arguments = field(default_factory=FrozenDict)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
@@ -93,13 +94,31 @@ class Architecture:
         }
 
 
-def params_from_tensors(architecture: Architecture, tensor: Callable[[str], np.ndarray]) -> Params:
-    def joined(parts: list[str]) -> np.ndarray:
-        return np.concatenate([tensor(part) for part in parts]).T
+def params_from_tensors(architecture: Architecture, tensor: Callable[[str], np.ndarray], precision: str) -> Params:
+    """Each tensor is converted as it is read, so the host holds little more than the result."""
 
-    weights = {path: tensor(name) for path, name in _unstacked(architecture)}
-    weights |= {path: np.stack(list(map(joined, layers))) for path, layers in _stacked(architecture)}
-    return unflatten_dict({path: np.ascontiguousarray(array, np.float32) for path, array in weights.items()}, sep="/")
+    def stack(layers: list[list[str]], dtype: np.dtype) -> np.ndarray:
+        return np.array([np.concatenate([tensor(part).astype(dtype) for part in parts]).T for parts in layers])
+
+    weights = {path: tensor(name).astype(_dtype_of(path, precision)) for path, name in _unstacked(architecture)}
+    weights |= {path: stack(layers, _dtype_of(path, precision)) for path, layers in _stacked(architecture)}
+    return unflatten_dict(weights, sep="/")
+
+
+def in_precision(params: Params, precision: str) -> Params:
+    weights = flatten_dict(params, sep="/")
+    return unflatten_dict({path: each.astype(_dtype_of(path, precision)) for path, each in weights.items()}, sep="/")
+
+
+def _dtype_of(path: str, precision: str) -> np.dtype:
+    """The scales of norms and the biases of positions are tiny, and stay in float32."""
+    return jnp.dtype(precision if path.endswith(("kernel", "table")) else "float32")
+
+
+def matrices_in_kernels(architecture: Architecture) -> dict[tuple[str, str], int]:
+    """For each side and each of its dense layers, how many of the original matrices stand side by side in it."""
+    counts = {tuple(path.split("/")): len(layers[0]) for path, layers in _stacked(architecture)}
+    return {(side, name): count for (side, _, name, kind), count in counts.items() if kind == "kernel"}
 
 
 def tensors_from_params(architecture: Architecture, params: Params) -> dict[str, np.ndarray]:

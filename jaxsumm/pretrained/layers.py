@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -13,6 +12,7 @@ from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float, Int
 
 from jaxsumm.model.cpu_kernels import LiveRows, matmul, on_live_rows
+from jaxsumm.pretrained.adapters import ADAPTERS, adapter_outputs
 from jaxsumm.pretrained.architecture import Architecture
 from jaxsumm.randomness import NO_NOISE, Noise, uniform
 
@@ -33,8 +33,13 @@ class Dense(nn.Module):
     @nn.compact
     def __call__(self, inputs: Float[Array, "*rows inputs"], live: LiveRows | None) -> Float[Array, "*rows features"]:
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (inputs.shape[-1], self.features))
-        multiply, rows = partial(matmul, matrix=kernel, dtype=self.dtype), inputs.reshape(-1, len(kernel))
-        outputs = checkpoint_name(on_live_rows(multiply, live, rows), DENSE_OUTPUT)
+        adapter = self.variables.get(ADAPTERS)
+
+        def multiply(rows: Array) -> Array:
+            outputs = matmul(rows, kernel, self.dtype)
+            return outputs + adapter_outputs(adapter, rows, self.dtype) if adapter else outputs
+
+        outputs = checkpoint_name(on_live_rows(multiply, live, inputs.reshape(-1, len(kernel))), DENSE_OUTPUT)
         return outputs.reshape(*inputs.shape[:-1], -1)
 
 

@@ -59,12 +59,12 @@ class Origin:
             )
         return cls(files.name, files.revision, checksum, architecture, pieces)
 
-    def weights(self) -> Params:
+    def weights(self, precision: str = "float32") -> Params:
         files = ModelFiles(self.name, self.revision)
         with files.reading("weights"):
             if _checksum(paths := files.weights()) != self.checksum:
                 raise files.error("its weights have changed since the run began")
-            params = params_from_tensors(self.architecture, _Tensors(paths).read)
+            params = params_from_tensors(self.architecture, _Tensors(paths).read, precision)
         found = flatten_dict(params, sep="/")
         expected = jax.eval_shape(T5(self.architecture, self.special).init, 0)
         for path, leaf in flatten_dict(expected, sep="/").items():

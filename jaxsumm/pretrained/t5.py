@@ -13,7 +13,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from jaxsumm.interfaces import PAD, Batch, Generator, Params, Scored, SpecialIds
 from jaxsumm.model.cpu_kernels import LiveRows, live_rows, matmul, on_live_rows, skipping_padding, transposed
 from jaxsumm.model.softmax import OutputLayer, mean_logit_gap, packed_log_probs
-from jaxsumm.pretrained.architecture import Architecture
+from jaxsumm.pretrained.adapters import ADAPTERS, new_adapters
+from jaxsumm.pretrained.architecture import Architecture, in_precision
 from jaxsumm.pretrained.layers import DENSE_OUTPUT, HIDDEN, KeysAndValues, Layer, position_bias
 from jaxsumm.randomness import NO_NOISE, Noise, key_for
 
@@ -43,6 +44,7 @@ class T5(Generator):
     special_ids: SpecialIds
     dtype: str = "float32"
     frozen_tables: bool = False
+    lora_rank: int = 0  # Only `init` reads it. The rest apply any adapters that they find among the weights.
 
     @property
     def special(self) -> SpecialIds:
@@ -69,7 +71,7 @@ class T5(Generator):
             }
 
         shape = sizes.vocabulary_size, sizes.width
-        return {name: jax.random.normal(key_for(seed, name), shape) for name in self._tables} | {
+        params = {name: jax.random.normal(key_for(seed, name), shape) for name in self._tables} | {
             "encoder": side("encoder", sizes.encoder_layers, lambda layer: layer(hidden, bias)),
             "decoder": side(
                 "decoder",
@@ -77,6 +79,9 @@ class T5(Generator):
                 lambda layer: layer(hidden, bias, layer.read(hidden[0]), hidden[..., :1]),
             ),
         }
+        if self.lora_rank:
+            return in_precision(params, self.dtype) | new_adapters(sizes, params, self.lora_rank, seed)
+        return params
 
     def encode(self, params: Params, batch: Batch, noise: Noise | None = None) -> Memory:
         source = jnp.asarray(batch.source)
@@ -94,12 +99,10 @@ class T5(Generator):
     ) -> tuple[State, Float[Array, "batch hyp ids"]]:
         position, length = state.position[0, 0], state.caches[0].keys.shape[-2]
         bias = jax.lax.dynamic_slice_in_dim(self._position_bias(params, "decoder", length), position, 1, axis=3)
-        hidden, caches = self._table(params, 0)[previous[:, None]], []
+        hidden, caches = self._embed(params, previous[:, None]), []
         live = live_rows(previous != self.special.end)
-        for weights, source, cache in zip(memory.layers, memory.sources, state.caches, strict=True):
-            stepped: Any = self._layer.apply(
-                {"params": weights}, hidden, bias, source, memory.bias, cache, position, live=live
-            )
+        for variables, source, cache in zip(memory.layers, memory.sources, state.caches, strict=True):
+            stepped: Any = self._layer.apply(variables, hidden, bias, source, memory.bias, cache, position, live=live)
             hidden = stepped[0]
             caches.append(stepped[1])
         outputs = self._scaled(self._norm(params, "decoder", hidden[:, 0]))
@@ -142,7 +145,7 @@ class T5(Generator):
 
         encoded = self._side(params, "encoder", source[..., None], noise, run)[0][:, :, 0]
         layers = [self._decoder_layer(params, number) for number in range(self.architecture.decoder_layers)]
-        sources: Any = [self._layer.apply({"params": layer}, encoded, live, method="read") for layer in layers]
+        sources: Any = [self._layer.apply(layer, encoded, live, method="read") for layer in layers]
         return Memory(encoded, padding, sources, layers, self._table(params, -1).astype(self.dtype))
 
     def _side(
@@ -153,12 +156,12 @@ class T5(Generator):
         # Only the dense layers' outputs are kept for the backward pass: the rest is cheaper to recompute than to store.
         @partial(jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names(DENSE_OUTPUT), prevent_cse=False)
         def through(hidden: Array, layer: tuple[Params, Array]) -> Any:
-            weights, stream = layer
-            return self._layer.apply({"params": weights}, hidden, noise.stream(stream), method=run)
+            variables, stream = layer
+            return self._layer.apply(variables, hidden, noise.stream(stream), method=run)
 
-        layers = params[side]["layers"]
-        streams = 2 * jnp.arange(len(layers["inner"]["kernel"]), dtype=jnp.uint32) + (side == "decoder")
-        embedded = noise.dropout(self._table(params, 0)[ids], f"{side} input")
+        layers = self._layers(params, side)
+        streams = 2 * jnp.arange(len(layers["params"]["inner"]["kernel"]), dtype=jnp.uint32) + (side == "decoder")
+        embedded = noise.dropout(self._embed(params, ids), f"{side} input")
         with jax.named_scope(side):
             hidden, stacked = jax.lax.scan(through, embedded, (layers, streams))
         return noise.dropout(self._norm(params, side, hidden), f"{side} output"), stacked
@@ -174,9 +177,16 @@ class T5(Generator):
 
     def _decoder_layer(self, params: Params, number: int) -> Params:
         def ready(stacked: Array) -> Array:
-            return stacked[number].astype(self.dtype) if stacked.ndim == 3 else stacked[number]
+            return stacked[number].astype(self.dtype) if stacked.ndim > 2 else stacked[number]
 
-        return jax.tree.map(ready, params["decoder"]["layers"])
+        return jax.tree.map(ready, self._layers(params, "decoder"))
+
+    def _layers(self, params: Params, side: str) -> Params:
+        """The variables of a side's layers, stacked."""
+        return {"params": params[side]["layers"], ADAPTERS: params.get(ADAPTERS, {}).get(side, {})}
+
+    def _embed(self, params: Params, ids: Int[Array, " *positions"]) -> Float[Array, "*positions width"]:
+        return self._table(params, 0)[ids].astype(jnp.float32)
 
     def _position_bias(self, params: Params, side: str, length: int) -> Float[Array, "1 1 heads length length"]:
         table = params[side]["positions"]

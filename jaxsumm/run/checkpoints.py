@@ -125,7 +125,7 @@ class Checkpoints:
         phase, step = progress.phase, progress.phases[progress.phase].step
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(parts)):
             raise NotFinite("a weight", phase, step)
-        _write(self.path(phase, step), Checkpoint(progress, parts))
+        write_checkpoint(self.path(phase, step), Checkpoint(progress, parts))
         self._prune()
 
     def recover(self) -> Checkpoint | None:
@@ -258,7 +258,7 @@ def _listed(saved: list[tuple[str, int]]) -> str:
     return f"Saved: {names or 'none yet'}. A run keeps its latest two, and the best of each phase"
 
 
-def _write(folder: epath.Path, checkpoint: Checkpoint) -> None:
+def write_checkpoint(folder: epath.Path, checkpoint: Checkpoint) -> None:
     checksums = {name: checksum(part) for name, part in checkpoint.parts.items()}
     metadata = {"progress": asdict(checkpoint.progress), "checksums": checksums}
     text = json.dumps(metadata | {"checksum": _metadata_checksum(metadata)}, indent=2) + "\n"
@@ -282,12 +282,12 @@ def _read(folder: epath.Path, names: Iterable[str] | None = None) -> Checkpoint:
         if metadata.pop("checksum") != _metadata_checksum(metadata):
             raise ValueError("wrong checksum")
         progress, checksums = Progress.from_dict(metadata["progress"]), dict(metadata["checksums"])
-        if not all(map(_PART_NAME.fullmatch, checksums)):
+        if not all(map(_PART_NAME.fullmatch, [*checksums, f"base{progress.base or ''}"])):
             raise ValueError("not the name of a part")
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise DamagedCheckpoint(f"the checkpoint {folder} is damaged: its {_METADATA} is missing or altered") from None
     wanted = checksums if names is None else [name for name in names if name in checksums]
-    return Checkpoint(progress, {name: _read_part(folder, name, checksums[name]) for name in wanted})
+    return Checkpoint(progress, {name: read_part(folder, name, checksums[name]) for name in wanted})
 
 
 def _is_whole(folder: epath.Path) -> bool:
@@ -306,7 +306,8 @@ def checksum(tree: Mapping[str, Any]) -> str:
     value = 0
     for name, leaf in sorted(flatten(tree).items()):
         array = np.asarray(leaf, order="C")
-        value = zlib.crc32(array.data, zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), value))
+        value = zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), value)
+        value = zlib.crc32(array.reshape(-1).view(np.uint8).data, value)  # Python's buffers have no bfloat16.
     return f"{value:08x}"
 
 
@@ -360,7 +361,7 @@ def _silence_abandoned_writes() -> None:
     sys.unraisablehook = report_others
 
 
-def _read_part(folder: epath.Path, name: str, expected: str) -> Any:
+def read_part(folder: epath.Path, name: str, expected: str) -> Any:
     orbax = _orbax()
     with tempfile.TemporaryDirectory() as staging:
         if not _suits_orbax(folder):  # A failed download is not damage, so it is left to raise.

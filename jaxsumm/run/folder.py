@@ -229,11 +229,12 @@ class Progress:
     phases: dict[str, PhaseProgress] = field(default_factory=dict)
     log_bytes: int = 0
     example_bytes: int = 0
+    base: str | None = None  # The checksum of the frozen weights that any adapters were trained on.
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Progress":
         phases = {name: PhaseProgress(**fields["phases"][name]) for name in PHASES if name in fields["phases"]}
-        return cls(phases, fields["log_bytes"], fields.get("example_bytes", 0))
+        return cls(phases, fields["log_bytes"], fields.get("example_bytes", 0), fields.get("base"))
 
     def remaining(self, config: Config) -> list[str]:
         return [name for name in config.phases if name not in self.phases or not self.phases[name].finished]

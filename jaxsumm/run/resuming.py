@@ -22,7 +22,7 @@ from jaxsumm.terminal import say
 
 # A stored run must not choose what is loaded or where logs are sent, so these always come from today's command.
 _NEVER_KEPT = ("data.spacy_model", "judge.model", "log.wandb")
-_NEVER_INHERITED = ("model.encoder", "model.encoder_args", "model.pretrained")
+_NEVER_INHERITED = ("model.encoder", "model.encoder_args", "model.pretrained", "model.lora_rank")
 
 
 def resolve_command(
@@ -80,7 +80,9 @@ def _require_same_architecture(config: Config, parent: Config) -> None:
     for settings in ours, theirs:
         settings["tags"].sort()
     unread = () if theirs["tags"] else ("model.tag_size", "model.tag_embedding_size")
-    if found := differences({"model": theirs}, {"model": ours}, ignoring=(*unread, "model.frozen_tables")):
+    if found := differences(
+        {"model": theirs}, {"model": ours}, ignoring=(*unread, "model.frozen_tables", "model.lora_rank")
+    ):
         needed = as_overrides({key: value for key, (value, _) in found.items()})
         raise UserError(f"--init holds another kind of generator; to start from it, set {needed}")
 

@@ -21,7 +21,15 @@ from jaxsumm.config.loading import RULES_OF_SIZING, Overrides
 from jaxsumm.data.bucketing import Shape, steps_in_an_epoch
 from jaxsumm.data.in_memory import Data, as_location
 from jaxsumm.data.store import Store
-from jaxsumm.generators import build_generator, count_parameters, first_weights, param_shapes, run_vocabulary
+from jaxsumm.generators import (
+    build_generator,
+    count_parameters,
+    first_base,
+    first_weights,
+    param_shapes,
+    run_vocabulary,
+)
+from jaxsumm.interfaces import Params
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, PhaseProgress, Progress, Run
 from jaxsumm.terminal import say
@@ -78,7 +86,7 @@ class Estimator:
         self, config: Config, store: Store, vocabulary: Vocabulary | None = None, start: Weights | None = None
     ) -> None:
         self.vocabulary = vocabulary or run_vocabulary(config, store.examples("train", store.vocabulary(config)))
-        self.config, self._start = config.fitted_to(self.vocabulary.long_headline), start
+        self.config, self._init = config.fitted_to(self.vocabulary.long_headline), (start or {}).get("generator")
         self.examples, self._held_out = tokenized_splits(self.config, store, self.vocabulary)
         lengths = partial(_output_lengths, self.examples.lengths[1])
         self.generator = with_fixed_lengths(build_generator(self.config, self.vocabulary), lengths, beams=True)
@@ -91,14 +99,16 @@ class Estimator:
         phase, available = self.phase(name), _USABLE_SHARE * memory.device_bytes()
         if isinstance(phase, PolicyPhase) and phase.reward.has_outside_code:
             return 1
-        if wanted * preflight.guessed_bytes(phase) <= available:
+        shared = memory.bytes_of(phase.base)
+        if wanted * (preflight.guessed_bytes(phase) - shared) <= available - shared:
             return wanted
-        return max(min(int(available // preflight.peak_bytes(phase)), wanted), 1)
+        return max(min(int((available - shared) // (preflight.peak_bytes(phase) - shared)), wanted), 1)
 
     @memory.advice(memory.FOR_TRAINING)
     def cost(self, name: str, seeds: int = 1) -> Cost:
         phase = self.phase(name)
         preflight.check_phase(phase)
+        phase.base = self._base
         timer, phases = StepTimer(phase, phase.initial_state(self._weights)), [phase]
         validated = min(self.config.validation.examples, len(self._held_out.words))
         validation_seconds = validated * self._seconds_per_example(phase, timer.state.weights)
@@ -110,17 +120,23 @@ class Estimator:
             steps_by_shape[max(seed.batches.batch(step)[1] for seed in phases)].append(step)
         shares = {shape: len(steps) / len(surveyed) for shape, steps in sorted(steps_by_shape.items())}
         step_seconds = sum(share * _step_seconds(timer, steps_by_shape[shape]) for shape, share in shares.items())
-        return Cost(shares, step_seconds, seeds * validation_seconds, seeds * preflight.peak_bytes(phase))
+        peak_bytes = seeds * preflight.peak_bytes(phase) - (seeds - 1) * memory.bytes_of(phase.base)
+        return Cost(shares, step_seconds, seeds * validation_seconds, peak_bytes)
 
     def scoring_seconds(self, examples: int) -> float:
         """The time to decode this many examples with the run's own search, and to score them."""
         config = replace(self.config, validation=replace(self.config.validation, greedy=False))
         phase = PHASE_TYPES["ml"](config, self.examples, self.generator)
+        phase.base = self._base
         return examples * self._seconds_per_example(phase, devices.replicate(self._weights))
 
     @cached_property
     def _weights(self) -> Weights:
-        return self._start or {"generator": jax.device_get(first_weights(self.config, self.vocabulary))}
+        return {"generator": jax.device_get(first_weights(self.config, self.vocabulary, self._init))}
+
+    @cached_property
+    def _base(self) -> Params:
+        return devices.replicate(first_base(self.config, self.vocabulary, self._init))
 
     def _seconds_per_example(self, phase: Phase, weights: Weights) -> float:
         validation = Validation(phase, self._held_out, most_batches=_TIMED_VALIDATION_BATCHES)

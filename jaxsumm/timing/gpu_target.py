@@ -104,7 +104,7 @@ def compiled_programs(
         best = config.decode.beam_size if config.decode.beam_size and config.decode.mbr_over_beam else 1
         batch = jax.tree.map(np.concatenate, shards.batch)
         decode = partial(search, phase.generator, config.decode, best)
-        yield "search", compile_for(decode, params, batch, np.zeros(len(batch.source), np.uint32))
+        yield "search", compile_for(decode, phase.base | params, batch, np.zeros(len(batch.source), np.uint32))
         return
 
     def compile_step(step: Any, weights: Any, scalars: Any, shards: Any, donate: bool = False) -> Any:

@@ -22,7 +22,7 @@ from jaxsumm.config import Config, from_dict, load_config
 from jaxsumm.config.schema import ADVERSARIAL_REWARD
 from jaxsumm.data.batches import Examples
 from jaxsumm.data.bucketing import FILLER
-from jaxsumm.generators import build_generator, first_weights, origin_of, run_vocabulary
+from jaxsumm.generators import build_generator, first_base, first_weights, origin_of, run_vocabulary
 from jaxsumm.interfaces import Generator
 from jaxsumm.process import tune_process
 from jaxsumm.run.folder import software_versions
@@ -31,6 +31,7 @@ from jaxsumm.text.pieces import whole_words
 from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.timing.bench import PHASE_OF_WORK
 from jaxsumm.timing.harness import StepTimer, with_fixed_lengths
+from jaxsumm.training import devices
 from jaxsumm.training.phases import PHASE_TYPES
 from jaxsumm.training.stopwatch import compile_seconds, working_seconds
 
@@ -166,6 +167,7 @@ class _TrainingRounds:
         self._waits: dict[str, float] = {}
         generator = build_generator(config, examples.vocabulary)
         self.phase = phase = PHASE_TYPES[name](config, examples, with_fixed_lengths(generator, output_lengths))
+        phase.base = devices.replicate(first_base(config, examples.vocabulary))
         self.timer = StepTimer(phase, phase.initial_state({"generator": first_weights(config, examples.vocabulary)}))
         for method in "load", "rewards":
             if hasattr(phase, method):
@@ -205,9 +207,8 @@ class _DecodingRounds:
 
     def __init__(self, config: Config, lengths: Lengths, batches: int) -> None:
         examples = generate_examples(config, lengths, batches * config.batch_size)
-        self._summarizer = FixedLengthSummarizer(
-            config, examples.vocabulary, first_weights(config, examples.vocabulary)
-        )
+        params = first_base(config, examples.vocabulary) | first_weights(config, examples.vocabulary)
+        self._summarizer = FixedLengthSummarizer(config, examples.vocabulary, jax.device_put(params))
         self._sources = [examples.source(index) for index in range(len(examples))]
         target_tokens = batches * int((output_lengths(config.batch_size, 1) + 1).sum())
         self._size = Round(batches, len(examples), int(examples.source_lengths.sum()), target_tokens)
@@ -244,6 +245,8 @@ def example_flops(config: Config, work: str, source: float, target: float, hypot
     if origin := origin_of(config):
         encoder_layers, layers, projection = origin.architecture.flops(source)
         encoding, decoding = encoder_layers * source, (layers + projection) * target
+        if work == "ml" and config.model.lora_rank:  # Frozen matrices need only the gradient of their inputs.
+            return 2 * (encoding + decoding)
         if work == "ml" and config.model.frozen_tables:
             return 3 * (encoding + decoding) - projection * target
     discriminating = _discriminator_flops(config)
@@ -253,7 +256,8 @@ def example_flops(config: Config, work: str, source: float, target: float, hypot
         return encoding + decoding + 3 * discriminating * (source + 2 * target)
     if work in ("rl", "adversarial"):
         scored = config.rl.sample_count + config.rl.mixes_likelihood
-        flops = 4 * encoding + (hypotheses + 3 * scored) * decoding
+        passes = 2 if config.model.lora_rank else 3
+        flops = (1 + passes) * encoding + (hypotheses + passes * scored) * decoding
         return flops + (work == "adversarial") * discriminating * (4 * source + (hypotheses + 6) * target)
     return encoding + hypotheses * decoding
 

@@ -18,7 +18,7 @@ from jaxsumm.training.devices import Metrics
 from jaxsumm.training.optimizers import START_WEIGHTS, TrainState, Weights
 from jaxsumm.training.outputs import Outputs
 from jaxsumm.training.phases import Phase, PolicyPhase, StepBatch
-from jaxsumm.training.steps import Shard, mean_rewards, sampled_positions
+from jaxsumm.training.steps import Shard, StepScalars, mean_rewards, sampled_positions
 
 _FAR_AWAY = 2**30  # A step this far off keys draws that training does not use.
 
@@ -41,9 +41,9 @@ class Diagnostics:
             metrics |= self._more_rewards(phase, state.weights, step, batch)
         # A phase that 0.1.0 began has not kept its first weights.
         if START_WEIGHTS in state.weights and not phase.config.rl.kl_weight and phase.is_logged(step):
-            nll = self._mean_nll(batch.shape.tokens)
-            at_start, now = (nll(state.weights[name], None, batch.shards)[1] for name in (START_WEIGHTS, "generator"))
-            metrics["kl"] = at_start - now
+            nll, scalars = self._mean_nll(batch.shape.tokens), phase.scalars(step)
+            at_start = nll(state.weights[START_WEIGHTS], scalars, batch.shards)[1]
+            metrics["kl"] = at_start - nll(state.weights["generator"], scalars, batch.shards)[1]
         return metrics
 
     def _more_rewards(self, phase: PolicyPhase, weights: Weights, step: int, batch: StepBatch) -> Metrics:
@@ -56,9 +56,9 @@ class Diagnostics:
         means = self._mean_rewards(None, None, (rewards, shards.batch.real))[1]
         return {name: means[name] for name in ("greedy_reward", "reward_spread")}
 
-    def _nll(self, capacity: int, params: Params, _: None, shards: Shard) -> tuple[None, Any]:
+    def _nll(self, capacity: int, params: Params, scalars: StepScalars, shards: Shard) -> tuple[None, Any]:
         """The mean of -log P over the step's sampled tokens, weighted as in the loss."""
-        generator = self._phase.generator
+        generator, params = self._phase.generator, scalars.base | params
 
         def sums(shard: Shard) -> TermSums:
             assert shard.samples is not None

@@ -14,7 +14,8 @@ FOR_TRAINING = (
 )
 FOR_WEIGHTS = (
     "The weights and their optimiser take most of it: lower model.embedding_size, model.encoder_size, "
-    "model.decoder_size, model.members or data.vocab_size, or choose a smaller model.pretrained"
+    "model.decoder_size, model.members or data.vocab_size. For a T5, set model.lora_rank=8 and precision=bfloat16, "
+    "or choose a smaller model.pretrained"
 )
 FOR_DECODING = "Lower decode.batch_size"
 
@@ -42,6 +43,13 @@ def step_bytes(features: int, source_width: int, target_width: int) -> float:
 
 def state_bytes(parameters: int) -> int:
     return parameters * _MOST_BYTES_A_PARAMETER
+
+
+def bytes_of(arrays: Any) -> int:
+    """Of a tree of arrays, or of their shapes."""
+    import jax
+
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(arrays))
 
 
 def needed_by(compiled: Any) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -13,7 +13,7 @@ from jaxsumm.config import PHASES, Config
 from jaxsumm.data.batches import Examples, TokenizedExamples
 from jaxsumm.data.bucketing import BatchSchedule, Shape, shapes_for_samples, smallest_shape
 from jaxsumm.data.store import Store
-from jaxsumm.generators import build_generator, build_tokenizer
+from jaxsumm.generators import build_generator, build_tokenizer, split_shapes
 from jaxsumm.interfaces import Generator, Params
 from jaxsumm.model.discriminator import build_discriminator
 from jaxsumm.objectives.likelihood import Likelihood
@@ -59,6 +59,11 @@ class Phase:
         self._compiled_update = self.compile_update(self.device_step)
         self._sampler = cache(self._compile_sampler)
 
+    @cached_property
+    def base(self) -> Params:
+        """The frozen weights under any adapters, which all phases and seeds share. Until they are set, their shapes."""
+        return split_shapes(self.generator)[0] if self.config.model.lora_rank else {}
+
     def initial_state(self, weights: Weights) -> TrainState:
         """From the weights that the last phase ended with, and with fresh optimisers."""
         raise NotImplementedError
@@ -90,7 +95,7 @@ class Phase:
     def scalars(self, step: int) -> StepScalars:
         schedule = self.schedule(step)
         rate, alpha = np.float32(schedule["learning_rate"]), np.float32(schedule.get("alpha", 0))
-        return StepScalars(np.uint32(self.config.seed), np.int32(step), rate, alpha)
+        return StepScalars(np.uint32(self.config.seed), np.int32(step), rate, alpha, self.base)
 
     def is_validated(self, step: int) -> bool:
         return step % self.validate_every == 0 or step == self.total_steps

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxsumm.data.bucketing import Shape
-from jaxsumm.generators import count_parameters, param_shapes
+from jaxsumm.generators import count_parameters, split_shapes
 from jaxsumm.training import devices, memory
 from jaxsumm.training.optimizers import TrainState
 from jaxsumm.training.phases import Phase, PolicyPhase, load_batch
@@ -16,7 +16,7 @@ from jaxsumm.training.steps import Shard, WordPairs
 
 def check_phase(phase: Phase) -> None:
     if guessed_bytes(phase) > (available := memory.device_bytes()):
-        state_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state_shapes(phase)))
+        state_bytes = memory.bytes_of((state_shapes(phase), phase.base))
         needed = state_bytes if state_bytes > available else peak_bytes(phase)
         remedy = memory.FOR_WEIGHTS if 2 * state_bytes > available else _remedy_for_steps(phase)
         memory.require_room(needed, f"a step of {phase.name}", remedy)
@@ -30,8 +30,8 @@ def guessed_bytes(phase: Phase) -> float:
     if isinstance(phase, PolicyPhase):
         hypotheses = phase.objective.needs.samples + phase.objective.needs.reference
     features = phase.batches.shard_rows * generator.feature_size * generator.members
-    parameters = count_parameters(param_shapes(generator))
-    return memory.step_bytes(features, shape.source, hypotheses * shape.target) + memory.state_bytes(parameters)
+    held = memory.state_bytes(count_parameters(split_shapes(generator)[1])) + memory.bytes_of(phase.base)
+    return memory.step_bytes(features, shape.source, hypotheses * shape.target) + held
 
 
 def peak_bytes(phase: Phase) -> int:
@@ -40,7 +40,7 @@ def peak_bytes(phase: Phase) -> int:
 
 
 def state_shapes(phase: Phase) -> TrainState:
-    return jax.eval_shape(phase.initial_state, {"generator": param_shapes(phase.generator)})
+    return jax.eval_shape(phase.initial_state, {"generator": split_shapes(phase.generator)[1]})
 
 
 def blank_shards(phase: Phase, state: TrainState, shape: Shape) -> Shard:

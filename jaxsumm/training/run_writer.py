@@ -14,7 +14,9 @@ import jax
 
 from jaxsumm.config import Config
 from jaxsumm.errors import UserError
+from jaxsumm.interfaces import Params
 from jaxsumm.process import release_freed_memory
+from jaxsumm.run.base_weights import load_base, save_base
 from jaxsumm.run.checkpoints import Checkpoints, Parts, SelectedCheckpoint
 from jaxsumm.run.folder import Location, Progress, Record, Run
 from jaxsumm.run.log import MetricsLog, read_metrics
@@ -108,6 +110,13 @@ class RunWriter(ExitStack):
     def best(self, progress: Progress) -> Weights:
         """The best weights of the phase that has just ended, from which the next one starts."""
         return cluster.from_leader(lambda: self._checkpoints.best(progress, progress.phase, _HANDED_ON))
+
+    def base(self) -> Params:
+        return cluster.from_leader(lambda: load_base(self._run))
+
+    def save_base(self, base: Params) -> str:
+        """Before the run's first checkpoint. Gives the base's checksum."""
+        return cluster.from_leader(lambda: save_base(self._run, jax.device_get(base)))
 
     def selected(self) -> SelectedCheckpoint:
         return SelectedCheckpoint(*cluster.from_leader(lambda: list(self._checkpoints.select() or ())))

@@ -2,7 +2,8 @@
 
 The loop sees one phase and one run. The phase maps each step over the seeds with `vmap`: their weights lie along a new
 first axis, and their shards along the axis after the devices. Nothing is summed along it, so each seed has its own
-batches, draws, loss and clipping. A seed that is not training is masked, so that nothing is compiled again.
+batches, draws, loss and clipping. A seed that is not training is masked, so that nothing is compiled again. The frozen
+base under any adapters has no such axis: all the seeds read one copy.
 """
 
 from collections import defaultdict
@@ -45,7 +46,7 @@ def train_side_by_side(commands: Sequence[tuple[Config, Location]], store: Store
         seeds = [run.config.seed for run in runs]
         for phase, held_out in checked_phases(runs[0], {name for run in runs for name in run.remaining}, stop):
             members = {
-                index: run.enter(with_seed(phase, seed), held_out, stop, label=f"seed {seed}: ")
+                index: run.enter(with_seed(phase, seed), held_out, label=f"seed {seed}: ")
                 for index, (run, seed) in enumerate(zip(runs, seeds, strict=True))
                 if run.remaining[:1] == [phase.name]
             }
@@ -81,6 +82,7 @@ class SideBySide(Phase):
     @staticmethod
     def of(phase: Phase, seeds: Sequence[int]) -> "SideBySide":
         together = _SIDE_BY_SIDE[phase.name](phase.config, phase.examples, phase.generator)
+        together.base = phase.base
         together.seeds, together.masked = [with_seed(phase, seed) for seed in seeds], set()
         return together
 
@@ -120,7 +122,7 @@ def over_seeds(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function(weights, scalars, shards, *static)` of each seed."""
 
     def side_by_side(weights: Any, scalars: StepScalars | None, shards: Any, *static: Any) -> Any:
-        axes = 0, scalars and StepScalars(seed=0, step=None, learning_rate=None, alpha=None), 0  # type: ignore[arg-type]
+        axes = 0, scalars and StepScalars(*[None] * len(scalars))._replace(seed=0), 0  # type: ignore[arg-type]
         return jax.vmap(lambda *own: function(*own, *static), axes)(weights, scalars, shards)
 
     return side_by_side

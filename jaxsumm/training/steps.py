@@ -47,6 +47,7 @@ class StepScalars(NamedTuple):
     step: ArrayLike
     learning_rate: ArrayLike
     alpha: ArrayLike
+    base: Params  # The frozen weights under any adapters. A step neither differentiates nor overwrites them.
 
 
 class Constants(NamedTuple):
@@ -54,6 +55,7 @@ class Constants(NamedTuple):
 
     alpha: ArrayLike  # The policy gradient's share of the loss, beside likelihood's.
     start_params: Params | None  # The generator's as the phase began, for KL.
+    base: Params
 
 
 class WordPairs(NamedTuple):
@@ -77,7 +79,7 @@ def train_step(
     """One update of the generator: by likelihood, or by policy gradient if the shards hold samples and rewards."""
     task = replace(task, max_tokens=max_tokens)
     params = {name: state.weights[name] for name in ("generator", OBJECTIVE_PARAMS) if name in state.weights}
-    constants = Constants(scalars.alpha, state.weights.get(START_WEIGHTS))
+    constants = Constants(scalars.alpha, state.weights.get(START_WEIGHTS), scalars.base)
     # These are global token counts. They normally need only the masks, so the compiler removes their forward pass.
     denominators = _denominators(task, params, constants, scalars, shards)
 
@@ -116,8 +118,8 @@ def objective_terms(
     """The forward pass: score the samples and the reference, and give the scores to the objective."""
     needs = task.objective.needs
     rewards: Any = shard.rewards and shard.rewards["reward"]
-    samples, reference = _score(generator, params["generator"], noise, task, shard)
-    start = constants.start_params if needs.start_policy else None
+    samples, reference = _score(generator, constants.base | params["generator"], noise, task, shard)
+    start = needs.start_policy and constants.start_params and constants.base | constants.start_params
     given: dict[str, Any] = {  # What the objective does not need is None.
         "real": shard.batch.real,
         "samples": samples,
@@ -226,7 +228,7 @@ def sample_step(
 
     def decode(shard: Shard) -> Array:
         uniforms = uniform(row_seeds(scalars.seed, purpose, scalars.step, shard.rows), "samples", (length, samples, 2))
-        step, state = begin(generator, params, shard.batch, samples + with_greedy, length)
+        step, state = begin(generator, scalars.base | params, shard.batch, samples + with_greedy, length)
         return policy_samples(step, state, jnp.asarray(shard.batch.real), generator.special, uniforms).tokens
 
     tokens = devices.for_each_shard(decode, shards)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import jax
@@ -13,7 +14,8 @@ from jaxsumm.data.batches import TokenizedExamples
 from jaxsumm.data.corpus import lasting_name
 from jaxsumm.data.in_memory import Data, as_location
 from jaxsumm.data.store import Store
-from jaxsumm.generators import first_weights
+from jaxsumm.generators import first_base, first_weights
+from jaxsumm.interfaces import Params
 from jaxsumm.run.checkpoints import Parts, checksum
 from jaxsumm.run.folder import Location, PhaseProgress, Progress, Record, Run, software_versions
 from jaxsumm.run.trained_on import record_trained_on
@@ -53,12 +55,12 @@ def train(
         run = open_run(config, data, out, writer, stop, overrides, init)
         if has_work := bool(run.remaining):
             for phase, held_out in checked_phases(run, run.remaining, stop):
-                train_phase(phase, run.enter(phase, held_out, stop), stop, phase.total_steps)
+                train_phase(phase, run.enter(phase, held_out), stop, phase.total_steps)
         if not isinstance(data, Store):
             say(f"{Run(out).path} is finished{'' if has_work else '; there is nothing left to train'}")
-        parts, name, step = writer.selected()
+        base, (parts, name, step) = devices.on_one_device(run.base), writer.selected()
     parts = jax.device_put(parts)
-    return Summarizer(run.config, run.vocabulary, parts["generator"], parts.get("discriminator"), name, step)
+    return Summarizer(run.config, run.vocabulary, base | parts["generator"], parts.get("discriminator"), name, step)
 
 
 @dataclass
@@ -72,12 +74,21 @@ class OpenRun:
     writer: RunWriter
     parts: Parts  # The latest checkpoint or, in a new run, any weights from `--init`.
     has_init: bool
+    stop: StopRequest
 
     @property
     def remaining(self) -> list[str]:
         return self.progress.remaining(self.config)
 
-    def enter(self, phase: Phase, held_out: TokenizedExamples, stop: StopRequest, label: str = "") -> RunState:
+    @cached_property
+    def base(self) -> Params:
+        """The frozen weights under any adapters, on the devices."""
+        if self.progress.phases:
+            return devices.replicate(self.writer.base() if self.progress.base else {})
+        with self.stop.at_once():
+            return devices.replicate(first_base(self.config, self.vocabulary, self.parts.get("generator")))
+
+    def enter(self, phase: Phase, held_out: TokenizedExamples, label: str = "") -> RunState:
         """Resume `phase`, or start it from the best weights of the phase before it."""
         name, progress, steps_per_epoch = phase.name, self.progress, phase.batches.steps_per_epoch
         parts, self.parts = self.parts, {}
@@ -87,15 +98,17 @@ class OpenRun:
         else:
             epochs = phase.total_steps / steps_per_epoch
             say(f"{label}{_TITLES[name]} ({name}): {phase.total_steps:,} steps ({epochs:.3g} epochs)")
-            weights = self.writer.best(progress) if progress.phases else parts or self._first_weights(stop)
+            if phase.base and not progress.phases:
+                progress.base = self.writer.save_base(phase.base)
+            weights = self.writer.best(progress) if progress.phases else self._first_weights(parts)
             state = phase.initial_state(weights)
             validates_start = schedules.validates_start(self.config, name, self.has_init)
             progress.phases[name] = PhaseProgress(steps_per_epoch)
         return RunState(phase, state, progress, self.writer, Validation(phase, held_out), validates_start, label)
 
-    def _first_weights(self, stop: StopRequest) -> Weights:
-        with stop.at_once():
-            weights = {"generator": jax.device_get(first_weights(self.config, self.vocabulary))}
+    def _first_weights(self, init: Weights) -> Weights:
+        with self.stop.at_once():
+            weights = {"generator": jax.device_get(first_weights(self.config, self.vocabulary, init.get("generator")))}
         if self.config.data.word_vectors:
             cluster.require_agreement({"the checksum of data.word_vectors": checksum(weights)})
         return weights
@@ -136,7 +149,7 @@ def open_run(
         with cluster.together():
             if cluster.is_leader():
                 record_trained_on(run, store, init, is_new=not progress.phases)
-    return OpenRun(config, store, vocabulary, progress, writer, saved or request.start, bool(request.start))
+    return OpenRun(config, store, vocabulary, progress, writer, saved or request.start, bool(request.start), stop)
 
 
 def checked_phases(
@@ -149,6 +162,7 @@ def checked_phases(
         for phase in phases:
             check_phase(phase)
     while phases:
+        phases[0].base = run.base
         yield phases.pop(0), held_out  # Popped, so that a finished phase's programs are freed.
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jaxsumm import UserError
-from jaxsumm.run.checkpoints import Checkpoints, _metadata_checksum, _read_part
+from jaxsumm.run.checkpoints import Checkpoints, _metadata_checksum, read_part
 from jaxsumm.run.folder import PhaseProgress, Progress, Run
 from tests.run.saving import save, step_of
 from tests.run.toy import checkpoint_names, ended, spoil, started
@@ -99,7 +99,7 @@ def test_a_run_whose_only_checkpoint_is_damaged_starts_again(tmp_path, capsys):
 
 @pytest.mark.parametrize("interrupted_read", [1, 2])
 def test_a_reader_outlives_the_pruning_of_what_it_reads(checkpoints, monkeypatch, capsys, interrupted_read):
-    read_part, reads = _read_part, []
+    reads = []
 
     def read_while_training_goes_on(*arguments):
         reads.append(arguments)
@@ -108,7 +108,7 @@ def test_a_reader_outlives_the_pruning_of_what_it_reads(checkpoints, monkeypatch
                 save(checkpoints, "ml", step, best=5)
         return read_part(*arguments)
 
-    monkeypatch.setattr("jaxsumm.run.checkpoints._read_part", read_while_training_goes_on)
+    monkeypatch.setattr("jaxsumm.run.checkpoints.read_part", read_while_training_goes_on)
     assert step_of(checkpoints.select().parts) == 5
     assert capsys.readouterr().err == ""
 
