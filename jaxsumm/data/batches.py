@@ -4,6 +4,7 @@ A source word outside the vocabulary has the id `len(vocabulary) + position`, at
 A target word outside the vocabulary has the same id if its own source has the word, and UNK if not.
 """
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,6 +31,13 @@ class TagColumn(NamedTuple):
     values: Int[np.ndarray, " tokens"]
 
 
+class OtherColumns(NamedTuple):
+    """What a split's rows have besides their texts: for each, the bytes of a JSON object with some of `names`."""
+
+    names: Sequence[str]
+    rows: Ragged
+
+
 class Examples:
     """One split of a store, in the ids of one vocabulary."""
 
@@ -41,8 +49,9 @@ class Examples:
         tags: Mapping[str, TagColumn],
         tokenized: bool,
         max_target_tokens: int,
+        columns: OtherColumns | None = None,
     ) -> None:
-        self.vocabulary = vocabulary
+        self.vocabulary, self._columns = vocabulary, columns
         self._pairs, self._lexicon, self._tags = pairs, lexicon, tags
         self._tokenized, self.max_target_tokens = tokenized, max_target_tokens
         self._word_ids = np.fromiter(map(vocabulary.id_of, lexicon.words), np.int32)
@@ -128,6 +137,13 @@ class Examples:
 
     def references(self, index: int) -> tuple[str, ...]:
         return self._pairs.original(index)[1:]
+
+    def columns(self, indices: Sequence[int]) -> dict[str, list[Any]]:
+        """Each other column's values in these rows, with None where a row has none."""
+        if self._columns is None:
+            return {}
+        rows = [json.loads(self._columns.rows[index].tobytes()) for index in indices]
+        return {name: [row.get(name) for row in rows] for name in self._columns.names}
 
 
 def say_cut_sources(examples: Examples, tokenizer: Tokenizer) -> None:

@@ -16,9 +16,9 @@ from jaxsumm.config import DataConfig
 from jaxsumm.data.corpus import Corpus, Pair
 from jaxsumm.data.formats import without_blanks
 from jaxsumm.data.headline_capitals import count_forms, rank_words
-from jaxsumm.data.lexicon import EncodedPairs, Lexicon, Texts, encode_pairs, numbering
+from jaxsumm.data.lexicon import EncodedPairs, Lexicon, Ragged, Texts, encode_pairs, numbering
 from jaxsumm.data.parallel import map_on_cores
-from jaxsumm.data.store import DIGESTS, FORMAT_VERSION, MANIFEST, write_lexicon
+from jaxsumm.data.store import COLUMNS, DIGESTS, FORMAT_VERSION, MANIFEST, write_lexicon
 from jaxsumm.errors import UserError
 from jaxsumm.storage.filesystem import files_in
 from jaxsumm.terminal import progress
@@ -77,9 +77,10 @@ def build_store(folder: Path, corpus: Corpus, location: str, config: DataConfig,
     tokenized = mostly_tokenized(pair.source for _, pair in sample) if config.tokenized is None else config.tokenized
     encode = partial(_encode, tokenized=tokenized, config=config)
 
-    totals = _Totals()
+    totals, chunks = _Totals(), _chunks(chain(sample, pairs))
+    texts = _without_columns(chunks, folder if identity["columns"] else None)
     with progress("Preparing pairs", None) as advance:
-        for chunk in map_on_cores(encode, _chunks(chain(sample, pairs)), FEW_CHUNKS, _MAX_WORKERS):
+        for chunk in map_on_cores(encode, texts, FEW_CHUNKS, _MAX_WORKERS):
             totals.add(chunk).append_to(folder / chunk.split)
             advance(len(chunk.digests))
 
@@ -120,16 +121,27 @@ def _warnings(totals: _Totals, digests: dict[str, np.ndarray], config: DataConfi
         yield "Most sources are shorter than their targets. Is data.source_column right, or are two files swapped?"
 
 
-def _chunks(pairs: Iterable[tuple[str, Pair]]) -> Iterator[tuple[str, list[Texts]]]:
-    pending: defaultdict[str, list[Texts]] = defaultdict(list)
+def _chunks(pairs: Iterable[tuple[str, Pair]]) -> Iterator[tuple[str, list[Pair]]]:
+    pending: defaultdict[str, list[Pair]] = defaultdict(list)
     characters: Counter[str] = Counter()
-    for split, (source, references) in pairs:
-        pending[split].append((source, *references))
-        characters[split] += len(source) + len(references[0])
+    for split, pair in pairs:
+        pending[split].append(pair)
+        characters[split] += len(pair.source) + len(pair.references[0]) + len(pair.columns)
         if characters[split] >= CHUNK_CHARACTERS:
             yield split, pending.pop(split)
             del characters[split]
     yield from pending.items()
+
+
+def _without_columns(
+    chunks: Iterable[tuple[str, list[Pair]]], folder: Path | None
+) -> Iterator[tuple[str, list[Texts]]]:
+    """The pairs' other columns go straight into `folder`, since the workers do not need them."""
+    for split, pairs in chunks:
+        if folder:
+            (folder / split).mkdir(exist_ok=True)
+            Ragged.from_bytes([pair.columns for pair in pairs]).append_to(folder / split / COLUMNS)
+        yield split, [(pair.source, *pair.references) for pair in pairs]
 
 
 def _encode(task: tuple[str, list[Texts]], tokenized: bool, config: DataConfig) -> _Chunk:
@@ -147,7 +159,7 @@ def _has_text(text: str) -> bool:
 def _with_text(corpus: Corpus) -> Iterator[tuple[str, Pair]]:
     for split, pair in corpus.pairs():
         if len(pair.references) > 1:
-            pair = Pair(pair.source, without_blanks(filter(_has_text, pair.references)))
+            pair = pair._replace(references=without_blanks(filter(_has_text, pair.references)))
         if _has_text(pair.source) and _has_text(pair.references[0]):
             yield split, pair
         else:

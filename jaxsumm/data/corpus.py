@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from jaxsumm.config.schema import DataConfig
 from jaxsumm.data.formats import SPLITS, Pair, Part, text_digest
@@ -60,6 +61,13 @@ class Corpus:
             content = part.digest()
             digest.update(f"{role} {part.kind} {len(content)} ".encode() + content)
         return digest.hexdigest()
+
+    def other_columns(self) -> dict[str, Any] | None:
+        """The names and a digest of any columns that are kept for rewards. The fingerprint does not depend on them."""
+        parts = [*self._parts, *chain(*self._added)]
+        names = list(dict.fromkeys(name for part in parts for name in part.column_names()))
+        digest = hashlib.sha256(b"".join(part.columns_digest() for part in parts))
+        return {"names": names, "digest": digest.hexdigest()} if names else None
 
     def _own_pairs(self) -> Iterator[tuple[str, Pair]]:
         self.skipped.clear()
@@ -201,7 +209,7 @@ def _source_matcher(sources: Sequence[str], tokenized: bool, config: DataConfig)
 def _masked(pair: Pair) -> Pair:
     """Write each digit as `#`. The text is cleaned first, since `&#39;` and `<h1>` have digits too."""
     source, *references = (mask_digits(clean(text)) for text in (pair.source, *pair.references))
-    return Pair(source, tuple(references))
+    return Pair(source, tuple(references), pair.columns)
 
 
 # Holding out validation and test pairs

@@ -124,7 +124,7 @@ def _plain(value: Any) -> Any:
         return value
     if isinstance(value, Mapping):
         return {key: _plain(cell) for key, cell in value.items()}
-    for method in "to_pylist", "tolist":
+    for method in "to_pylist", "tolist", "as_py":
         if hasattr(value, method):
             value = getattr(value, method)()
             break
@@ -142,7 +142,7 @@ def _table(name: str, pairs: Any, config: DataConfig) -> Table:
     labels = list(pairs.column_names if hasattr(type(pairs), "column_names") else pairs.columns)
 
     def cells(indices: Sequence[int]) -> Iterator[tuple[int, Sequence[Any]]]:
-        return enumerate(zip(*(_plain(pairs[labels[index]]) for index in indices), strict=True))
+        return enumerate(zip(*(map(_plain, pairs[labels[index]]) for index in indices), strict=True))
 
     return Table(name, list(map(str, labels)), cells)
 

@@ -40,6 +40,10 @@ class Ragged:
         return cls.from_lengths(np.fromiter(chain.from_iterable(rows), np.int32), map(len, rows))
 
     @classmethod
+    def from_bytes(cls, rows: Sequence[bytes]) -> "Ragged":
+        return cls.from_lengths(np.frombuffer(b"".join(rows), np.uint8), map(len, rows))
+
+    @classmethod
     def open(cls, path: Path, dtype: DTypeLike, rows: int) -> "Ragged":
         """Memory-map the files that `append_to(path)` wrote."""
         offsets = map_array(path.with_suffix(".offsets"), np.int64, rows + 1)
@@ -170,7 +174,6 @@ def encode_pairs(
 
     sources, cut_sources = encode((pair[0] for pair in pairs), max_source_tokens)
     targets, _ = encode((pair[1] for pair in pairs), max_target_tokens + 1)
-    records = [_TEXT_SEPARATOR.join(map(str.encode, pair)) for pair in pairs]
-    texts = Ragged.from_lengths(np.frombuffer(b"".join(records), np.uint8), map(len, records))
+    texts = Ragged.from_bytes([_TEXT_SEPARATOR.join(map(str.encode, pair)) for pair in pairs])
     # In tokenised text, a space precedes every token. Adding it to each form is cheaper than adding it to each token.
     return EncodedPairs(sources, targets, texts), [" " * tokenized + form for form in forms], cut_sources

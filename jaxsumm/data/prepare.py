@@ -118,11 +118,13 @@ def _parts(location: str, config: DataConfig) -> list[Part]:
     store = _open_store(location, config, None, None)
 
     def read(split: str, _: object) -> Iterator[Pair]:
-        for texts in map(store.pairs(split).original, range(store.sizes[split])):
-            yield Pair(texts[0], texts[1:])
+        columns = store.other_columns(split)
+        for index, texts in enumerate(map(store.pairs(split).original, range(store.sizes[split]))):
+            yield Pair(texts[0], texts[1:], columns.rows[index].tobytes() if columns else b"{}")
 
-    digest = store.fingerprint.encode
-    return [Part(location, "store", split, partial(read, split), digest, store.recall_bytes) for split in store.splits]
+    kept = store.columns or {"names": [], "digest": ""}
+    shared = store.fingerprint.encode, store.recall_bytes, kept["names"].copy, kept["digest"].encode
+    return [Part(location, "store", split, partial(read, split), *shared) for split in store.splits]
 
 
 def _can_reuse(used: UsedStore, location: str, config: DataConfig) -> bool:
@@ -133,7 +135,8 @@ def _can_reuse(used: UsedStore, location: str, config: DataConfig) -> bool:
     if store.fingerprint != used.fingerprint:
         return False
     if is_corpus_of(location, config, used.fingerprint):
-        return True
+        is_old = store.reading_version != READING_VERSION  # Such a store is kept, though it has no other columns.
+        return is_old or store.columns == _open_corpora(location, config).other_columns()
     if store.reading_version == READING_VERSION or isinstance(location, Corpora) or isinstance(used.data, Corpora):
         return False
     return is_same_location(used.data, location) and is_newer_than_corpus(store, location)
@@ -188,7 +191,12 @@ def _open_store(location: str, config: DataConfig, out: Path | None, trained_on:
 
 def _find_or_build(corpus: Corpus, location: str, config: Config, out: Path | None) -> Store:
     fingerprint = _fingerprint(corpus, config.data)
-    identity = {"fingerprint": fingerprint, "settings": _settings(config.data), "reading_version": READING_VERSION}
+    identity = {
+        "fingerprint": fingerprint,
+        "settings": _settings(config.data),
+        "reading_version": READING_VERSION,
+        "columns": corpus.other_columns(),
+    }
 
     def build(folder: Path) -> None:
         if config.model.tags:
@@ -215,7 +223,8 @@ def _publish_store(out: Path | None, identity: dict[str, Any], fill: Callable[[P
             fill(draft)
     store = Store(folder)
     asked_for = _defaults() | identity["settings"]
-    if store.fingerprint != identity["fingerprint"] or differences(_defaults() | store.settings, asked_for):
+    is_same = store.fingerprint == identity["fingerprint"] and store.columns in (None, identity.get("columns"))
+    if not is_same or differences(_defaults() | store.settings, asked_for):
         raise UserError(f"{folder} holds a store of other data or other data settings. Name a new or empty folder.")
     if not is_whole_store(folder):
         raise UserError(f"{folder} has lost some of its files. Delete it, and prepare it again.")
@@ -225,6 +234,7 @@ def _publish_store(out: Path | None, identity: dict[str, Any], fill: Callable[[P
 def _cached(identity: dict[str, Any]) -> Path:
     # Someone else's manifest could hold anything, so it is hashed before it becomes part of a path.
     key = [FORMAT_VERSION, *map(identity.get, ("fingerprint", "settings", "reading_version"))]
+    key += filter(None, [identity.get("columns")])
     return cache_folder("stores") / hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:24]
 
 

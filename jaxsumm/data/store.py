@@ -3,7 +3,7 @@
 store.json             the manifest: format version, fingerprint, settings, sizes, and what was skipped or cut
 forms.json             the lexicon, with `words.json` and `form_words.bin`
 ranking.json           the training split's words by frequency, with their counts and usual spellings
-train/, valid/, test/  form ids, original texts and the sources' digests, all memory-mapped
+train/, valid/, test/  form ids, original texts, any other columns and the sources' digests, all memory-mapped
 tags/TAGGER/           each source token's tag in both streams, added when a run first needs them
 
 All that concerns the stores of earlier releases is at the end of this file.
@@ -22,11 +22,11 @@ from jaxtyping import Int
 
 from jaxsumm.config import Config
 from jaxsumm.config.comparing import by_key
-from jaxsumm.data.batches import Examples, TagColumn
+from jaxsumm.data.batches import Examples, OtherColumns, TagColumn
 from jaxsumm.data.formats.layout import paths_read
 from jaxsumm.data.headline_capitals import learn_capitals
 from jaxsumm.data.in_memory import Corpora
-from jaxsumm.data.lexicon import EncodedPairs, Lexicon, map_array
+from jaxsumm.data.lexicon import EncodedPairs, Lexicon, Ragged, map_array
 from jaxsumm.errors import UserError
 from jaxsumm.storage.filesystem import files_in, locate, reaching
 from jaxsumm.text.capitals import Capitals
@@ -38,6 +38,7 @@ from jaxsumm.text.vocabulary import Vocabulary, tag_set
 FORMAT_VERSION = 1
 MANIFEST = "store.json"
 DIGESTS = "digests.bin"
+COLUMNS = "columns"
 TAG_DTYPE = np.uint16
 _PAIRS_READ_FOR_NEGATIONS = 10_000
 
@@ -55,6 +56,7 @@ class Store:
         self.notes: list[str] = manifest["notes"]
         self.splits = tuple(self.sizes)
         self.held_out: list[str] = manifest["held_out"]  # The splits that were taken out of train.
+        self.columns: dict[str, Any] | None = manifest["columns"]  # As `Corpus.other_columns` gave them.
 
     @cached_property
     def lexicon(self) -> Lexicon:
@@ -65,6 +67,13 @@ class Store:
         if split not in self.splits:
             raise UserError(f"The corpus has no {split} split, only {', '.join(self.splits)}.")
         return EncodedPairs.open(self.path / split, self.sizes[split])
+
+    def other_columns(self, split: str) -> OtherColumns | None:
+        if not self.columns:
+            return None
+        return OtherColumns(
+            self.columns["names"], Ragged.open(self.path / split / COLUMNS, np.uint8, self.sizes[split])
+        )
 
     def digests(self, split: str) -> Int[np.ndarray, " pairs"]:
         """A hash of each source, by which a source that is in two splits or corpora is detected."""
@@ -94,7 +103,8 @@ class Store:
             names = self._tag_index(tagger)["names"][stream]
             values = map_array(self.tag_folder(tagger) / f"{split}.{stream}", TAG_DTYPE, len(pairs.sources.values))
             tags[stream] = TagColumn(names, values)
-        return Examples(pairs, self.lexicon, vocabulary, tags, self.tokenized, self.settings["max_target_tokens"])
+        limit, columns = self.settings["max_target_tokens"], self.other_columns(split)
+        return Examples(pairs, self.lexicon, vocabulary, tags, self.tokenized, limit, columns)
 
     def tag_folder(self, tagger: str) -> Path:
         return self.path / "tags" / quote(tagger, safe="")
@@ -208,7 +218,7 @@ def _read_json(path: Path) -> Any:
 
 # Stores of earlier releases
 
-_ABSENT_FROM_OLD_MANIFESTS: dict[str, Any] = {"reading_version": 1, "held_out": []}
+_ABSENT_FROM_OLD_MANIFESTS: dict[str, Any] = {"reading_version": 1, "held_out": [], "columns": None}
 _FIRST_READING_BY_CHARACTER = 3  # Older stores hold a run of Chinese characters as one token.
 
 

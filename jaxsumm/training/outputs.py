@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxsumm.data.batches import TokenizedExamples
 from jaxsumm.data.bucketing import FILLER
@@ -16,7 +16,10 @@ from jaxsumm.training.steps import WordPairs
 
 
 class Outputs:
-    """`indices` has the example of each row of `batch`, whatever axes those rows lie along."""
+    """`indices` has the example of each row of `batch`, whatever axes those rows lie along.
+
+    An output was cut if it has no end token, or if `is_cut` says that a search forced one on it.
+    """
 
     def __init__(
         self,
@@ -24,8 +27,10 @@ class Outputs:
         indices: Int[np.ndarray, " examples"],
         batch: Batch,
         tokens: Int[np.ndarray, "*rows hyp time"],
+        is_cut: Bool[np.ndarray, "*rows hyp"] | bool = False,
     ) -> None:
         self._examples, self._indices, self._batch, self._tokens = examples, indices, batch, tokens
+        self._ended = (tokens == examples.tokenizer.special.end).any(-1) & ~np.asarray(is_cut)
         width = max(tokens.shape[-1], batch.target.shape[-1])
         both = np.concatenate([with_width(batch.target[..., None, :], width), with_width(tokens, width)], axis=-2)
         words = examples.tokenizer.word_ids(both.reshape(len(indices), -1, width), examples.sources(indices))
@@ -70,8 +75,8 @@ class Outputs:
     def _sources(self) -> list[Source]:
         return list(map(self._examples.words.source, self._real_indices))
 
-    def _texts(self, name: str) -> list[Any]:
-        """One of the six lists of a `RewardBatch`."""
+    def _texts(self, name: str) -> Any:
+        """One of the six lists of a `RewardBatch`, or its `ended` or `columns`."""
         examples, tokenizer, indices = self._examples.words, self._examples.tokenizer, self._real_indices
         tokens = self._tokens[self._batch.real].reshape(-1, self._tokens.shape[-1])
 
@@ -85,6 +90,8 @@ class Outputs:
             "source_tokens": lambda: repeated([*map(word_of, source.forms)] for source in self._sources),
             "output_tokens": lambda: [*map(tokenizer.words, tokens.tolist(), repeated(self._sources))],
             "reference_tokens": lambda: repeated([*map(word_of, examples.target_forms(index))] for index in indices),
+            "ended": lambda: self._ended[self._batch.real].ravel().tolist(),
+            "columns": lambda: examples.columns(repeated(indices)),
         }[name]()
 
 

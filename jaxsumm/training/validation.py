@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxsumm import platforms
 from jaxsumm.config import DecodeConfig
@@ -84,8 +84,8 @@ class Validation:
         summarizer = _ParallelSummarizer(self._config, examples.vocabulary, weights["generator"], **model)
         with cluster.together(), memory.advice(memory.FOR_DECODING):
             sources: list[Source] = list(self._examples.sources(self._own_indices))
-            decoded = summarizer.decode(sources)
-            reward = self._total_reward(devices.on_one_device(weights), decoded) if self._by_reward else 0.0
+            decoded, is_cut = summarizer.tokens_and_cuts(sources)
+            reward = self._total_reward(devices.on_one_device(weights), decoded, is_cut) if self._by_reward else 0.0
             nll = self._total_nll(summarizer.generator, weights["generator"])
         own_results = [summarizer.detokenize(decoded[:, 0], sources), reward, nll]
         shares, rewards, nlls = zip(*cluster.gather(own_results), strict=True)
@@ -111,13 +111,16 @@ class Validation:
             sums.append(devices.split_rows(_batch_nll, (generator, capacity), params, batch))
         return float(np.sum(jax.device_get(sums), dtype=np.float64))
 
-    def _total_reward(self, weights: Weights, decoded: Int[np.ndarray, "own 1 time"]) -> float:
+    def _total_reward(
+        self, weights: Weights, decoded: Int[np.ndarray, "own 1 time"], is_cut: Bool[np.ndarray, "own 1"]
+    ) -> float:
         assert isinstance(self._phase, PolicyPhase)
         rows, shape, total = self._config.batch_size, self._widest, 0.0
         decoded = np.pad(decoded, ((0, -len(decoded) % rows), (0, 0), (0, 0)))
+        is_cut = np.pad(is_cut, ((0, -len(is_cut) % rows), (0, 0)))
         for number, indices in enumerate(self._in_batches(self._own_indices, rows)):
-            batch, tokens = self._examples.batch(indices, *shape[:2]), decoded[number * rows :][:rows]
-            outputs, logits = Outputs(self._examples, indices, batch, tokens), None
+            batch, own = self._examples.batch(indices, *shape[:2]), slice(number * rows, (number + 1) * rows)
+            outputs, logits = Outputs(self._examples, indices, batch, decoded[own], is_cut[own]), None
             if self._config.adversarial:
                 logits = np.asarray(self._logits(weights["discriminator"], *outputs.word_pairs))
             total += float(outputs.rewards(self._phase.reward, logits)[_REWARD].sum(dtype=np.float64))
@@ -160,6 +163,12 @@ class _ParallelSummarizer(Summarizer):
     @property
     def searcher(self) -> Searcher:
         return _ParallelSearcher(self.config, self.vocabulary, self.tokenizer, self.generator, self.params)
+
+    def tokens_and_cuts(
+        self, sources: list[Source]
+    ) -> tuple[Int[np.ndarray, "sources 1 time"], Bool[np.ndarray, "sources 1"]]:
+        found = self._search(sources)
+        return found.tokens, found.is_cut
 
 
 class _ParallelSearcher(Searcher):

@@ -23,6 +23,7 @@ class Pair(NamedTuple):
 
     source: str
     references: tuple[str, ...]
+    columns: bytes = b"{}"  # The other columns of a table's row, as a JSON object.
 
 
 def without_blanks(references: Iterable[str]) -> tuple[str, ...]:
@@ -40,6 +41,8 @@ class Part:
     read: Callable[[Counter[str]], Iterator[Pair]]  # Its argument counts the skipped pairs, by reason.
     digest: Callable[[], bytes]
     recall_bytes: int | None = None  # DUC's test sets are scored by recall on this many bytes of the output.
+    column_names: Callable[[], list[str]] = list  # Those in `Pair.columns`.
+    columns_digest: Callable[[], bytes] = bytes  # Of their cells, if `digest` does not cover them.
 
 
 def text_digest(text: str, salt: bytes = b"") -> bytes:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from jaxsumm.data.formats.columns import Table, unused_names
+from jaxsumm.data.formats.columns import LONGEST_KEPT_CELL, Table, unused_names
 from jaxsumm.data.formats.files import MAX_RECORD_CHARACTERS, first_bytes, open_seekable, record_too_large
 from jaxsumm.errors import UserError
 
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _BATCH_ROWS = 512
+_FEW_ROWS = 16
+_MOST_BYTES_PER_CHARACTER = 4
 
 
 def open_arrow(path: str, kind: str) -> Table:
@@ -26,7 +28,13 @@ def open_arrow(path: str, kind: str) -> Table:
                 yield from enumerate(zip(*(_values(path, first, batch[name]) for name in names), strict=True), first)
                 first += len(batch)
 
-    return Table(path, header, cells)
+    def bulky_columns() -> list[int]:
+        with _open_batches(path, kind, rows=_FEW_ROWS) as (_, batches):
+            columns = [column for batch in islice(batches, 1) for column in batch.columns]
+        limit = _MOST_BYTES_PER_CHARACTER * LONGEST_KEPT_CELL
+        return [index for index, column in enumerate(columns) if column.nbytes > limit * len(column)]
+
+    return Table(path, header, cells, bulky_columns=bulky_columns)
 
 
 def write_with_columns(
@@ -48,7 +56,7 @@ def write_with_columns(
 
 @contextmanager
 def _open_batches(
-    path: str, kind: str, needed: Sequence[str] | None = None
+    path: str, kind: str, needed: Sequence[str] | None = None, rows: int = _BATCH_ROWS
 ) -> Iterator[tuple["pa.Schema", Iterator["pa.RecordBatch"]]]:
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -58,7 +66,7 @@ def _open_batches(
         try:
             if kind == "parquet":
                 file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-                yield file.schema_arrow, file.iter_batches(_BATCH_ROWS, columns=needed, use_threads=False)
+                yield file.schema_arrow, file.iter_batches(rows, columns=needed, use_threads=False)
             elif _is_arrow_stream(path):
                 batches = pa.ipc.open_stream(stream)
                 yield batches.schema, iter(batches)
@@ -76,7 +84,10 @@ def _is_arrow_stream(path: str) -> bool:
 
 def _values(path: str, first: int, column: "pa.Array") -> list[Any]:
     """A column's cells, the first of which is in row `first`."""
-    cells = column.to_pylist()
+    try:
+        cells = column.to_pylist()
+    except (ValueError, OverflowError):  # Python cannot hold every time that Arrow can.
+        cells = column.cast("string").to_pylist()
     if column.nbytes > MAX_RECORD_CHARACTERS:
         for number, cell in enumerate(cells, first):
             if len(str(cell)) > MAX_RECORD_CHARACTERS:

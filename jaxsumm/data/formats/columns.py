@@ -12,6 +12,7 @@ from jaxsumm.errors import UserError
 from jaxsumm.text.cleaning import whole_characters
 
 SAMPLED_ROWS = 200
+LONGEST_KEPT_CELL = 1000  # In characters, on average. A column of longer cells is not kept for rewards.
 
 _SOURCE_NAMES = ("source", "src", "document", "article", "text", "body", "content", "story", "abstract", "input")
 _TARGET_NAMES = ("target", "tgt", "summary", "summaries", "headline", "headlines", "title", "titles", "highlights")
@@ -31,6 +32,14 @@ _RECORDS_SEARCHED_FOR_KEYS = 1000
 def fold_name(name: str) -> str:
     """A column's name without its letter case, spaces, underscores and hyphens."""
     return re.sub(r"[\s_-]+", "", name).casefold()
+
+
+class TypedNumber(str):
+    """A number in JSON. It stays as it was typed, since a headline may be 2020 or 1.50."""
+
+    @property
+    def value(self) -> int | float:
+        return int(self) if self.lstrip("-").isdecimal() and len(self) <= LONGEST_KEPT_CELL else float(self)
 
 
 @dataclass(frozen=True)
@@ -68,6 +77,7 @@ class Table:
     cells: Callable[[Sequence[int]], Iterator[tuple[int, Sequence[Any]]]]
     unit: str = "row"  # What messages call a row.
     may_lack_header: bool = False  # Only sheets may. Other formats always name their columns.
+    bulky_columns: Callable[[], list[int]] = list  # The indices of those that are too costly even to sample.
 
     def row_name(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"
@@ -236,9 +246,10 @@ def table_of_records(name: str, records: Callable[[], Iterable[tuple[int, Record
                 yield number, [record[key] for key in wanted]
             except KeyError:
                 folded = {fold_name(str(key)): value for key, value in record.items()}
-                if not any(fold_name(key) in folded for key in wanted) and names_a_pair(list(folded)):
+                pair = wanted[:2]  # The source and the target come first. Any other key may be left out.
+                if not any(fold_name(key) in folded for key in pair) and names_a_pair(list(folded)):
                     raise UserError(
-                        f"{name}, {unit} {number} has other keys than {listed_names(wanted, ' and ')}: "
+                        f"{name}, {unit} {number} has other keys than {listed_names(pair, ' and ')}: "
                         f"{listed_names(map(str, record), ', ')}. Give every pair the same keys."
                     ) from None
                 yield number, [folded.get(fold_name(key)) for key in wanted]

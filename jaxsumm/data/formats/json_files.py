@@ -8,7 +8,15 @@ from itertools import accumulate, chain, islice
 from typing import Any, BinaryIO
 
 from jaxsumm.data.formats import SPLIT_NAMES
-from jaxsumm.data.formats.columns import Column, Table, fold_name, records_of_columns, table_of_records, unused_names
+from jaxsumm.data.formats.columns import (
+    Column,
+    Table,
+    TypedNumber,
+    fold_name,
+    records_of_columns,
+    table_of_records,
+    unused_names,
+)
 from jaxsumm.data.formats.files import plain_name, read_lines, read_text
 from jaxsumm.errors import UserError
 
@@ -16,8 +24,7 @@ MAX_NESTING = 100
 MAX_DOCUMENT_CHARACTERS = 500_000_000
 
 _NOT_A_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[^][{}"]++')
-# Numbers stay as they were typed, since a headline may be 2020 or 1.50.
-_AS_TYPED = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
+_AS_TYPED = json.JSONDecoder(parse_int=TypedNumber, parse_float=TypedNumber, strict=False)
 
 
 def open_json(path: str, columns: Sequence[Column], encoding: str) -> Table:

@@ -1,8 +1,9 @@
 """Read the pairs and splits of a table in any format, and write a table back with new columns."""
 
+import hashlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from functools import partial
+from functools import cache, partial
 from itertools import chain, islice
 from typing import Any, BinaryIO
 
@@ -10,6 +11,7 @@ from jaxsumm.config.schema import DataConfig
 from jaxsumm.data.formats import SPLIT_NAMES, Pair, Part, arrow, json_files, sheets, without_blanks
 from jaxsumm.data.formats.columns import SAMPLED_ROWS, Column, Table, cell_texts, fold_name, holds_tokens, pair_columns
 from jaxsumm.data.formats.files import digest_files, only_file, plain_name
+from jaxsumm.data.formats.other_columns import as_json, kept_columns
 from jaxsumm.errors import UserError
 from jaxsumm.terminal import say
 
@@ -66,42 +68,63 @@ def table_parts(
     A valid or test file whose rows all name one other split was carved from that split, so it keeps its own name.
     """
     named = _named_splits(table, split, config)
+
+    @cache
+    def others() -> list[int]:
+        return kept_columns(table, table.find_all(pair_columns(config)) + SPLIT_COLUMN.matches(table.header))
+
+    def column_names() -> list[str]:
+        return [table.header[index] for index in others()]
+
+    @cache
+    def columns_digest() -> bytes:
+        """The `digest` of a file covers all its cells, but that of pairs in memory only their texts."""
+        hashed = hashlib.sha256()
+        for pair in read_pairs(table, config, others=others()) if kind == "memory" and others() else ():
+            hashed.update(pair.columns)
+        return hashed.digest()
+
+    def read(wanted: str | None, _: object) -> Iterator[Pair]:
+        is_wanted = (lambda cell: (_split_of(cell) or split) == wanted) if wanted else None
+        return read_pairs(table, config, is_wanted, others())
+
+    part = partial(Part, table.name, digest=digest, column_names=column_names, columns_digest=columns_digest)
     if not named or named == {split} or (len(named) == 1 and split in ("valid", "test")):
-        return [Part(table.name, kind, split, lambda _: read_pairs(table, config), digest)]
-
-    def read(wanted: str, _: object) -> Iterator[Pair]:
-        return read_pairs(table, config, lambda cell: (_split_of(cell) or split) == wanted)
-
-    return [Part(table.name, f"{kind} by column", each, partial(read, each), digest) for each in sorted(named)]
+        return [part(kind, split, partial(read, None))]
+    return [part(f"{kind} by column", each, partial(read, each)) for each in sorted(named)]
 
 
-def read_pairs(table: Table, config: DataConfig, is_wanted: Callable[[object], bool] | None = None) -> Iterator[Pair]:
+def read_pairs(
+    table: Table, config: DataConfig, is_wanted: Callable[[object], bool] | None = None, others: Sequence[int] = ()
+) -> Iterator[Pair]:
     """The table's pairs: all of them, or those whose cell in the `split` column passes `is_wanted`."""
-    indices = table.find_all(pair_columns(config)) + (table.find(SPLIT_COLUMN) if is_wanted else [])
-    rows, token_columns = _detect_token_columns(table, table.cells(indices))
+    texts, names = table.find_all(pair_columns(config)), [table.header[index] for index in others]
+    indices = [*texts, *others, *(table.find(SPLIT_COLUMN) if is_wanted else [])]
+    rows, token_columns = _detect_token_columns(table, table.cells(indices), len(texts))
     if is_wanted:
         rows = ((number, cells[:-1]) for number, cells in rows if is_wanted(cells[-1]))
     for number, cells in rows:
         source, target = cells[0], cells[1]
-        if len(cells) == 2 and type(source) is type(target) is str and source.isascii() and target.isascii():
-            pair = Pair(source.strip(), (target.strip(),))  # A much faster way to the same result.
+        columns = as_json(names, cells[len(texts) :]) if names else b"{}"
+        if len(texts) == 2 and type(source) is type(target) is str and source.isascii() and target.isascii():
+            pair = Pair(source.strip(), (target.strip(),), columns)  # A much faster way to the same result.
         else:
-            sources, *targets = _row_texts(table, number, cells, token_columns)
-            pair = Pair("\n".join(sources), without_blanks(chain(*targets)))
+            sources, *targets = _row_texts(table, number, cells[: len(texts)], token_columns)
+            pair = Pair("\n".join(sources), without_blanks(chain(*targets)), columns)
         if pair.source or pair.references[0]:
             yield pair
 
 
 def read_texts(table: Table, indices: list[int]) -> Iterator[list[tuple[str, ...]]]:
     """For each row, the texts in each of the columns at `indices`."""
-    rows, token_columns = _detect_token_columns(table, table.cells(indices))
+    rows, token_columns = _detect_token_columns(table, table.cells(indices), len(indices))
     return (_row_texts(table, number, cells, token_columns) for number, cells in rows)
 
 
-def _detect_token_columns(table: Table, rows: _Rows) -> tuple[_Rows, list[int]]:
-    """Return all the rows again, and the columns whose first cells are lists of tokens."""
+def _detect_token_columns(table: Table, rows: _Rows, count: int) -> tuple[_Rows, list[int]]:
+    """Return all the rows again, and which of the first `count` columns hold lists of tokens."""
     sample = list(islice(rows, SAMPLED_ROWS))
-    columns = zip(*(cells for _, cells in sample), strict=True)
+    columns = zip(*(cells[:count] for _, cells in sample), strict=True)
     try:
         return chain(sample, rows), [index for index, column in enumerate(columns) if holds_tokens(column)]
     except (TypeError, UnicodeError):
@@ -133,7 +156,7 @@ def _named_splits(table: Table, own: str | None, config: DataConfig) -> set[str]
     if not SPLIT_COLUMN.matches(table.header):
         return set()
     splits, complaint, has_unmarked = set(), None, False
-    for number, (name, *texts) in table.cells(table.find_all([SPLIT_COLUMN, *pair_columns(config)])):
+    for number, (*texts, name) in table.cells(table.find_all([*pair_columns(config), SPLIT_COLUMN])):
         if split := _split_of(name):
             splits.add(split)
         elif own and (own != "train" or not any(cell_texts(name))):
