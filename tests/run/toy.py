@@ -26,7 +26,7 @@ data: {tokenized: true, max_source_tokens: 8, max_target_tokens: 3, vocab_size: 
 model: {embedding_size: 8, encoder_size: 8, decoder_size: 8}
 ml: {steps: 14, learning_rate: 0.02, dropout: 0.1, validate_every_examples: 24}
 discriminator: {steps: 10, embedding_size: 4, filters: 4, filter_widths: [2], validate_every_examples: 24}
-rl: {steps: 10, reward: rouge-rp-adv, baseline: learned, alpha: 0.9, validate_every_examples: 24}
+rl: {steps: 10, reward: rouge-rp-adv, baseline: learned, alpha: 0.9, hold_length: true, validate_every_examples: 24}
 decode: {min_length: 1, max_length: 3, batch_size: 8}
 log: {every: 1}
 """
