@@ -19,7 +19,7 @@ from jaxsumm.data.store import MANIFEST, Store, is_whole_store
 from jaxsumm.errors import UserError
 from jaxsumm.run.folder import Location, Run
 from jaxsumm.run.trained_on import TrainedOn, trained_on
-from jaxsumm.scores import MetricSpec, load_metrics, means_of, repetition_rate, repetition_ratio, score_each
+from jaxsumm.scores import MetricSpec, judge_of, load_metrics, means_of, repetition_rate, repetition_ratio, score_each
 from jaxsumm.summarizer import Summarizer, load
 from jaxsumm.text.cleaning import count_among
 from jaxsumm.text.vocabulary import Vocabulary
@@ -34,6 +34,8 @@ class Evaluation:
     summarizer: Summarizer
     trained_on: int | None  # How many of the examples have a source that the run was trained on, if that is known.
     example_scores: dict[str, Float[np.ndarray, " examples"]]
+    judge: str | None  # The model that scored `entailment`, if that was asked for.
+    uses_judge: bool  # Whether a judge chose or trained these headlines, so that `entailment` flatters them.
 
     def per_example(self) -> Iterator[dict[str, Any]]:
         """Each example's number, source, references, output and scores, as plain values."""
@@ -57,7 +59,7 @@ def evaluate(
     data = None if data is None else as_location(data)
     changes, metrics = parse_overrides(overrides), load_metrics(metrics)
     summarizer = load(run, changes, checkpoint)
-    config = summarizer.config
+    config, metrics = summarizer.config, summarizer.load_metrics(metrics)
     say_idle_keys(config, changes)
     folder = Run(run)
     # The run's own corpus, even if moved, is split as in training. Otherwise its training pairs would be scored.
@@ -78,7 +80,8 @@ def evaluate(
     references = [examples.references(index) for index in range(len(examples))]
     each = score_each(outputs, references, store.recall_bytes, metrics, texts)
     scores = means_of(each) | _repetition(outputs, references)
-    return Evaluation(scores, outputs, examples, summarizer, leaks, each)
+    uses_judge = config.uses_judge or known.judge_trained_start
+    return Evaluation(scores, outputs, examples, summarizer, leaks, each, judge_of(metrics), uses_judge)
 
 
 def own_store(run: Run, config: Config) -> Store:

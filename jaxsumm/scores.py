@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from jaxtyping import Float
@@ -33,6 +33,7 @@ MetricSpec = str | Metric
 # Results use these keys, so no metric may.
 _TAKEN_NAMES = {"split", "examples", "trained_on", "phase", "step", "repetition_rate", "repetition_ratio"}
 _TAKEN_NAMES |= {f"{name}_recall" for name in ROUGE_NAMES}
+_NEEDS_REFERENCES = "needs references, and a new text has none. To score against references, use evaluate or score"
 
 
 @dataclass(frozen=True)
@@ -43,20 +44,31 @@ class LoadedMetric:
     function: Metric
     spec: MetricSpec
     key: str
+    judge: str | None = None  # The model behind `entailment`.
 
     def __call__(
-        self, outputs: list[str], references: list[list[str]], sources: list[str]
+        self, outputs: list[str], references: list[list[str]] | None, sources: list[str]
     ) -> Float[np.ndarray, " examples"]:
         if self.spec in SOURCE_METRICS and not any(map(str.strip, sources)):
             raise UserError(
                 f"{self.key} {self.spec} compares each headline with its source, but there are no sources. "
                 "Give them with --sources, or sources= in Python"
             )
-        if self.spec == "entailment":  # It alone may give NaN, for an example that the judge cannot read.
-            return np.asarray(self.function(outputs, references, sources))
+        targets: list[Any] = [_NoReferences()] * len(outputs) if references is None else list(map(list, references))
+        if self.judge:  # It alone may give NaN, for an example that it cannot read.
+            return np.asarray(self.function(outputs, targets, sources))
         with plugins.blamed(self.spec, self.key):  # It gets copies, which it may change.
-            result = self.function(list(outputs), [list(each) for each in references], list(sources))
+            result = self.function(list(outputs), targets, list(sources))
         return plugins.numbers(result, outputs, self.spec, self.key)
+
+
+class _NoReferences:
+    """Stands for the references of a new text. An empty list would let a metric that needs them give a wrong score."""
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise UserError(f"this metric {_NEEDS_REFERENCES}")
+
+    __iter__ = __len__ = __getitem__ = __contains__ = _refuse
 
 
 def score(
@@ -65,10 +77,11 @@ def score(
     recall_bytes: int | None = None,
     metrics: Sequence[MetricSpec] = (),
     sources: Sequence[str] | None = None,
+    judge: str | None = None,
 ) -> dict[str, float]:
     """Score any system's headlines. Each output has one reference, or a list of alternative references."""
     require_untokenized(outputs, references)
-    return mean_scores(outputs, references, recall_bytes, metrics, sources)
+    return mean_scores(outputs, references, recall_bytes, load_metrics(metrics, judge), sources)
 
 
 def require_untokenized(outputs: Sequence[str], references: References) -> None:
@@ -164,20 +177,26 @@ def check_metric_name(name: str, key: str = "--metric") -> None:
 
 
 def load_metric(
-    spec: MetricSpec, args: Mapping[str, Any] | None = None, key: str = "--metric", judge: str = DEFAULT_JUDGE
+    spec: MetricSpec, args: Mapping[str, Any] | None = None, key: str = "--metric", judge: str | None = None
 ) -> LoadedMetric:
-    """Import a metric and bind its settings, `args`. Error messages name the option `key`."""
+    """Import a metric and bind its settings, `args`. Error messages name the option `key`.
+
+    `judge` is the model for `entailment`. If it is given, it replaces that of a metric that is loaded already.
+    """
     if isinstance(spec, LoadedMetric):
-        return spec
+        return load_metric(spec.spec, args, spec.key, judge) if spec.judge and judge else spec
+    if spec == "entailment":
+        judge = judge or DEFAULT_JUDGE
+        return LoadedMetric("entailment", partial(_entailment, judge), spec, key, judge)
     if not callable(spec) and not (isinstance(spec, str) and ":" in spec):
-        return LoadedMetric(spec, _built_in(spec, key, judge), spec, key)
+        return LoadedMetric(spec, _built_in(spec, key), spec, key)
     function, name = plugins.load(spec, key, args), metric_name(spec)
     if name in {*_TAKEN_NAMES, *ROUGE_NAMES, "rougeLsum"}:
         raise UserError(f"{key}: the results have a {name!r} already; give your metric another name")
     return LoadedMetric(name, function, spec, key)
 
 
-def load_metrics(specs: Sequence[MetricSpec], judge: str = DEFAULT_JUDGE) -> list[LoadedMetric]:
+def load_metrics(specs: Sequence[MetricSpec], judge: str | None = None) -> list[LoadedMetric]:
     by_name: dict[str, LoadedMetric] = {}
     for metric in map(
         partial(load_metric, judge=judge), [specs] if isinstance(specs, str) or callable(specs) else specs
@@ -185,6 +204,17 @@ def load_metrics(specs: Sequence[MetricSpec], judge: str = DEFAULT_JUDGE) -> lis
         if by_name.setdefault(metric.name, metric).spec != metric.spec:
             raise UserError(f"two metrics are named {metric.name!r}; define each under a name of its own")
     return list(by_name.values())
+
+
+def judge_of(metrics: Sequence[LoadedMetric]) -> str | None:
+    return next((metric.judge for metric in metrics if metric.judge), None)
+
+
+def require_no_references(specs: Sequence[MetricSpec]) -> None:
+    """Refuse a built-in metric that needs references. A user's metric is refused when it reads them."""
+    for spec in specs:
+        if spec in BUILT_IN_METRICS and spec not in SOURCE_METRICS:
+            raise UserError(f"--metric {spec} {_NEEDS_REFERENCES}")
 
 
 def repetition_rate(outputs: Sequence[str]) -> float:
@@ -238,10 +268,8 @@ def _entailment(
     return 100 * load_judge(judge).probabilities(sources, outputs)
 
 
-def _built_in(name: str, key: str, judge: str) -> Metric:
+def _built_in(name: str, key: str) -> Metric:
     check_metric_name(name, key)
-    if name == "entailment":
-        return partial(_entailment, judge)
     if name == "grounded":
         return lambda outputs, _, sources: 100.0 * np.fromiter(map(is_grounded, outputs, sources), bool)
     if name != "chrf":

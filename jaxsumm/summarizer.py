@@ -26,8 +26,11 @@ from jaxsumm.randomness import row_seeds
 from jaxsumm.run.base_weights import load_base
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, Run, require_trusted_tagger
+from jaxsumm.scores import LoadedMetric, MetricSpec, judge_of, load_metrics, require_no_references
 from jaxsumm.searching import Outputs, Searcher
 from jaxsumm.terminal import progress, say
+from jaxsumm.text.cleaning import clean
+from jaxsumm.text.grounding import is_grounded
 from jaxsumm.text.tokens import as_texts
 from jaxsumm.text.vocabulary import Vocabulary
 from jaxsumm.text.words import WordTokenizer
@@ -36,6 +39,8 @@ _LINES_AT_ONCE, _BATCHES_AT_ONCE = 2048, 8
 _SAMPLES_AT_ONCE = 32
 _NUMBERS_SHOWN = 20
 NEGATION_RESTORED, HEADLINE_CUT = "negation-restored", "headline-cut"
+SOURCE_CUT, UNGROUNDED = "source-cut", "ungrounded"
+_RECORD_KEYS = ("headline", "log_prob", "flags")
 _LONGEST_FOR_A_LOSS = 30
 KEYS_OF_A_TRAINED_RUN = (
     "decode.",
@@ -105,6 +110,7 @@ class Summarizer:
     discriminator_params: Params | None = None
     phase: str | None = None
     step: int | None = None
+    is_judge_trusted: bool = True  # False if only the run's files name `judge.model`, so it must not be fetched.
 
     @cached_property
     def generator(self) -> Generator:
@@ -149,10 +155,23 @@ class Summarizer:
             report.say()
         return headlines
 
-    def summarize_with_flags(self, texts: Sequence[str]) -> list[Candidate]:
-        """What `summarize` gives, with each headline's log-probability and flags."""
-        sources = self.read(texts)
-        return [best for (best,) in self._scored_as_printed(self._search(sources), sources)]
+    def summarize_records(self, texts: Sequence[str], metrics: Sequence[MetricSpec] = ()) -> list[dict[str, Any]]:
+        """For each text, the `headline` that `summarize` gives, its `log_prob` and `flags`, and each metric's score."""
+        loaded = self.load_metrics(metrics)
+        require_no_references([metric.spec for metric in loaded])
+        if taken := [metric.name for metric in loaded if metric.name in _RECORD_KEYS]:
+            raise UserError(f"--metric: the results have a {taken[0]!r} already; give your metric another name")
+        return [record for chunk in self._chunks(as_texts(texts)) for record in self._records(chunk, loaded)]
+
+    def load_metrics(self, specs: Sequence[MetricSpec]) -> list[LoadedMetric]:
+        """The metrics, with `judge.model` as their judge."""
+        metrics = load_metrics(specs, self.config.judge.model)
+        if judge_of(metrics) and not self.is_judge_trusted:
+            raise UserError(
+                f"this run names the judge {self.config.judge.model}, and loading a run fetches no model unasked. "
+                f"For entailment, name that one or another, as in judge.model={DEFAULT_JUDGE}"
+            )
+        return metrics
 
     def n_best(self, texts: Sequence[str], n: int) -> list[list[str]]:
         """For each text, the n best headlines of a beam search at least n wide, under `decode.keep_denials`."""
@@ -241,6 +260,23 @@ class Summarizer:
     def _chunks(self, inputs: Sequence[Any]) -> list[Sequence[Any]]:
         return [inputs[start : start + self.lines_at_once] for start in range(0, len(inputs), self.lines_at_once)]
 
+    def _records(self, texts: Sequence[str], metrics: list[LoadedMetric]) -> list[dict[str, Any]]:
+        sources, records = self.read(texts), list[dict[str, Any]]()
+        found = [best for (best,) in self._scored_as_printed(self._search(sources), sources)]
+        headlines, cleaned = [clean(best.text) for best in found], list(map(clean, texts))  # As `score` reads them.
+        for index, best in enumerate(found):
+            flags = [SOURCE_CUT] * self.tokenizer.is_cut(texts[index], sources[index]) + list(best.flags)
+            flags += [UNGROUNDED] * (not is_grounded(headlines[index], cleaned[index]))
+            records.append({"headline": best.text, "log_prob": best.log_prob, "flags": flags})
+        rows = [index for index, text in enumerate(cleaned) if text.strip()]  # A blank text has no score.
+        for metric in metrics:
+            scores = np.full(len(texts), np.nan)
+            if rows:
+                scores[rows] = metric([headlines[row] for row in rows], None, [cleaned[row] for row in rows])
+            for record, score in zip(records, scores.tolist(), strict=True):
+                record[metric.name] = score
+        return records
+
     def _search(self, sources: Sequence[Source], n: int | None = None) -> Outputs:
         searcher = self.searcher
         found = searcher.reranked(searcher.n_best(sources, n), sources) if n else searcher.best(sources)
@@ -311,7 +347,8 @@ def load(location: Location, overrides: Overrides = (), checkpoint: str = "best"
     parts, phase, step = jax.device_put(selected.parts), selected.phase, selected.step
     config = config.fitted_to(run.vocabulary.long_headline)
     params = jax.device_put(load_base(run)) | parts["generator"]
-    return Summarizer(config, run.vocabulary, params, parts.get("discriminator"), phase, step)
+    is_judge_trusted = _is_judge_trusted(config, changes)
+    return Summarizer(config, run.vocabulary, params, parts.get("discriminator"), phase, step, is_judge_trusted)
 
 
 def config_for_loading(run: Run, changes: dict[str, Any]) -> Config:
@@ -323,12 +360,16 @@ def config_for_loading(run: Run, changes: dict[str, Any]) -> Config:
         plugins.require_same_code(run.path, run.record.versions, now, config.accept_code)
     if "data.spacy_model" not in changes:
         require_trusted_tagger(run)
-    if config.decode.judge_weight and config.judge.model != DEFAULT_JUDGE and "judge.model" not in changes:
+    if config.decode.judge_weight and not _is_judge_trusted(config, changes):
         raise UserError(
             f"{run.path} names the judge {config.judge.model}, and loading a run fetches no model unasked. "
             "Name a judge with judge.model=NAME, or do without one with decode.judge_weight=0"
         )
     return config
+
+
+def _is_judge_trusted(config: Config, changes: dict[str, Any]) -> bool:
+    return config.judge.model == DEFAULT_JUDGE or "judge.model" in changes
 
 
 def _require_count(name: str, value: object, least: int, most: int) -> None:

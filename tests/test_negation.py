@@ -155,9 +155,9 @@ def test_a_model_that_never_saw_a_negation_keeps_one(trained_run, search):
 
 def test_a_restored_headline_is_flagged_and_scored(trained_run):
     keeping = load(trained_run, ["decode.keep_denials=true"])
-    found = keeping.summarize_with_flags(TEXTS)
-    assert [each.flags for each in found] == [(), (), ("negation-restored",)]
-    assert found[2].log_prob == pytest.approx(keeping.log_probs(TEXTS[2:], [RESTORED])[0])
+    found = keeping.summarize_records(TEXTS)
+    assert ["negation-restored" in each["flags"] for each in found] == [False, False, True]
+    assert found[2]["log_prob"] == pytest.approx(keeping.log_probs(TEXTS[2:], [RESTORED])[0])
 
 
 def test_none_of_the_n_best_loses_the_negation_and_the_candidates_are_the_models_own(trained_run):

@@ -183,10 +183,10 @@ def test_a_headline_that_the_model_cannot_write_has_no_probability(summarizer):
 
 @pytest.mark.parametrize("settings", [{}, {"beam_size": 3}], ids=["greedy", "beam"])
 def test_a_headline_is_flagged_if_a_length_limit_cut_it(summarizer, texts, settings):
-    free = decoding(summarizer, **settings).summarize_with_flags(texts)
-    assert not any(each.flags for each in free)
-    limited = decoding(summarizer, min_length=2, max_length=2, **settings).summarize_with_flags(texts)
-    assert {each.flags for each in limited} == {("headline-cut",)}
+    free = decoding(summarizer, **settings).summarize_records(texts)
+    assert not any("headline-cut" in each["flags"] for each in free)
+    limited = decoding(summarizer, min_length=2, max_length=2, **settings).summarize_records(texts)
+    assert all("headline-cut" in each["flags"] for each in limited)
 
 
 def test_samples_come_as_often_as_their_probability_and_follow_the_seed(summarizer, texts):

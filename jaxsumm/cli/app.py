@@ -117,7 +117,10 @@ DATA_OPTION = typer.Option(
 )
 Metrics = Annotated[
     list[str] | None,
-    typer.Option(metavar="NAME", help="An extra metric: rougeLsum, chrf or your own module:function. May be repeated."),
+    typer.Option(
+        metavar="NAME",
+        help="An extra metric: entailment, grounded, rougeLsum, chrf or your own module:function. May be repeated.",
+    ),
 ]
 Encoding = Annotated[
     str | None, typer.Option(metavar="NAME", callback=_checked_encoding, help="The input's encoding, if not UTF-8.")
@@ -142,13 +145,13 @@ def check_files_exist(names: Iterable[str | None]) -> None:
                 raise UserError(f"{name}: no such file or folder.")
 
 
-def checked_metrics(names: list[str] | None, here: bool) -> "list[LoadedMetric]":
+def checked_metrics(names: list[str] | None, here: bool, judge: str | None = None) -> "list[LoadedMetric]":
     """The metrics are loaded only `here`. A command keeps them, since a metric may be slow to load."""
     from jaxsumm.scores import check_metric_name, load_metrics
 
     for name in names or ():
         check_metric_name(name)
-    return load_metrics(names or ()) if here else []
+    return load_metrics(names or (), judge) if here else []
 
 
 def check_checkpoint(run: str, checkpoint: str, here: bool) -> None:
@@ -183,8 +186,17 @@ def print_result(result: Mapping[str, Any], as_json: bool) -> None:
     if as_json:
         print(json_line(result))
         return
-    for key, value in result.items():
-        print(printable(f"{score_name(key):<17} {_shown(value)}"))
+    from jaxsumm.experiments.tables import JUDGE_FOOTNOTE, JUDGE_MARK
+
+    shown = {key: _shown(value) for key, value in result.items() if key != "uses_judge"}
+    is_marked = result.get("uses_judge") is True
+    if is_marked:
+        shown["entailment"] += f" {JUDGE_MARK}"
+    width = max(17, *map(len, shown))
+    for key, text in shown.items():
+        print(printable(f"{score_name(key):<{width}} {text}"))
+    if is_marked:
+        print(JUDGE_FOOTNOTE)
 
 
 def _shown(value: object) -> str:

@@ -49,10 +49,21 @@ class Summarize(Command):
     ] = 1
     checkpoint: CheckpointName = "best"
     encoding: Encoding = None
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON Lines: each headline with its log-probability and flags.")
+    ] = False
+    metric: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="With --json, add entailment, grounded or module:function. May be repeated."),
+    ] = None
 
     runs_a_model = True
 
     def __post_init__(self) -> None:
+        if self.metric and not self.as_json:
+            raise UserError("--metric adds a score to each JSON object, so it needs --json")
+        if self.as_json and self.n_best > 1:
+            raise UserError("--json gives one headline for each text, so it cannot be combined with --n-best")
         # The file may come before, among or after the settings.
         words = [*filter(None, [self.file]), *(self.settings or [])]
         files = [word for word in words if not SETTING.match(word) or os.path.lexists(word)]
@@ -62,6 +73,10 @@ class Summarize(Command):
         self.overrides = with_encoding([word for word in words if word not in files], self.encoding)
 
     def check(self, here: bool) -> None:
+        from jaxsumm.scores import require_no_references
+
+        self.metrics = checked_metrics(self.metric, here)
+        require_no_references(self.metric or ())
         _check_loading(self.run, self.overrides, self.checkpoint, here)
         if here and self.file != "-":
             check_files_exist([self.file])
@@ -78,6 +93,9 @@ class Summarize(Command):
         summarizer = jaxsumm.load(self.run, ["data.encoding=utf-8", *self.overrides], self.checkpoint)
         if n_best == 1:
             say_idle_keys(summarizer.config, parse_overrides(self.overrides))
+        if self.as_json:
+            self._print_records(summarizer)
+            return
         report = FlagReport("row" if file and is_table(file) else "line")
 
         def headlines(chunks: Iterable[list[str]]) -> Generator[list[list[str]], None, None]:
@@ -92,6 +110,17 @@ class Summarize(Command):
             for lines in headlines(read_line_chunks(file, summarizer.config.data.encoding, summarizer.lines_at_once)):
                 print("\n".join(printable("\t".join(best).rstrip()) for best in lines), flush=True)
         report.say()
+
+    def _print_records(self, summarizer: "jaxsumm.Summarizer") -> None:
+        from jaxsumm.data.formats.files import read_line_chunks
+        from jaxsumm.data.formats.tables import is_table
+
+        metrics, data = summarizer.load_metrics(self.metrics), summarizer.config.data
+        if self.file and is_table(self.file):
+            raise UserError("--json reads one text per line, not a table")
+        chunks = read_line_chunks(self.file, data.encoding, summarizer.lines_at_once)
+        for texts in filter(None, chunks):
+            print("\n".join(map(json_line, summarizer.summarize_records(texts, metrics))), flush=True)
 
 
 @app.command()
@@ -147,7 +176,8 @@ class Evaluate(Command):
             raise
         facts = {"split": self.split, "examples": len(evaluation.outputs), "trained_on": evaluation.trained_on}
         checkpoint = {"phase": evaluation.summarizer.phase, "step": evaluation.summarizer.step}
-        print_result(facts | checkpoint | evaluation.scores, self.as_json)
+        judge = {"judge": evaluation.judge, "uses_judge": evaluation.uses_judge} if evaluation.judge else {}
+        print_result(facts | checkpoint | evaluation.scores | judge, self.as_json)
 
         # Only now is it known which source files a user's metric or encoder imports.
         code = [vars(module).get("__file__") for module in list(sys.modules.values()) if isinstance(module, ModuleType)]

@@ -1,4 +1,4 @@
-"""Commands that score any system's output files, with no run and without importing JAX."""
+"""Commands that score any system's output files, with no run. They import JAX only for the judge."""
 
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated
@@ -23,6 +23,7 @@ from jaxsumm.terminal import json_line
 if TYPE_CHECKING:
     from jaxsumm.experiments.analyses import Comparison
     from jaxsumm.experiments.tables import Cell
+    from jaxsumm.scores import LoadedMetric
 
 ReferenceFiles = Annotated[
     list[str], typer.Argument(metavar="REFERENCES...", help="Reference headlines, one per line. May be several files.")
@@ -31,6 +32,13 @@ RecallBytes = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Also give ROUGE recall on the first N bytes (DUC-2004 uses 75).")
 ]
 SourcesFile = Annotated[str | None, typer.Option(metavar="FILE", help="The source texts, if a --metric needs them.")]
+JudgeModel = Annotated[
+    str | None, typer.Option(metavar="MODEL", help="The model that scores --metric entailment, as in judge.model.")
+]
+_JUDGE_NOTE = (
+    " Entailment is according to {judge}, and leaves out {unscored:,} of the examples, which it cannot read whole. "
+    "A file does not say how it was made: if the judge chose or trained a system, its score flatters that system."
+)
 _NOTE = (
     "Paired t-test over {:,} examples, with 95% confidence intervals. * marks an interval that excludes 0. "
     "The test covers only these two files: another training seed of either system may score differently."
@@ -49,17 +57,20 @@ class Score(Command):
     metric: Metrics = None
     as_json: AsJson = False
     encoding: Encoding = None
+    judge: JudgeModel = None
 
     def check(self, here: bool) -> None:
         _check_inputs([self.outputs, *self.references, self.sources], here)
-        self.metrics = checked_metrics(self.metric, here)
+        self.metrics = _checked_metrics(self.metric, self.judge, here)
 
     def execute(self) -> None:
-        from jaxsumm.scores import mean_scores, repetition_ratio
+        from jaxsumm.scores import judge_of, mean_scores, repetition_ratio
 
         [outputs], references, sources = _read_aligned([self.outputs], self.references, self.sources, self.encoding)
         scores = mean_scores(outputs, references, self.recall_bytes, self.metrics, sources)
-        print_result(scores | {"repetition_ratio": repetition_ratio(outputs, references)}, self.as_json)
+        scores["repetition_ratio"] = repetition_ratio(outputs, references)
+        judge = judge_of(self.metrics)
+        print_result(scores | ({"judge": judge} if judge else {}), self.as_json)
 
 
 @app.command()
@@ -75,22 +86,35 @@ class Compare(Command):
     metric: Metrics = None
     as_json: AsJson = False
     encoding: Encoding = None
+    judge: JudgeModel = None
 
     def check(self, here: bool) -> None:
         _check_inputs([self.a, self.b, *self.references, self.sources], here)
-        self.metrics = checked_metrics(self.metric, here)
+        self.metrics = _checked_metrics(self.metric, self.judge, here)
 
     def execute(self) -> None:
         from jaxsumm.experiments.tables import Table
+        from jaxsumm.scores import judge_of
 
         [a, b], references, sources = _read_aligned([self.a, self.b], self.references, self.sources, self.encoding)
         tests = jaxsumm.compare(a, b, references, self.recall_bytes, self.metrics, sources)
+        judge = judge_of(self.metrics)
         if self.as_json:
-            print(json_line({"examples": len(references)} | {name: asdict(test) for name, test in tests.items()}))
+            facts = {"examples": len(references)} | ({"judge": judge} if judge else {})
+            print(json_line(facts | {name: asdict(test) for name, test in tests.items()}))
             return
         rows = [_comparison_row(name, test) for name, test in tests.items()]
         title, header = f"A is {self.a}, and B is {self.b}", ["Score", "A", "B", "A − B", "p"]
-        print(Table("comparison", title, _NOTE.format(len(references)), header, rows).as_text())
+        note = _NOTE.format(len(references))
+        if judge:
+            note += _JUDGE_NOTE.format(judge=judge, unscored=tests["entailment"].unscored)
+        print(Table("comparison", title, note, header, rows).as_text())
+
+
+def _checked_metrics(names: list[str] | None, judge: str | None, here: bool) -> "list[LoadedMetric]":
+    if judge and "entailment" not in (names or ()):
+        raise UserError("--judge names the model that scores --metric entailment, so give that option too")
+    return checked_metrics(names, here, judge)
 
 
 def _comparison_row(name: str, test: "Comparison") -> "list[Cell]":

@@ -34,6 +34,10 @@ Encoder = Annotated[
     str | None,
     typer.Option(metavar="MODULE:NAME", help="If the run has a custom encoder, name it to allow its import."),
 ]
+RunJudge = Annotated[
+    str | None,
+    typer.Option(metavar="MODEL", help="If the run reranks with a judge other than the default, name it to allow it."),
+]
 
 
 @app.command()
@@ -140,6 +144,7 @@ class Report(Command):
         list[float] | None,
         typer.Option(metavar="SIZE", help="Say how many seeds would detect a score gap of this size. May be repeated."),
     ] = None
+    judge: RunJudge = None
 
     runs_a_model = True
 
@@ -153,7 +158,8 @@ class Report(Command):
             require_study(self.folder)
 
     def execute(self) -> None:
-        print(printable(str(jaxsumm.report(self.folder, self.spacy_model, self.encoder, self.difference or ()))))
+        page = jaxsumm.report(self.folder, self.spacy_model, self.encoder, self.difference or (), self.judge)
+        print(printable(str(page)))
 
 
 @ratings.command("export")
@@ -171,6 +177,7 @@ class ExportRatings(Command):
     ] = None
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="Random seed for the sample and its order.")] = 0
     encoder: Encoder = None
+    judge: RunJudge = None
 
     runs_a_model = True
 
@@ -188,7 +195,9 @@ class ExportRatings(Command):
         from jaxsumm.experiments.ratings import export_ratings
 
         systems = self.system or ()
-        sheets = export_ratings(self.folder, self.out, self.raters, self.samples, systems, self.seed, self.encoder)
+        sheets = export_ratings(
+            self.folder, self.out, self.raters, self.samples, systems, self.seed, self.encoder, self.judge
+        )
         print(printable(str(sheets)))
         say("Give each rater one sheet from that folder, with guide.md. Do not show them key.json.")
 

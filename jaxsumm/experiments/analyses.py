@@ -139,9 +139,10 @@ def compare(
     recall_bytes: int | None = None,
     metrics: Sequence[MetricSpec] = (),
     sources: Sequence[str] | None = None,
+    judge: str | None = None,
 ) -> dict[str, Comparison]:
     """A paired t-test over examples for each score. It does not account for the variation between training seeds."""
-    metrics = load_metrics(metrics)
+    metrics = load_metrics(metrics, judge)
     for outputs in a, b:
         require_untokenized(outputs, references)
     first, second = (

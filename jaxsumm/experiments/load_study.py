@@ -1,5 +1,6 @@
 """Load the `Study` in the folder of an ablation or of a single run. No code that the folder names is imported."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,12 +23,13 @@ from jaxsumm.run.trained_on import trained_on
 _MODEL = "model"
 
 
-def load_study(location: Location, encoder: str | None = None) -> Study:
-    """A single run is decoded again, so one with the user's own encoder needs `encoder` to name it."""
+def load_study(location: Location, encoder: str | None = None, judge: str | None = None) -> Study:
+    """A single run is decoded again, so an encoder or a judge of the user's own must be named."""
     require_study(location)
     if (folder := Folder(location)).exists:
         return stored_study(folder)
-    return _study_of_run(Run(location), {"model.encoder": encoder} if encoder else {})
+    named = {"model.encoder": encoder, "judge.model": judge}
+    return _study_of_run(Run(location), {key: name for key, name in named.items() if name})
 
 
 def require_study(location: Location) -> None:
@@ -55,6 +57,7 @@ def _study_of_run(run: Run, overrides: dict[str, str]) -> Study:
     except UserError as error:
         # `report` and `ratings` take no settings, so the advice must name their option.
         obstacle = str(error).rstrip(".").replace("the setting model.encoder=", "--encoder ")
+        obstacle = re.sub(r"judge\.model=NAME.*", "--judge NAME", obstacle)
         return replace(curves, obstacle=obstacle)
     trials: dict[int | None, Trial] = {config.seed: run_trial(run, summarizer, store, split, texts)}
     system = replace(system, trials=trials, trained_on=leaks)

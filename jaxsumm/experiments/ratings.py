@@ -59,11 +59,12 @@ def export_ratings(
     systems: Sequence[str] = (),
     seed: int = 0,
     encoder: str | None = None,
+    judge: str | None = None,
 ) -> Path:
     """Write `sheets/`, to hand out, and `key.json`, to keep, into `out`. Returns the folder of sheets."""
     check_counts(raters, samples)
     folder = new_folder(out)
-    study = load_study(location, encoder)
+    study = load_study(location, encoder, judge)
     if study.obstacle:
         raise UserError(f"there are no headlines to rate: {study.obstacle}")
     rated, random = _rated_systems(study, systems), np.random.default_rng(seed)

@@ -47,7 +47,7 @@ def validation_scores(summarizer: "Summarizer", store: Store, config: Config) ->
     headlines = summarizer.summarize_examples(examples, evenly_spaced(len(examples), len(texts)))
     metrics = []
     if settings.metric != "reward":
-        metrics.append(load_metric(settings.metric, settings.metric_args, "validation.metric"))
+        metrics.append(load_metric(settings.metric, settings.metric_args, "validation.metric", config.judge.model))
     return mean_scores(headlines, texts.references, metrics=metrics, sources=texts.sources)
 
 

@@ -81,6 +81,10 @@ class System:
     def from_headlines(cls, name: str, headlines: list[str], texts: Texts) -> Self:
         return cls(name, None, {None: Trial(headlines, measure(headlines, texts.sources, texts.references))})
 
+    @property
+    def uses_judge(self) -> bool:
+        return bool(self.config and self.config.uses_judge)
+
     def has(self, measure: str) -> bool:
         return bool(self.trials) and all(measure in trial.measures for trial in self.trials.values())
 
@@ -142,6 +146,7 @@ class Study:
     grid: list[GridPoint] = field(default_factory=list)
     deciding_measure: str = "rougeL"  # The column by which runs are ranked.
     validated_by: Literal["whole split", "sample", "training"] | None = None  # Where `System.validation` is from.
+    judge: str | None = None  # The model that scored the column `entailment`.
 
     def __getitem__(self, name: str) -> System:
         return {system.name: system for system in self.systems}[name]
@@ -186,6 +191,10 @@ class Study:
             if seed in system.folders
         ]
         return sorted(runs, key=lambda run: -run.score)
+
+    def is_judged(self, measure: str) -> bool:
+        """A user's own metric may be named `entailment` too."""
+        return measure == "entailment" and self.judge is not None
 
     def difference(self, name: str, measure: str) -> Difference | None:
         """A system − the reference, paired by example and seed. None if they share no seed or no scored example."""

@@ -15,6 +15,8 @@ _MARKDOWN_SPECIALS = re.compile(r"[\\`*_\[\]<>|&$~@]|:(?=\S)|(?<=www)\.")
 # In characters: where a narrow LaTeX table wraps names and headings, and from what length a cell is a paragraph.
 _NAME_WIDTH, _HEADING_WIDTH, _PARAGRAPH_LENGTH = 20, 8, 50
 BEST_IN_BOLD = " The best scores are in bold."  # Plain text has no bold, so it omits this sentence.
+JUDGE_MARK = "‡"
+JUDGE_FOOTNOTE = f"{JUDGE_MARK} The judge chose or trained these headlines, so its score flatters them."
 _LATEX_ESCAPES = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {character: "{" + character + "}" for character in "[]*"}  # After \\ they would be read as its arguments.

@@ -52,6 +52,7 @@ class TrainedOn:
     limits: tuple[int, ...]  # The `data.max_source_tokens` of the run and of those that it started from.
     pieces: bytes | None  # A pretrained model's SentencePiece model, whose pieces the limits count.
     complete: bool = True  # False if the sources of the run, or of one that it started from, are unknown.
+    judge_trained_start: bool = False  # Whether a judge trained or selected a run that this one started from.
 
     @classmethod
     def from_store(cls, store: Store, pieces: bytes | None = None) -> Self:
@@ -72,6 +73,7 @@ class TrainedOn:
             validation=_union(self.validation, other.validation),
             limits=tuple(sorted({*self.limits, *other.limits})),
             complete=self.complete and other.complete,
+            judge_trained_start=self.judge_trained_start or other.judge_trained_start,
         )
 
     def count(self, store: Store, split: str, indices: Sequence[int] | None = None) -> int:
@@ -115,8 +117,18 @@ def record_trained_on(run: Run, store: Store, init: Location | None, is_new: boo
     seen = TrainedOn.from_store(store, _pieces(run))
     if init:
         seen = seen.merged_with(trained_on(Run(init), store))
+        parent = Run(init).config
+        if replace(parent, decode=replace(parent.decode, judge_weight=0)).uses_judge:  # Reranking changes no weights.
+            seen = replace(seen, judge_trained_start=True)
     content = io.BytesIO()
-    np.savez(content, digests=seen.training, validation=seen.validation, limits=seen.limits, complete=seen.complete)
+    np.savez(
+        content,
+        digests=seen.training,
+        validation=seen.validation,
+        limits=seen.limits,
+        complete=seen.complete,
+        judge_trained_start=seen.judge_trained_start,
+    )
     write_whole(run.path / _FILE, content.getvalue())
 
 
@@ -130,9 +142,10 @@ def _read(run: Run) -> TrainedOn | None:
         with np.load(io.BytesIO((run.path / _FILE).read_bytes())) as saved:
             training, validation = saved["digests"], saved.get("validation", _NONE)
             limits, complete = tuple(saved.get("limits", _NONE).tolist()), bool(saved["complete"])
+            judge_trained_start = bool(saved.get("judge_trained_start", False))
     except (FileNotFoundError, ValueError, KeyError, TypeError, EOFError, BadZipFile):
         return None
-    return TrainedOn(training, validation, limits, _pieces(run), complete)
+    return TrainedOn(training, validation, limits, _pieces(run), complete, judge_trained_start)
 
 
 def _truncated(

@@ -58,6 +58,7 @@ class Request:
             config = with_lasting_tagger(config)
             idle = say_idle_keys(config, changes)
             trusted = {"data.spacy_model": config.data.spacy_model, "model.encoder": config.model.encoder}
+            trusted["judge.model"] = config.judge.model
             parent = None if init is None else load(init, trusted | {"accept_code": config.accept_code})
             if init is not None and parent:
                 config, known = with_architecture_of(Run(init).record, config, command), parent.vocabulary

@@ -50,7 +50,7 @@ from jaxsumm.storage.lock import draft_of, has_content, put_in_place
 from jaxsumm.terminal import say, with_nulls
 
 Versions = dict[str, str | None]
-_UNUSED_BY_GREEDY_DECODING = ("beam_size", "mbr_over_beam", "samples", "temperature", "length_penalty")
+_UNUSED_BY_GREEDY_DECODING = ("beam_size", "mbr_over_beam", "samples", "temperature", "length_penalty", "judge_weight")
 _DEFAULTS = stored_config({})  # These never change, so a new key or default cannot rename a stage.
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,59}")
 
@@ -95,7 +95,8 @@ def _up_to(config: Config, last: str) -> Config:
     if config.validation.greedy:
         unused = {key: getattr(_DEFAULTS.decode, key) for key in _UNUSED_BY_GREEDY_DECODING}
         sections["decode"] = replace(config.decode, **unused)
-    return replace(config, **sections)
+    stage = replace(config, **sections)
+    return stage if stage.uses_judge else replace(stage, judge=_DEFAULTS.judge)
 
 
 class Finished(NamedTuple):
@@ -241,11 +242,13 @@ class Folder:
         result |= {"word_vectors": job.word_vectors, "config": settings}
         write_json(self._file("results", job, split), result, indent=2)
 
-    def add_scores(self, job: Job, split: str, measures: Measures) -> None:
+    def add_scores(self, job: Job, split: str, measures: Measures, judge: str | None) -> None:
         with reading_json(path := self._file("results", job, split)) as result:
-            scores = result["scores"] | with_nulls(means_of(measures))
-        if scores != result["scores"]:
-            write_json(path, result | {"scores": scores}, indent=2)
+            updated = result | {"scores": result["scores"] | with_nulls(means_of(measures))}
+        if judge:
+            updated |= {"judge": judge, "uses_judge": job.config.uses_judge}
+        if updated != result:
+            write_json(path, updated, indent=2)
 
     def _file(self, kind: str, job: Job, split: str) -> epath.Path:
         return self.path / kind / split / f"{_job_path(job)}.json"
@@ -263,9 +266,10 @@ def _as_line(text: str) -> str:
     return " ".join(text.split()) + "\n"
 
 
-def changed_settings(earlier: Settings, now: Settings) -> Differences:
+def changed_settings(earlier: Settings, now: Config) -> Differences:
     """The differences that make two runs different. Word vectors are left out, since their content is compared."""
-    return differences(earlier, now, ignoring=(*FREE_KEYS, "data.word_vectors"))
+    unused = () if now.uses_judge else ("judge.model",)  # Then it only names the judge of the table.
+    return differences(earlier, now, ignoring=(*FREE_KEYS, "data.word_vectors", *unused))
 
 
 def is_finished(path: Location) -> bool:

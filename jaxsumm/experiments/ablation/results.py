@@ -52,24 +52,26 @@ class Column(NamedTuple):
     """A metric in the table of scores."""
 
     metric: LoadedMetric
-    version: str
+    version: str  # The metric's name, the version of its code and, if it has one, its judge.
 
 
 def metric_columns(suite: Suite, asked: Sequence[MetricSpec]) -> dict[str, Column]:
     """By name: the metrics that were asked for, then those that choose a variant's best checkpoint."""
+    judge = suite.variants[suite.reference].judge.model  # Two judges' scores cannot share a column.
     metrics: list[tuple[LoadedMetric, Mapping[str, Any]]] = [
-        (metric, {}) for metric in load_metrics([*suite.metrics, *load_metrics(asked)])
+        (metric, {}) for metric in load_metrics([*suite.metrics, *load_metrics(asked)], judge)
     ]
     validations = [config.validation for config in suite.variants.values()]
     for spec, args in dict.fromkeys((each.metric, each.metric_args) for each in validations):
         if spec != "reward":
-            metrics.append((load_metric(spec, args, "validation.metric"), args))
+            metrics.append((load_metric(spec, args, "validation.metric", judge), args))
     columns: dict[str, Column] = {}
     for metric, args in metrics:
         spec = metric.spec if isinstance(metric.spec, str) else plugins.name_of(metric.spec)
         name, full_name = column_names(spec, args)
         is_outside = plugins.is_outside(metric.spec, "validation.metric")
-        column = Column(metric, f"{spec} {plugins.version(metric.spec) if is_outside else software_versions()['code']}")
+        code = plugins.version(metric.spec) if is_outside else software_versions()["code"]
+        column = Column(metric, f"{spec} {code} {metric.judge or ''}".rstrip())
         if (is_outside and name in (*MEASURES, "chrf")) or columns.get(name, column).version != column.version:
             name = full_name  # Its short name is taken.
         if spec not in ROUGE_NAMES:
@@ -183,7 +185,9 @@ def _with_metrics(study: Study, folder: Folder, versions: dict[str, str]) -> Stu
             metrics.append(name)
             if lacking:
                 notes.append(f"Not yet scored with {name}: {', '.join(lacking)}. Give ablate that metric again.")
-    return replace(study, metrics=metrics, notes=notes)
+    is_judged = "entailment" in metrics and versions["entailment"].startswith("entailment ")
+    judge = versions["entailment"].split(" ", 2)[-1] if is_judged else None
+    return replace(study, metrics=metrics, notes=notes, judge=judge)
 
 
 def _with_validation_scores(study: Study, folder: Folder, jobs: list[Job], versions: dict[str, str]) -> Study:
@@ -220,7 +224,8 @@ def _deciding_column(configs: list[Config], versions: dict[str, str]) -> tuple[s
     For a metric other than ROUGE, this also gives the names under which its values may have been stored.
     """
     shared = {(config.validation.metric, config.validation.metric_args) for config in configs}
-    if len(shared) == 1:
+    judges = {config.judge.model for config in configs if config.validation.metric == "entailment"}
+    if len(shared) == 1 and len(judges) < 2:
         spec, args = shared.pop()
         if spec in ROUGE_NAMES:
             return spec, ()

@@ -39,6 +39,7 @@ from jaxsumm.experiments.runs import run_trial, validation_scores
 from jaxsumm.experiments.study import Texts
 from jaxsumm.run.checkpoints import Checkpoints, NotFinite
 from jaxsumm.run.folder import Run, software_versions
+from jaxsumm.scores import judge_of
 from jaxsumm.storage.filesystem import exists, remove
 from jaxsumm.storage.lock import LOCK, InUse, LeaseWatcher, draft_of, lock, lock_of
 from jaxsumm.summarizer import load
@@ -227,6 +228,10 @@ class Scoring:
     columns: dict[str, Column]
     values: MetricValues
 
+    @property
+    def judge(self) -> str | None:
+        return judge_of([column.metric for column in self.columns.values()])
+
 
 @dataclass
 class Worker:
@@ -275,7 +280,7 @@ class Worker:
 
         def add_metrics(job: Job) -> None:
             trial, _ = folder.trial(job, scoring.split)
-            folder.add_scores(job, scoring.split, scoring.values.score(scoring.columns, trial.headlines))
+            folder.add_scores(job, scoring.split, scoring.values.score(scoring.columns, trial.headlines), scoring.judge)
 
         for job in scored:
             if scoring.columns and (failure := _failure_of(partial(add_metrics, job))) is not None:
@@ -343,7 +348,9 @@ class Worker:
         if run.record.init or Checkpoints(run).progress().remaining(job.config):
             raise UserError(f"{run.path} is not the run that ablate made; move it out of the ablation")
         trusted = {"model.encoder": encoder} if plugins.is_outside(encoder, "model.encoder") else {}
-        summarizer = load(run.path, trusted | {"accept_code": job.config.accept_code})
+        summarizer = load(
+            run.path, trusted | {"accept_code": job.config.accept_code, "judge.model": job.config.judge.model}
+        )
         stages = stages_of(job.config, job.word_vectors)
         provenance = {
             "trained_on": scoring.trained_on[job.variant],
@@ -357,7 +364,7 @@ class Worker:
             measures = scoring.values.score(scoring.columns, trial.headlines)
         finally:
             folder.save(job, scoring.split, trial, provenance)
-        folder.add_scores(job, scoring.split, measures)
+        folder.add_scores(job, scoring.split, measures, scoring.judge)
 
 
 def require_code_of_row(folder: Folder, job: Job) -> None:

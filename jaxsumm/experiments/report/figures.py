@@ -19,7 +19,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from jaxsumm.experiments.analyses import by_length, length_groups
-from jaxsumm.experiments.report.score_tables import digits_of, heading, main_measures
+from jaxsumm.experiments.report.score_tables import digits_of, flattered_note, heading, main_measures
 from jaxsumm.experiments.study import SPLIT_NAMES, Study, System
 from jaxsumm.experiments.tables import number
 
@@ -115,7 +115,7 @@ def differences(study: Study) -> Drawing | None:
             axes.xaxis.set_major_locator(MaxNLocator(5, steps=ROUND_STEPS))
         panels[0].set_yticks(range(len(names)), map(wrapped, names))
         note = f"Differences from {study.reference}, with paired 95% intervals. Filled marks are significant."
-        return saved(figure, "differences", "The differences at a glance", note)
+        return saved(figure, "differences", "The differences at a glance", note + flattered_note(study, measures))
 
 
 def against_length(study: Study, measure: str, source: str) -> Drawing | None:
@@ -192,6 +192,7 @@ def heat_map(study: Study) -> Drawing | None:
             )
         if _best_variant(study) in {name for panel in panels.values() for name in panel.values()}:
             note += " The framed cell has the best mean on validation."
+        note += flattered_note(study, [measure])
         return saved(figure, "heat-map", f"{heading(measure)} by {keys[0]} and {keys[1]}", note)
 
 

@@ -55,7 +55,11 @@ _LATEX_PREAMBLE = r"""% Compile it in this folder: pdflatex report.tex
 
 
 def report(
-    location: Location, spacy_model: str | None = None, encoder: str | None = None, differences: Sequence[float] = ()
+    location: Location,
+    spacy_model: str | None = None,
+    encoder: str | None = None,
+    differences: Sequence[float] = (),
+    judge: str | None = None,
 ) -> Path | epath.Path:
     """Write `report.html`, `report.tex`, `tables/` and `figures/` into a run or an ablation. Return the page's path.
 
@@ -63,7 +67,7 @@ def report(
     """
     for difference in differences:
         require_difference(difference)
-    study, folder = load_study(location, encoder), locate(location) if in_bucket(location) else Path(location)
+    study, folder = load_study(location, encoder, judge), locate(location) if in_bucket(location) else Path(location)
     if study.obstacle and any(path.name.startswith("scores.") for path in listing(folder / "tables")):
         raise UserError(f"the earlier report is kept as it is, since the run cannot be scored now: {study.obstacle}")
     tagger = Tagger(spacy_model, ["pos"]) if spacy_model else _usual_tagger(study, Path(location))

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from jaxsumm.experiments.published import EARLY_ROUGE_2, LOWER_IS_BETTER, XU, findings, published_for
 from jaxsumm.experiments.statistics import MAX_SEEDS, Power
 from jaxsumm.experiments.study import SPLIT_NAMES, VALIDATION_EXAMPLES, Difference, Study, System
-from jaxsumm.experiments.tables import BEST_IN_BOLD, Cell, Table, digits_for, number
+from jaxsumm.experiments.tables import BEST_IN_BOLD, JUDGE_FOOTNOTE, JUDGE_MARK, Cell, Table, digits_for, number
 from jaxsumm.scores import LENGTH_NAMES
 
 _HEADINGS = {
@@ -18,6 +19,8 @@ _HEADINGS = {
     "rougeL": "ROUGE-L",
     "rougeLsum": "ROUGE-Lsum",
     "chrf": "chrF",
+    "entailment": "Entailment",
+    "grounded": "Grounded %",
     "repetition_rate": "Repetition rate %",
     "repetition_ratio": "Repetition ratio",
     "rouge_rp": "ROUGE-RP",
@@ -74,7 +77,7 @@ def scores(study: Study) -> Table:
         f"The repetition rate is the share of repeated words. "
         f"Length is in words, and the references have {reference_length.text}. "
         f"{'No run was trained on the source of any example.' if is_unseen else seen}{BEST_IN_BOLD}"
-        f"{spread_note(study)}{_identical_outputs_note(study)}"
+        f"{spread_note(study)}{_identical_outputs_note(study)}{_judge_note(study, measures)}"
     )
     header = ["System", "Seeds", *map(heading, measures), "Trained on"]
     not_in_latex = [heading("reference_length")] + ["Seeds"] * all_finished + ["Trained on"] * is_unseen
@@ -87,11 +90,16 @@ def differences(study: Study, measures: Sequence[str] = (), name: str = "differe
     found = {other: [study.difference(other, measure) for measure in measures] for other in others}
     if not any(row[0] for row in found.values()):
         return None
-    digits = [digits_of(study, measure) for measure in measures]
-    rows = [[Cell(other), *map(_difference, row, digits)] for other, row in found.items()]
+    rows = [
+        [Cell(other), *map(partial(_difference_cell, study, study[other]), measures, row)]
+        for other, row in found.items()
+    ]
     note = "Paired 95% intervals over examples and seeds. A marked difference is significant: its interval excludes 0."
     if any(row[0] and row[0].seeds == 1 for row in found.values()):
         note += " † With one seed, the interval omits the variation between runs, so it is never marked."
+    note += _judge_note(study, measures)
+    if study[str(study.reference)].uses_judge and any(map(study.is_judged, measures)):
+        note += f" That applies to {study.reference}, and so to every difference from it."
     header = ["System", *map(heading, measures)]
     return Table(name, f"Difference from {study.reference}", note, header, rows)
 
@@ -163,7 +171,46 @@ def marked_best(rows: list[list[Cell]], signs: Mapping[int, int]) -> list[list[C
 
 
 def measure_cell(study: Study, system: System, name: str) -> Cell:
-    return mean_and_deviation(system.means(name), digits_of(study, name))
+    cell = mean_and_deviation(system.means(name), digits_of(study, name))
+    if study.is_judged(name) and cell.numbers:
+        return _judged(cell, system.uses_judge, unscored=system.unscored(name))
+    return cell
+
+
+def _difference_cell(study: Study, system: System, name: str, difference: Difference | None) -> Cell:
+    cell = _difference(difference, digits_of(study, name))
+    if study.is_judged(name) and difference:
+        return _judged(cell, system.uses_judge or study[str(study.reference)].uses_judge, unscored=difference.unscored)
+    return cell
+
+
+def _judged(cell: Cell, uses_judge: bool, **counts: int) -> Cell:
+    """A figure from the judge, marked if the judge had a hand in the headlines that it scored."""
+    mark, numbers = JUDGE_MARK * uses_judge, {**cell.numbers, **counts, "uses_judge": uses_judge}
+    short_detail = cell.short_detail and cell.short_detail + mark
+    return replace(cell, detail=cell.detail + mark, short_detail=short_detail, numbers=numbers)
+
+
+def _judge_note(study: Study, measures: Sequence[str]) -> str:
+    if not any(map(study.is_judged, measures)):
+        return ""
+    systems = [system for system in study.systems if system.has("entailment")]
+    note = f" Entailment is the probability in percent, according to {study.judge}, that a source implies its headline."
+    counts = {system.unscored("entailment") for system in systems}
+    if any(counts):
+        note += (
+            f" It leaves out {'up to ' * (len(counts) > 1)}{max(counts):,} of the {len(study.texts):,} examples, "
+            "which the judge cannot read whole."
+        )
+    return note + f" {JUDGE_FOOTNOTE}" * any(system.uses_judge for system in systems)
+
+
+def flattered_note(study: Study, measures: Sequence[str]) -> str:
+    """For a figure, which has no cells to mark."""
+    names = ", ".join(system.name for system in study.scored if system.uses_judge)
+    if names and any(map(study.is_judged, measures)):
+        return f" The judge chose or trained the headlines of {names}, so entailment flatters them."
+    return ""
 
 
 def digits_of(study: Study, measure: str) -> int:
@@ -246,11 +293,14 @@ def validation(study: Study) -> Table | None:
     digits, rows = digits_of(study, measure), []
     for system in study.variants:
         if own := [run for run in runs if run.variant == system.name]:
-            mean, best = mean_and_deviation([run.score for run in own], digits), own[0]
-            rows.append([Cell(system.name), mean, mean_and_deviation([best.score], digits), Cell(best.folder)])
+            cells = [mean_and_deviation([run.score for run in some], digits) for some in (own, own[:1])]
+            if study.is_judged(measure):
+                cells = [_judged(cell, system.uses_judge) for cell in cells]
+            rows.append([Cell(system.name), *cells, Cell(own[0].folder)])
     note = (
         f"{_VALIDATED_BY[str(study.validated_by)]} "
         "The best of many runs is partly luck: compare variants by their mean over seeds. The highest is in bold."
+        f"{f' {JUDGE_FOOTNOTE}' * study.is_judged(measure)}"
     )
     header = ["System", heading(measure), "Best run", "Its folder"]
     rows = marked_best(rows, {1: 1, 2: 1})

@@ -164,6 +164,6 @@ def test_no_table_is_cut_off_at_a_laptops_width(grid, tmp_path):
             for width in 1024, 1280:
                 tab.set_viewport_size({"width": width, "height": 800})
                 assert tab.evaluate(cut) == 0
-            assert (tab.locator("#table-differences table").count() > 1) == is_split
+            assert (tab.locator("#table-scores table").count() > 1) == is_split
         headings = tab.locator("#table-differences thead th:not(:first-child)").all_inner_texts()
         assert headings == parts[1].header[1:]
