@@ -124,6 +124,9 @@ class Tokenizer(Protocol):
     def word_boundaries(self, source: Source) -> Int[np.ndarray, " ids"]:
         """For each id that an output may hold: STARTS_WORD, CONTINUES_WORD, or JOINS_WORDS as a hyphen does."""
 
+    def printed_widths(self, source: Source) -> Int[np.ndarray, " ids"]:
+        """For each id that an output may hold: the characters that it prints, without the space that starts a word."""
+
     def encode(self, texts: Sequence[str], headlines: Sequence[str] | None = None) -> Batch:
         """One batch, as wide as its longest text and headline."""
         sources = self.read(texts)

@@ -1,6 +1,6 @@
 """The host's side of a search: sources into batches, batches to the device, and the choice among what comes back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from jaxsumm.decoding.search import draws_samples, search
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import PAD, Batch, Generator, Params, Source, Tokenizer, padded
 from jaxsumm.judge import load_judge
+from jaxsumm.length_limits import fits, within_limits
 from jaxsumm.platforms import tuning
 from jaxsumm.rewards.rouge import consensus_scores
 from jaxsumm.text.negation import Negation, has_lost, main_negation, restored_headlines
@@ -72,16 +73,22 @@ class Searcher:
         known = len(self.vocabulary.words)
         if config.block_ngrams and max(config.min_length, config.min_words or 0) > known:
             raise UserError(f"with decode.block_ngrams, decode.min_length cannot pass the run's {known:,} words")
-        on_cpu = tuning().shares_cores
+        on_cpu, is_limited = tuning().shares_cores, bool(config.max_words or config.max_chars)
+        # A hypothesis can prove too long when it is printed, so keep the whole beam to choose from.
+        best = max(n, config.beam_size or 1) if is_limited else n
 
         def search_batch(shaped: tuple[list[int], Batch]) -> tuple[list[int], Hypotheses]:
             indices, batch = shaped
-            (rows, width), boundaries = batch.source.shape, None
-            if config.min_words or config.max_words:
-                each: list[Any] = [self.tokenizer.word_boundaries(sources[index]) for index in indices]
-                boundaries = padded(each, rows, len(self.tokenizer.word_boundaries(Source((), False))) + width)
+            rows, width = batch.source.shape
+
+            def table(for_each_id: Callable[[Source], Any]) -> Int[np.ndarray, "rows ids"]:
+                each = [for_each_id(sources[index]) for index in indices]
+                return padded(each, rows, len(for_each_id(Source((), False))) + width)
+
+            boundaries = table(self.tokenizer.word_boundaries) if is_limited or config.min_words else None
+            widths = table(self.tokenizer.printed_widths) if config.max_chars else None
             own_seeds = np.zeros(rows, np.uint32) if seeds is None else np.resize(np.asarray(seeds)[indices], rows)
-            result = self._run(config, n, batch, own_seeds, boundaries)
+            result = self._run(config, best, batch, own_seeds, boundaries, widths)
             return indices, jax.block_until_ready(result) if on_cpu else result
 
         # An accelerator gets all the batches at once, and works through them while this thread waits.
@@ -91,8 +98,10 @@ class Searcher:
         tokens = np.full((*shape, config.max_length + 1), PAD, np.int32)
         found = Outputs(tokens, np.zeros(shape, np.float32), np.zeros(shape, bool), np.zeros(shape, bool))
         for indices, result in results:
+            if is_limited:
+                result = within_limits(result, [sources[index] for index in indices], self.tokenizer, config)
             for whole, part in zip(found, result, strict=False):
-                whole[indices] = np.asarray(part)[: len(indices)]
+                whole[indices] = np.asarray(part)[: len(indices), : shape[1]]
         found.is_cut[found.tokens[..., 0] == PAD] = False
         return found
 
@@ -149,9 +158,9 @@ class Searcher:
         options.sort(key=lambda option: len(option[0].split()) < (config.min_words or 0))
         targets = self.tokenizer.targets([text for text, _ in options], [source] * len(options))
         restored: dict[tuple[int, ...], bool] = {}
-        for (text, is_cut), ids in zip(options, targets, strict=True):
-            fits = len(ids) <= config.max_length + 1 and len(text.split()) <= (config.max_words or MAX_LENGTH)
-            if fits and set(ids).isdisjoint(self.tokenizer.special.unprintable) and not (is_cut and restored):
+        for (_, is_cut), ids in zip(options, targets, strict=True):
+            is_writable = len(ids) <= config.max_length + 1 and set(ids).isdisjoint(self.tokenizer.special.unprintable)
+            if is_writable and not (is_cut and restored) and fits(self.tokenizer.text(ids, source), config):
                 restored.setdefault(tuple(padded([ids], 1, config.max_length + 1)[0]), is_cut)
         return restored
 

@@ -57,8 +57,8 @@ def _training(work: str, summarizer: Summarizer, store: Store, batches: int) -> 
 def _decoding(work: str, summarizer: Summarizer, store: Store, batches: int) -> tuple[Callable[[], Figures], Figures]:
     """Ours goes from raw text to printed headlines. A peer only goes from ids to ids."""
     config, examples = summarizer.config, store.examples("valid", summarizer.vocabulary)
-    if config.decode.block_ngrams or config.decode.min_words or config.decode.max_words:
-        raise UserError("the peers are timed without decode.block_ngrams, decode.min_words and decode.max_words")
+    if config.decode.block_ngrams or config.decode.min_words or config.decode.max_words or config.decode.max_chars:
+        raise UserError("the peers are timed without decode.block_ngrams or a length in words or characters")
     beam = 1 if work == "greedy" else max(config.decode.beam_size or 1, 4)
     search = {"beam_size": beam, "batch_size": config.batch_size, "length_penalty": 0, "keep_denials": False}
     summarizer = replace(summarizer, config=load_config(config, {"decode": search}))

@@ -22,6 +22,8 @@ _ORDERED_LENGTHS = (
     ("min_words", "max_length"),
     ("max_words", "max_length"),
     ("min_length", "max_words"),
+    ("min_length", "max_chars"),
+    ("min_words", "max_chars"),
 )
 
 

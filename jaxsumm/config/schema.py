@@ -254,6 +254,7 @@ class DecodeConfig:
     fit_max_length: bool = False
     min_words: Annotated[int, Field(ge=0, le=MAX_LENGTH)] | None = None
     max_words: Length | None = None
+    max_chars: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
     length_penalty: Annotated[float, Field(ge=0, le=10)] = 0.0
     block_ngrams: Annotated[int, Field(ge=0, le=100)] = 0
     batch_size: Annotated[int, Field(ge=1, le=2**16)] | None = None

@@ -12,6 +12,9 @@ from jaxsumm.interfaces import PAD
 
 # In nats. It ranks a cut hypothesis below any that ended by itself, except one that the model finds absurd.
 _CUT_PENALTY = 10.0
+# Under `decode.max_chars` every hypothesis of a beam may prove too long, so endings that won no slot are kept in
+# reserve. They rank below those that won one, and above all cut ones. A less likely ending is often inside a phrase.
+_LEAST_RESERVE_PROBABILITY, _RESERVE_PENALTY = 0.01, 100.0
 
 
 class _Search(NamedTuple):
@@ -36,7 +39,7 @@ def beam_search(
     """
     batch, beam = jax.tree.leaves(state)[0].shape[:2]
     config, special = constraints.config, constraints.special
-    length = config.max_length + 1
+    length, cut_penalty = config.max_length + 1, 2 * _RESERVE_PENALTY if config.max_chars else _CUT_PENALTY
 
     def score(log_probs: Array, token_count: ArrayLike) -> Array:
         return log_probs / jnp.float32(token_count) ** config.length_penalty
@@ -58,10 +61,12 @@ def beam_search(
         tokens = tokens.at[..., search.position].set(words)
 
         ended = Hypotheses(tokens, jnp.where(words == special.end, log_probs, -jnp.inf), is_cut)
+        endings = [(ended, score(ended.log_probs, search.position + 1) - cut_penalty * is_cut)]
+        if config.max_chars:
+            end_probs = jnp.where(would_be_cut, 0, allowed.probs[..., special.end])
+            endings.append(_reserve_endings(search, special.end, end_probs, worst_kept=log_probs[:, -1:]))
         pool, pool_scores = jax.tree.map(
-            lambda old, new: jnp.concatenate([old, new], axis=1),
-            (search.finished, search.finished_scores),
-            (ended, score(ended.log_probs, search.position + 1) - _CUT_PENALTY * is_cut),
+            lambda *parts: jnp.concatenate(parts, axis=1), (search.finished, search.finished_scores), *endings
         )
         scores, ranked = jax.lax.top_k(pool_scores, best)
         alive = Hypotheses(tokens, jnp.where(words == special.end, -jnp.inf, log_probs), search.alive.is_cut)
@@ -91,6 +96,17 @@ def _continuations(
     word_probs, words = jnp.where(must_end, only_end, word_probs), jnp.where(must_end, end, words)
     possible = (word_probs > 0) | ((word_probs == 0) & (words == end))
     return jnp.where(possible, safe_log(word_probs), -jnp.inf), words, would_be_cut
+
+
+def _reserve_endings(
+    search: _Search, end: int, end_probs: Float[Array, "batch beam"], worst_kept: Float[Array, "batch 1"]
+) -> tuple[Hypotheses, Float[Array, "batch beam"]]:
+    """The endings that won no slot at this step. Their score is per token, or the shortest would always win."""
+    alive, position = search.alive, search.position
+    log_probs = alive.log_probs + safe_log(end_probs)
+    log_probs = jnp.where((end_probs >= _LEAST_RESERVE_PROBABILITY) & (log_probs < worst_kept), log_probs, -jnp.inf)
+    ended = Hypotheses(alive.tokens.at[..., position].set(end), log_probs, alive.is_cut)
+    return ended, log_probs / (position + 1) - _RESERVE_PENALTY
 
 
 def _select(tree: State, indices: Int[Array, "batch chosen"]) -> State:

@@ -21,7 +21,7 @@ History = Int[Array, "batch hyp time"]
 class Allowed(NamedTuple):
     probs: Probs  # BANNED for each token that may not come next.
     must_end: Bool[Array, "batch hyp"]
-    wants_more_words: Bool[Array, "batch hyp"]  # It has `decode.max_words`, and the model would rather go on.
+    wants_more_words: Bool[Array, "batch hyp"]  # The model would rather go on, past a limit on the printed text.
 
     def would_be_cut(self, chose_to_go_on: Bool[Array, "batch hyp"]) -> Bool[Array, "batch hyp"]:
         """Whether an output that ends here was ended by a length limit, given the search's own first choice."""
@@ -34,11 +34,12 @@ class Constraints:
 
     config: DecodeConfig
     special: SpecialIds
-    word_boundaries: Int[Array, "batch known"] | None = None  # Needed only for a length in words.
+    word_boundaries: Int[Array, "batch known"] | None = None  # Needed only for a length in words or characters.
+    printed_widths: Int[Array, "batch known"] | None = None  # Needed only for a length in characters.
 
     def apply(self, probs: Probs, history: History, position: Int[Array, ""]) -> Allowed:
         """The tokens that may come at `position`, after `history`."""
-        config, shape = self.config, history.shape[:2]
+        config, shape, end = self.config, history.shape[:2], self.special.end
         too_short = jnp.full(shape, position < config.min_length)
         must_end = jnp.full(shape, position == config.max_length)
         banned = [jnp.full((*shape, 1), token) for token in self.special.unprintable]
@@ -47,15 +48,30 @@ class Constraints:
         if self.word_boundaries is not None:
             words, starts = _count_words(self.word_boundaries, history, position, probs.shape[-1])
             too_short |= (words < (config.min_words or 0)) & ~must_end
-        probs = _ban(probs, jnp.concatenate([*banned, jnp.where(too_short, self.special.end, PAD)[..., None]], -1))
+        end_probs = probs[..., end]
+        probs = _ban(probs, jnp.concatenate([*banned, jnp.where(too_short, end, PAD)[..., None]], -1))
         wants_more_words = jnp.zeros(shape, bool)
+        if not (config.max_words or config.max_chars):
+            return Allowed(probs, must_end, wants_more_words)
+
+        # No word may start beyond a limit. One that has started may be finished, so that a cut never splits it.
+        wanted, too_long = most_likely(probs), jnp.zeros(probs.shape, bool)
         if config.max_words:
-            # A headline at the limit may finish its last word, and then ends, or it would fill up with punctuation.
-            has_all_words, wanted = words >= config.max_words, most_likely(probs)
-            too_long = starts & has_all_words[..., None]
-            wants_more_words = has_all_words & (wanted != self.special.end)
-            must_end |= jnp.take_along_axis(too_long, wanted[..., None], -1)[..., 0] & ~too_short
-            probs = jnp.where(too_long, BANNED, probs)
+            has_all_words = words >= config.max_words
+            too_long |= starts & has_all_words[..., None]
+            wants_more_words |= has_all_words & (wanted != end)
+        if self.printed_widths is not None:
+            widths = _for_each_id(self.printed_widths, probs.shape[-1])
+            # The letters so far, and a space after each word. Padding has no width.
+            used = jnp.take_along_axis(widths, history, axis=-1).sum(-1) + words
+            overflows = starts & (used[..., None] + widths > config.max_chars)
+            too_long |= overflows
+            wants_more_words |= jnp.where(overflows, probs, 0).max(-1) > probs[..., end]
+            wants_more_words |= used - 1 > config.max_chars
+        # If the model's own choice does not fit, the headline ends, even below its minimum length. Otherwise it would
+        # fill up with short words and punctuation. Only the first word gives way to one that fits.
+        must_end |= jnp.take_along_axis(too_long, wanted[..., None], -1)[..., 0] & (position > 0)
+        probs = jnp.where(too_long, BANNED, probs).at[..., end].set(jnp.where(too_short & ~must_end, BANNED, end_probs))
         return Allowed(probs, must_end, wants_more_words)
 
 
@@ -64,11 +80,16 @@ def _ban(probs: Probs, banned: Int[Array, "batch hyp banned"]) -> Probs:
     return probs.reshape(len(rows), -1).at[rows, banned.reshape(len(rows), -1)].set(BANNED).reshape(probs.shape)
 
 
+def _for_each_id(table: Int[Array, "batch known"], width: int) -> Int[Array, "batch 1 ids"]:
+    """A table of the tokenizer's, cut or padded to the width of the generator's distribution."""
+    return jnp.pad(table[:, :width], ((0, 0), (0, max(width - table.shape[1], 0))))[:, None]
+
+
 def _count_words(
     boundaries: Int[Array, "batch known"], history: History, position: Int[Array, ""], width: int
 ) -> tuple[Int[Array, "batch hyp"], Bool[Array, "batch hyp ids"]]:
     """The words so far, and which tokens would start one more."""
-    boundaries = jnp.pad(boundaries[:, :width], ((0, 0), (0, max(width - boundaries.shape[1], 0))))[:, None]
+    boundaries = _for_each_id(boundaries, width)
     marks = jnp.take_along_axis(boundaries, history, axis=-1)
     after_a_join = jnp.pad(marks & JOINS_WORDS > 0, ((0, 0), (0, 0), (1, 0)))
     written = jnp.arange(history.shape[-1])[None, None] < position

@@ -35,9 +35,10 @@ def search(
     batch: Batch,
     seeds: UInt32[ArrayLike, " batch"],
     word_boundaries: Int[Array, "batch known"] | None = None,
+    printed_widths: Int[Array, "batch known"] | None = None,
 ) -> Hypotheses:
     """The `best` outputs for each source or, when sampling, `config.samples` samples drawn from the source's seed."""
-    constraints, length = Constraints(config, generator.special, word_boundaries), config.max_length + 1
+    constraints, length = Constraints(config, generator.special, word_boundaries, printed_widths), config.max_length + 1
     hypotheses = config.samples if draws_samples(config) else config.beam_size or 1
     real = jnp.asarray(batch.real)
     step, state = begin(generator, params, batch, hypotheses, length)

@@ -139,6 +139,13 @@ class PieceTokenizer(Tokenizer):
         """A piece carries its own space, so none joins the next one to it."""
         return np.array([STARTS_WORD if piece[:1] == " " else CONTINUES_WORD for piece in self._spellings], np.int8)
 
+    def printed_widths(self, source: Source) -> Int[np.ndarray, " ids"]:
+        return self._widths
+
+    @cached_property
+    def _widths(self) -> Int[np.ndarray, " ids"]:
+        return np.array([len(piece.removeprefix(" ")) for piece in self._spellings], np.int32)
+
     def _encode(self, forms: Sequence[str], source_forms: Sequence[str]) -> list[int]:
         return self._pieces.encode(StandIns(self._alphabet, source_forms).hidden(forms))
 

@@ -18,7 +18,7 @@ from jaxsumm.text.detokenize import detokenize
 from jaxsumm.text.memo import memoized
 from jaxsumm.text.punctuation import boundary
 from jaxsumm.text.tags import Tagger
-from jaxsumm.text.tokens import as_texts, extended_ids, has_more_words, tokenize, tokenize_source
+from jaxsumm.text.tokens import UNSPACED_CHARACTER, as_texts, extended_ids, has_more_words, tokenize, tokenize_source
 from jaxsumm.text.vocabulary import EOS, SPECIAL_IDS, Vocabulary, word_of
 
 _TAGGER_LOCK = Lock()  # A spaCy pipeline serves one thread at a time.
@@ -93,6 +93,15 @@ class WordTokenizer(Tokenizer):
             boundaries[SPECIAL_COUNT:] = STARTS_WORD
         return boundaries
 
+    def printed_widths(self, source: Source) -> Int[np.ndarray, " ids"]:
+        known = self._known_widths[source.tokenized]
+        return np.concatenate([known, _widths(source.forms, source.tokenized)])
+
+    @cached_property
+    def _known_widths(self) -> dict[bool, Int[np.ndarray, " vocabulary"]]:
+        words = [*[""] * SPECIAL_COUNT, *self.vocabulary.words]
+        return {tokenized: _widths(words, tokenized) for tokenized in (False, True)}
+
     @cached_property
     def _known_boundaries(self) -> Int[np.ndarray, " vocabulary"]:
         return np.array([*[CONTINUES_WORD] * SPECIAL_COUNT, *map(boundary, self.vocabulary.words)], np.int8)
@@ -102,6 +111,12 @@ class WordTokenizer(Tokenizer):
         tagger = Tagger(self.config.data.spacy_model, self.config.model.tags)
         say_if_tagger_changed(self.vocabulary, tagger.name)
         return tagger
+
+
+def _widths(words: Sequence[str], tokenized: bool) -> Int[np.ndarray, " words"]:
+    """A search counts a space before every word, but raw text in a script such as Chinese is printed without one."""
+    words = [word.lstrip(" ") for word in words]
+    return np.array([len(word) - bool(not tokenized and UNSPACED_CHARACTER.match(word)) for word in words], np.int32)
 
 
 @memoized

@@ -167,3 +167,90 @@ def test_under_a_word_limit_a_beam_prefers_a_headline_that_ends_by_itself():
     assert found.is_cut.tolist() == [[False, True]]
     np.testing.assert_allclose(np.exp(found.log_probs[0]), [0.02, 0.98 * 0.4], rtol=1e-5)
     assert greedy(by_last_word, jnp.zeros((1, 1)), real, constraints).is_cut.tolist() == [[True]]
+
+
+SPELLINGS = dict(zip(range(EOS + 1, WORDS), ["a", "to", "mill"], strict=True))
+
+
+def character_limit(examples, config, continuing=()):
+    """The constraints for SPELLINGS, of which each starts a word unless it is in `continuing`."""
+    starts = [STARTS_WORD * (token in SPELLINGS and token not in continuing) for token in range(WORDS)]
+    widths = [len(SPELLINGS.get(token, "")) for token in range(WORDS)]
+    return Constraints(config, SPECIAL_IDS, jnp.array([starts] * examples), jnp.array([widths] * examples))
+
+
+def within_characters(language, config):
+    """By brute force: each output that the limit allows, and whether it is cut."""
+
+    def fits(tokens):
+        return len(" ".join(SPELLINGS[token] for token in tokens if token != EOS)) <= config.max_chars
+
+    def has_no_room(tokens):
+        favourite = max([EOS, *SPELLINGS], key=language(tokens).__getitem__)
+        return bool(tokens) and not fits((*tokens, favourite))
+
+    def loses_a_likelier_word(tokens):
+        return any(language(tokens)[word] > language(tokens)[EOS] and not fits((*tokens, word)) for word in SPELLINGS)
+
+    return {
+        output: loses_a_likelier_word(output[:-1])
+        for output in brute_force(language, config)
+        if fits(output) and not any(has_no_room(output[:count]) for count in range(len(output) - 1))
+    }
+
+
+@pytest.mark.parametrize("max_chars", [3, 7])
+def test_under_a_character_limit_a_wide_beam_finds_what_brute_force_does(max_chars):
+    config = DecodeConfig(max_chars=max_chars, max_length=5)
+    found = beam_search(step, start(FIRST_STATES, 40), jnp.asarray(REAL), character_limit(EXAMPLES, config), best=40)
+    tokens, _, cut = jax.device_get(found)
+    for example in range(EXAMPLES - 1):
+        language = partial(next_word, example)
+        expected = within_characters(language, config)
+        outputs = {output: flag for output, flag in zip(unpadded(tokens[example]), cut[example], strict=True) if output}
+        assert outputs == expected
+        whole = sorted((each for each in expected if not expected[each]), key=lambda each: -log_prob(language, each))
+        assert [each for each in outputs if not outputs[each]] == whole
+    assert 0 < cut.sum() < (tokens[..., 0] != PAD).sum()
+
+
+@pytest.mark.parametrize(
+    ("settings", "continuing", "expected"),
+    [
+        ({"max_chars": 12}, (), ("mill to mill", False)),
+        ({"max_chars": 11}, (), ("mill to", True)),
+        ({"max_chars": 11, "min_words": 3}, (), ("mill to", True)),
+        ({"max_chars": 3, "min_length": 1}, (), ("a", True)),
+        ({"max_chars": 5}, (EOS + 2,), ("mill to", True)),  # "millto" is finished, and the host drops it.
+    ],
+)
+def test_greedy_decoding_ends_where_its_next_word_does_not_fit(settings, continuing, expected):
+    a, to, mill = SPELLINGS
+    by_position = np.full((6, WORDS), 0.01, np.float32)
+    by_position[:, a] = 0.1  # A word that would still fit.
+    by_position[range(4), [mill, to, mill, EOS]] = 0.8
+
+    def in_order(position, previous):
+        return position + 1, jnp.asarray(by_position)[position]
+
+    constraints = character_limit(1, DecodeConfig(max_length=5, **settings), continuing)
+    found = greedy(in_order, jnp.zeros((1, 1), int), jnp.ones(1, bool), constraints)
+    assert (" ".join(map(SPELLINGS.get, unpadded(found.tokens[0])[0][:-1])), found.is_cut.item()) == expected
+
+
+@pytest.mark.parametrize(("end_probability", "is_kept"), [(0.05, True), (0.001, False)])
+def test_a_beam_that_runs_out_of_room_falls_back_on_a_plausible_ending(end_probability, is_kept):
+    a, to, mill = SPELLINGS
+    by_position = np.full((6, WORDS), 1e-6, np.float32)
+    by_position[:, [mill, to]] = 0.6, 0.3  # These fill both slots, up to the limit.
+    by_position[1, [a, EOS]] = 0.1 - end_probability, end_probability
+
+    def in_order(position, previous):
+        return position + 1, jnp.asarray(by_position)[position]
+
+    constraints = character_limit(1, DecodeConfig(max_chars=12, max_length=5))
+    found = beam_search(in_order, jnp.zeros((1, 2), int), jnp.ones(1, bool), constraints)
+    assert found.is_cut.item() != is_kept
+    assert (unpadded(found.tokens[0]) == [(mill, EOS)]) == is_kept
+    if is_kept:
+        assert np.exp(found.log_probs.item()) == pytest.approx(0.6 * end_probability)

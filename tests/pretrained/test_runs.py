@@ -75,6 +75,12 @@ def test_every_search_works_without_the_model_it_began_from(run, texts):
         np.testing.assert_allclose(explanation.attention.sum(1), 1, atol=1e-4)
 
 
+def test_a_character_limit_splits_no_word(run, texts):
+    free = jaxsumm.load(run, ["decode.beam_size=1"]).summarize(texts)
+    short = jaxsumm.load(run, ["decode.beam_size=1", "decode.max_chars=18"]).summarize(texts)
+    assert short == [f"{headline} "[:19].rpartition(" ")[0] for headline in free] != free
+
+
 def test_a_beam_reports_the_log_probability_that_its_tokens_have(run, texts):
     """Its caches have moved with their hypotheses, and no hypothesis that was given up has come back."""
     summarizer = jaxsumm.load(run)
