@@ -6,9 +6,10 @@ Training, decoding, studies and the report know a model only through these.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol, runtime_checkable
 
 import numpy as np
 import numpy.typing as npt
@@ -296,6 +297,14 @@ class Objective(Protocol):
     def __call__(self, batch: ObjectiveBatch) -> Terms: ...
 
 
+class _Columns(dict[str, list[Any]]):
+    def __missing__(self, name: str) -> NoReturn:
+        raise KeyError(
+            f"the corpus has no column {name!r} for rewards, only {list(self)}. Columns of long cells are left out, "
+            "and a store from an earlier release has none until it is prepared again"
+        )
+
+
 @dataclass(frozen=True)
 class RewardBatch:
     """What a reward is given: each list, and each array's first axis, has one entry for each output to score."""
@@ -308,16 +317,21 @@ class RewardBatch:
     reference_tokens: list[list[str]]
     # The discriminator's logit for each output, if the run has a discriminator.
     discriminator_logits: Float[np.ndarray, " outputs"] | None = field(default=None, repr=False, compare=False)
+    ended: list[bool] = field(default_factory=list)  # False if a length limit cut the output. All True by default.
+    columns: Mapping[str, list[Any]] = field(default_factory=dict)  # The other columns of each output's row.
+
+    def __post_init__(self) -> None:
+        vars(self).update(ended=list(self.ended) or [True] * len(self.outputs), columns=_Columns(self.columns))
 
     @staticmethod
     def from_ids(
         output_ids: Int[np.ndarray, "outputs time"],
         reference_ids: Int[np.ndarray, "outputs target"],
-        texts: Callable[[str], list[Any]],
+        texts: Callable[[str], Any],
         discriminator_logits: Float[np.ndarray, " outputs"] | None = None,
         known_words: tuple[str, ...] = (),
     ) -> RewardBatch:
-        """A batch that calls `texts(name)` to build each of its lists, when that list is first read.
+        """A batch that calls `texts(name)` to build each of its other fields, when that is first read.
 
         Detokenizing takes time. The built-in rewards read only ids, and most others read few of the lists.
         """
@@ -342,8 +356,9 @@ class RewardBatch:
         """A copy for a function that may change what it is given."""
         logits = None if self.discriminator_logits is None else self.discriminator_logits.copy()
 
-        def texts(name: str) -> list[Any]:
-            return [entry[:] for entry in getattr(self, name)]
+        def texts(name: str) -> Any:
+            value = getattr(self, name)
+            return deepcopy(value) if name in ("ended", "columns") else [entry[:] for entry in value]
 
         return self.from_ids(self.output_ids.copy(), self.reference_ids.copy(), texts, logits, self.known_words)
 
@@ -375,6 +390,8 @@ class _LazyRewardBatch(RewardBatch):
     source_tokens = cached_property(lambda self: self._texts("source_tokens"))
     output_tokens = cached_property(lambda self: self._texts("output_tokens"))
     reference_tokens = cached_property(lambda self: self._texts("reference_tokens"))
+    ended = cached_property(lambda self: self._texts("ended"))
+    columns = cached_property(lambda self: _Columns(self._texts("columns")))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A reward may send its batch to other processes. It arrives there as a plain `RewardBatch`."""

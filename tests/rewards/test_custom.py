@@ -2,12 +2,18 @@ import pickle
 import sys
 from dataclasses import astuple, replace
 
+import numpy as np
 import pytest
 
-from jaxsumm import load_config, plugins
+from jaxsumm import Config, load_config, plugins, prepare
 from jaxsumm.config.schema import RLConfig
 from jaxsumm.errors import UserError
+from jaxsumm.interfaces import PAD
 from jaxsumm.rewards import Reward, RewardBatch
+from jaxsumm.text.vocabulary import EOS
+from jaxsumm.training.outputs import Outputs
+from jaxsumm.training.phases import PolicyPhase
+from tests.support.phases import NARROW
 
 NAME = "lab.mine:brevity"
 
@@ -206,7 +212,7 @@ def test_each_list_is_built_once_and_only_if_it_is_read():
         summed(lambda batch: [0, float("nan"), 0, 0])(batch)
     assert pickle.loads(pickle.dumps(batch)) == made
     assert astuple(batch) == astuple(made)
-    assert len(built) == 6
+    assert len(built) == 8
 
 
 def test_a_reward_can_replace_a_list_of_its_batch():
@@ -214,3 +220,20 @@ def test_a_reward_can_replace_a_list_of_its_batch():
         return load("rouge-1")(replace(batch, reference_tokens=batch.output_tokens))["reward"]
 
     assert call(summed(against_itself))["reward"].tolist() == [1, 1, 1, 0]
+
+
+def test_a_reward_reads_each_outputs_columns_and_whether_it_ended():
+    rows = [{"source": f"a b {number}", "target": "a", "clicks": number} for number in range(12)]
+    settings = {"rl.samples": 4, "batch_size": 5, "decode.max_length": 2, "rl.reward": lambda batch: batch.ended}
+    config = load_config(load_config(Config(), NARROW), settings)
+    store = prepare({"train": rows, "valid": rows[:1]}, config)
+    phase, batches = PolicyPhase(config, store.examples("train", store.vocabulary(config))), []
+    indices, _, shards = phase.load(1)
+    tokens = np.broadcast_to([[4, EOS, PAD], [4, 4, 4], [4, 4, EOS], [EOS, PAD, PAD]], (*shards.rows.shape, 4, 3))
+    outputs = Outputs(phase.examples, indices, shards.batch, tokens)
+    assert phase.rewards({}, outputs)["reward"][shards.batch.real][0].tolist() == [1, 0, 1, 1]
+
+    outputs.rewards(summed(lambda batch: batches.append(batch) or batch.ended), None)
+    assert batches[0].columns == {"clicks": [int(source.split()[-1]) for source in batches[0].sources]}
+    with pytest.raises(UserError, match=r"no column 'views' for rewards, only \['clicks'\]"):
+        outputs.rewards(summed(lambda batch: batch.columns["views"]), None)
