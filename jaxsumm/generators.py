@@ -18,11 +18,12 @@ from jaxsumm.data.batches import Examples
 from jaxsumm.data.word_vectors import read_word_vectors, require_width, with_word_vectors
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import PAD, SPECIAL_COUNT, Batch, Generator, Params, Tokenizer, padded
+from jaxsumm.judge import Judge
 from jaxsumm.model.encoders import ENCODERS
 from jaxsumm.model.ensemble import Ensemble
 from jaxsumm.model.generator import Network
 from jaxsumm.model.pointer_generator import PointerGenerator
-from jaxsumm.pretrained.adapters import merged, rank_of, split_base
+from jaxsumm.pretrained.adapters import ADAPTERS, merged, rank_of, split_base
 from jaxsumm.pretrained.architecture import in_precision
 from jaxsumm.pretrained.origin import Origin
 from jaxsumm.pretrained.t5 import T5
@@ -134,6 +135,23 @@ def first_weights(config: Config, vocabulary: Vocabulary, init: Params | None = 
     vectors = read_word_vectors(config.data.word_vectors, vocabulary, config.model.embedding_size)
     say(f"Word vectors for {len(vectors):,} of {len(vocabulary.words):,} words.")
     return params | {"embedding": with_word_vectors(np.asarray(params["embedding"]), vectors)}
+
+
+def vocabulary_after_init(config: Config, vocabulary: Vocabulary, init: Params) -> Vocabulary:
+    """The vocabulary from `--init`, with a note if the new run's base will not be the published model."""
+    if not (vocabulary.pretrained and config.model.lora_rank) or _keeps_adapters(config, init):
+        return vocabulary
+    return replace(vocabulary, pretrained={**vocabulary.pretrained, "fine_tuned_base": True})
+
+
+def base_is_judge(config: Config, vocabulary: Vocabulary) -> bool:
+    """Whether the frozen weights under the run's adapters are those of its judge, which then needs no copy."""
+    is_same_model = config.model.lora_rank > 0 and config.judge.model == config.model.pretrained
+    return is_same_model and not Origin.from_record(vocabulary.pretrained).fine_tuned_base
+
+
+def judge_from_base(vocabulary: Vocabulary, params: Params) -> Judge:
+    return Judge(Origin.from_record(vocabulary.pretrained), {name: params[name] for name in params.keys() - {ADAPTERS}})
 
 
 def _keeps_adapters(config: Config, init: Params) -> bool:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -15,6 +15,7 @@ from jaxsumm.data.bucketing import padded_width
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import PAD, Batch, Params, padded
 from jaxsumm.platforms import tuning
+from jaxsumm.pretrained.architecture import in_precision
 from jaxsumm.pretrained.origin import Origin
 from jaxsumm.pretrained.t5 import T5
 from jaxsumm.text.cleaning import clean, lower_case
@@ -25,6 +26,8 @@ _ANSWERS = ["yes", "no"]
 _MAX_PIECES = 512  # T5 was pretrained on no longer texts.
 _MAX_UNKNOWN_LETTERS = 0.1  # As a share of a text's letters.
 _CPU_TOKENS, _ACCELERATOR_TOKENS = 2048, 16_384  # In one device's batch.
+_PRECISION = "bfloat16"
+_in_use: dict[str, "Judge"] = {}  # By name. There is one at most.
 
 
 class Judge:
@@ -35,7 +38,7 @@ class Judge:
 
         self._pieces = SentencePieceProcessor(model_proto=origin.pieces)
         self._has_piece = cache(lambda letter: self._pieces.unk_id() not in self._pieces.encode(letter))
-        self._t5 = T5(origin.architecture, origin.special, "bfloat16")
+        self._t5 = T5(origin.architecture, origin.special, _PRECISION)
         mesh, whole, by_rows = Mesh(np.array(jax.local_devices()), ("rows",)), PartitionSpec(), PartitionSpec("rows")
         self._params = jax.device_put(params, NamedSharding(mesh, whole))
         ask = partial(_log_odds, self._t5, padded(self._pieces.encode(_ANSWERS)))
@@ -91,25 +94,29 @@ class Judge:
         return answers
 
 
-@lru_cache(maxsize=1)
 def load_judge(name: str) -> Judge:
     """`name` is the setting `judge.model`. A reward, a metric and a reranker in one process share the one judge."""
-    try:
-        origin = Origin.fetch(name)
-        params = origin.weights()
-    except UserError as error:
-        raise UserError(str(error).replace("model.pretrained", "judge.model", 1)) from None
-    return Judge(origin, jax.tree_util.tree_map_with_path(_halved_if_matrix, params))
+    if name not in _in_use:
+        try:
+            origin = Origin.fetch(name)
+            params = origin.weights(_PRECISION)
+        except UserError as error:
+            raise UserError(str(error).replace("model.pretrained", "judge.model", 1)) from None
+        use_judge(name, Judge(origin, params))
+    return _in_use[name]
 
 
-def _halved_if_matrix(path: tuple[Any, ...], weight: np.ndarray) -> np.ndarray:
-    return weight.astype(jnp.bfloat16) if path[-1].key == "kernel" else weight
+def use_judge(name: str, judge: Judge) -> None:
+    """Have `load_judge` give this one."""
+    _in_use.clear()
+    _in_use[name] = judge
 
 
 def _log_odds(
     t5: T5, answers: Int[np.ndarray, "2 time"], params: Params, questions: Int[Array, "batch source"]
 ) -> Float[Array, " batch"]:
     source: Any = questions
+    params = in_precision(params, _PRECISION)  # A run's frozen weights may be in float32, and must answer alike.
     memory = t5.encode(params, Batch(source, {}, source[:, :0]))
     tokens = jnp.broadcast_to(answers, (len(questions), *answers.shape))
     yes, no = jnp.where(tokens != PAD, t5.score(params, memory, tokens, tokens != PAD).log_probs, 0).sum(-1).T

@@ -16,7 +16,7 @@ from jaxsumm.decoding.rollout import Hypotheses
 from jaxsumm.decoding.search import draws_samples, search
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import PAD, Batch, Generator, Params, Source, Tokenizer, padded
-from jaxsumm.judge import load_judge
+from jaxsumm.judge import Judge, load_judge
 from jaxsumm.length_limits import fits, within_limits
 from jaxsumm.platforms import tuning
 from jaxsumm.rewards.rouge import consensus_scores
@@ -48,6 +48,7 @@ class Searcher:
     tokenizer: Tokenizer
     generator: Generator
     params: Params
+    own_judge: Judge | None = None  # One that reads the frozen weights in `params`.
 
     def best(self, sources: Sequence[Source]) -> Outputs:
         """The model's own output for each source, by the settings' own method."""
@@ -110,7 +111,7 @@ class Searcher:
         weight, n = self.config.decode.judge_weight, found.tokens.shape[1]
         if not weight or n == 1:
             return found
-        judge = load_judge(self.config.judge.model)
+        judge = self.own_judge or load_judge(self.config.judge.model)
 
         def log_odds(rows: Int[np.ndarray, " rows"], ranks: slice) -> Float[np.ndarray, "rows ranks"]:
             tokens = found.tokens[rows, ranks]

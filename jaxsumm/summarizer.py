@@ -19,8 +19,9 @@ from jaxsumm.data.batches import Examples
 from jaxsumm.data.bucketing import decoding_rows, shaped_batches
 from jaxsumm.data.parallel import map_on_threads
 from jaxsumm.errors import UserError
-from jaxsumm.generators import build_generator, build_tokenizer
+from jaxsumm.generators import base_is_judge, build_generator, build_tokenizer, judge_from_base
 from jaxsumm.interfaces import PAD, Batch, Generator, Params, Scored, Source, Tokenizer, padded
+from jaxsumm.judge import Judge
 from jaxsumm.model.discriminator import Discriminator, build_discriminator
 from jaxsumm.randomness import row_seeds
 from jaxsumm.run.base_weights import load_base
@@ -122,7 +123,14 @@ class Summarizer:
 
     @property
     def searcher(self) -> Searcher:
-        return Searcher(self.config, self.vocabulary, self.tokenizer, self.generator, self.params)
+        return Searcher(self.config, self.vocabulary, self.tokenizer, self.generator, self.params, self._own_judge)
+
+    @cached_property
+    def _own_judge(self) -> Judge | None:
+        """It only ranks this run's headlines. A metric does not trust the weights of the run that it scores."""
+        if self.config.decode.judge_weight and base_is_judge(self.config, self.vocabulary):
+            return judge_from_base(self.vocabulary, self.params)
+        return None
 
     @property
     def lines_at_once(self) -> int:
@@ -360,7 +368,8 @@ def config_for_loading(run: Run, changes: dict[str, Any]) -> Config:
         plugins.require_same_code(run.path, run.record.versions, now, config.accept_code)
     if "data.spacy_model" not in changes:
         require_trusted_tagger(run)
-    if config.decode.judge_weight and not _is_judge_trusted(config, changes):
+    fetches_judge = config.decode.judge_weight and not base_is_judge(config, run.vocabulary)
+    if fetches_judge and not _is_judge_trusted(config, changes):
         raise UserError(
             f"{run.path} names the judge {config.judge.model}, and loading a run fetches no model unasked. "
             "Name a judge with judge.model=NAME, or do without one with decode.judge_weight=0"

@@ -76,6 +76,7 @@ def _totals(plan: Plan) -> dict[str, str]:
     available = f" of {plan['device_gb']:,.1f}" if plan["device_gb"] else ""
     return {
         "Peak memory": f"{plan['peak_gb']:,.2f}{available} GB per device" if plan["peak_gb"] else "",
+        "Disk": f"up to {plan['disk_gb']:,.2f} GB for checkpoints" if "disk_gb" in plan else "",
         "Time": f"about {duration(plan['seconds'])}, plus compiling; early stopping may shorten it",
     }
 

@@ -36,6 +36,7 @@ class Origin:
     checksum: str  # SHA-256 of the safetensors files, one after another.
     architecture: Architecture
     pieces: bytes = field(repr=False)  # The SentencePiece model.
+    fine_tuned_base: bool = False  # The base under the run's adapters came from `--init`, and has been trained since.
 
     @classmethod
     def fetch(cls, name: str) -> "Origin":

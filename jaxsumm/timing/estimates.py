@@ -22,14 +22,18 @@ from jaxsumm.data.bucketing import Shape, steps_in_an_epoch
 from jaxsumm.data.in_memory import Data, as_location
 from jaxsumm.data.store import Store
 from jaxsumm.generators import (
+    base_is_judge,
     build_generator,
     count_parameters,
     first_base,
     first_weights,
+    judge_from_base,
     param_shapes,
     run_vocabulary,
+    split_shapes,
 )
 from jaxsumm.interfaces import Params
+from jaxsumm.judge import use_judge
 from jaxsumm.run.checkpoints import Checkpoints
 from jaxsumm.run.folder import Location, PhaseProgress, Progress, Run
 from jaxsumm.terminal import say
@@ -59,6 +63,7 @@ class Cost:
     step_seconds: float
     validation_seconds: float
     peak_bytes: int
+    checkpoint_bytes: int = 0  # Of one seed.
 
 
 @dataclass(frozen=True)
@@ -90,6 +95,8 @@ class Estimator:
         self.examples, self._held_out = tokenized_splits(self.config, store, self.vocabulary)
         lengths = partial(_output_lengths, self.examples.lengths[1])
         self.generator = with_fixed_lengths(build_generator(self.config, self.vocabulary), lengths, beams=True)
+        if config.uses_judge and base_is_judge(config, self.vocabulary):
+            use_judge(config.judge.model, judge_from_base(self.vocabulary, self._base))
 
     def phase(self, name: str) -> Phase:
         return PHASE_TYPES[name](self.config, self.examples, self.generator)
@@ -121,7 +128,7 @@ class Estimator:
         shares = {shape: len(steps) / len(surveyed) for shape, steps in sorted(steps_by_shape.items())}
         step_seconds = sum(share * _step_seconds(timer, steps_by_shape[shape]) for shape, share in shares.items())
         peak_bytes = seeds * preflight.peak_bytes(phase) - (seeds - 1) * memory.bytes_of(phase.base)
-        return Cost(shares, step_seconds, seeds * validation_seconds, peak_bytes)
+        return Cost(shares, step_seconds, seeds * validation_seconds, peak_bytes, memory.bytes_of(timer.state) // seeds)
 
     def scoring_seconds(self, examples: int) -> float:
         """The time to decode this many examples with the run's own search, and to score them."""
@@ -188,6 +195,8 @@ def dry_run(
     chosen = differences(request.config, estimator.config, ignoring=(*RULES_OF_SIZING, "decode.fit_max_length"))
     sources, targets = map(_lengths, estimator.examples.lengths)
     available = memory.device_bytes()
+    base_gb = 0 if progress.base else memory.bytes_of(split_shapes(estimator.generator)[0]) / 1e9
+    checkpoints_gb = [phase.get("checkpoint_gb", 0.0) for phase in phases]
     return {
         "pairs": dict(store.sizes),
         "vocabulary": len(vocabulary),
@@ -200,6 +209,8 @@ def dry_run(
         "device_gb": available / 1e9 if math.isfinite(available) else None,
         "phases": phases,
         "peak_gb": max(phase.get("peak_gb", 0.0) for phase in phases),
+        # Besides each phase's best, a run keeps its latest two checkpoints while it writes another.
+        "disk_gb": base_gb + sum(checkpoints_gb) + 3 * max(checkpoints_gb),
         "seconds": sum(phase["seconds"] for phase in phases),
     }
 
@@ -225,6 +236,7 @@ def _phase_plan(estimator: Estimator, name: str, progress: Progress, has_init: b
         "steps_left": left.steps,
         "shapes": [{**shape._asdict(), "share": share} for shape, share in cost.shares.items()],
         "peak_gb": cost.peak_bytes / 1e9,
+        "checkpoint_gb": cost.checkpoint_bytes / 1e9,
         "step_seconds": cost.step_seconds,
         "validations": left.validations,
         "validation_seconds": cost.validation_seconds,

@@ -13,7 +13,7 @@ from jaxsumm.config.loading import Command, Overrides, describe_sizing, parse_ov
 from jaxsumm.data.prepare import prepare
 from jaxsumm.data.store import Store
 from jaxsumm.errors import UserError
-from jaxsumm.generators import check_buildable, run_vocabulary
+from jaxsumm.generators import check_buildable, run_vocabulary, vocabulary_after_init
 from jaxsumm.objectives.policy import PolicyObjective
 from jaxsumm.run.checkpoints import checksum
 from jaxsumm.run.folder import Location, Record, Run, with_lasting_tagger
@@ -61,7 +61,8 @@ class Request:
             trusted["judge.model"] = config.judge.model
             parent = None if init is None else load(init, trusted | {"accept_code": config.accept_code})
             if init is not None and parent:
-                config, known = with_architecture_of(Run(init).record, config, command), parent.vocabulary
+                config = with_architecture_of(Run(init).record, config, command)
+                known = vocabulary_after_init(config, parent.vocabulary, parent.params)
             own_versions = check_trainable(config, parent is not None, known)
         if out is not None and begun:
             cluster.from_leader(lambda: require_code_of(Run(out), config, own_versions))

@@ -14,8 +14,9 @@ from jaxsumm.data.batches import TokenizedExamples
 from jaxsumm.data.corpus import lasting_name
 from jaxsumm.data.in_memory import Data, as_location
 from jaxsumm.data.store import Store
-from jaxsumm.generators import first_base, first_weights
+from jaxsumm.generators import base_is_judge, first_base, first_weights, judge_from_base
 from jaxsumm.interfaces import Params
+from jaxsumm.judge import use_judge
 from jaxsumm.run.checkpoints import Parts, checksum
 from jaxsumm.run.folder import Location, PhaseProgress, Progress, Record, Run, software_versions
 from jaxsumm.run.trained_on import record_trained_on
@@ -156,6 +157,8 @@ def checked_phases(
     run: OpenRun, names: Collection[str], stop: StopRequest
 ) -> Iterator[tuple[Phase, TokenizedExamples]]:
     """The named phases in order, each with the validation examples. All are checked before the first is given."""
+    if run.config.uses_judge and base_is_judge(run.config, run.vocabulary):
+        use_judge(run.config.judge.model, judge_from_base(run.vocabulary, run.base))
     with stop.at_once():
         examples, held_out = tokenized_splits(run.config, run.store, run.vocabulary)
         phases = [PHASE_TYPES[name](run.config, examples) for name in run.config.phases if name in names]

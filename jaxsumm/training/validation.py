@@ -81,12 +81,13 @@ class Validation:
         """Each process decodes its share. The leader scores the whole, so all come to the same decision."""
         examples, indices, count = self._examples.words, self._indices.tolist(), jax.process_count()
         model: dict[str, Any] = {"generator": self._phase.generator, "tokenizer": self._examples.tokenizer}
-        summarizer = _ParallelSummarizer(self._config, examples.vocabulary, weights["generator"], **model)
+        params = self._phase.base | weights["generator"]
+        summarizer = _ParallelSummarizer(self._config, examples.vocabulary, params, **model)
         with cluster.together(), memory.advice(memory.FOR_DECODING):
             sources: list[Source] = list(self._examples.sources(self._own_indices))
             decoded, is_cut = summarizer.tokens_and_cuts(sources)
             reward = self._total_reward(devices.on_one_device(weights), decoded, is_cut) if self._by_reward else 0.0
-            nll = self._total_nll(summarizer.generator, weights["generator"])
+            nll = self._total_nll(summarizer.generator, params)
         own_results = [summarizer.detokenize(decoded[:, 0], sources), reward, nll]
         shares, rewards, nlls = zip(*cluster.gather(own_results), strict=True)
         headlines = [shares[index % count][index // count] for index in range(len(indices))]

@@ -71,7 +71,7 @@ def send_a_state_in_many_messages():
 if __name__ == "__main__":
     models, data = map(Path, sys.argv[1:])
     platforms.CPU = platforms.ACCELERATOR
-    for name in "adversarial", "outside", "t5":
+    for name in "adversarial", "outside", "t5", "adapters":
         run_commands(name, models / f"{name}.yaml", data)
     send_a_state_in_many_messages()
     on_gpus = mock.patch("jax.default_backend", return_value="gpu")

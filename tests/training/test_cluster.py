@@ -14,7 +14,7 @@ pytestmark = pytest.mark.cluster
 
 JOB = "tests.training.cluster_job"
 OWN_CODE = {"steps": 8, "objective": f"{JOB}:ranking", "reward": f"{JOB}:varied", "validate_every_examples": 24}
-each_model = pytest.mark.parametrize("model", ["adversarial", "outside", "t5"])
+each_model = pytest.mark.parametrize("model", ["adversarial", "outside", "t5", "adapters"])
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +29,8 @@ def folder(tmp_path_factory):
     write_t5(folder / "tiny-t5", train_pieces())
     outside = adversarial | {"ml": {"steps": 4}, "discriminator": {}, "rl": OWN_CODE}
     t5 = outside | {"model": {"pretrained": str(folder / "tiny-t5")}}
-    for name, settings in {"adversarial": adversarial, "outside": outside, "t5": t5}.items():
+    adapters = t5 | {"model": t5["model"] | {"lora_rank": 2}}
+    for name, settings in {"adversarial": adversarial, "outside": outside, "t5": t5, "adapters": adapters}.items():
         (folder / f"{name}.yaml").write_text(json.dumps(settings))
         suite = {"base": str(folder / f"{name}.yaml"), "seeds": 2, "variants": {"only": {}}}
         (folder / f"{name}.suite.yaml").write_text(json.dumps(suite))
