@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from jaxsumm.text.cleaning import fold_case
 from jaxsumm.text.detokenize import FUNCTION_WORDS, looks_common
+from jaxsumm.text.tokens import is_in_capitals
 
 _UNITS = "one two three four five six seven eight nine"
 _TEENS = "ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
@@ -34,7 +35,8 @@ _NUMBER = re.compile(
 _WORD = re.compile(r"(?:[^\W\d_]\.){2,}|[^\W\d_]+")  # "U.S." is one word.
 _LOWER_CASE, _INITIAL_CAPITAL, _MORE_CAPITALS = range(3)
 _CLAUSE_END = re.compile(r"[:?!] ")
-_SHORTEST_ROOT = 3
+_SHORTEST_ABBREVIATION = 3
+_SHORTEST_ROOT = 4  # "Ford" is not a form of "for".
 _ENDING = 3  # The most letters that an ending adds, as in "Japanese".
 
 
@@ -95,7 +97,7 @@ def _names(headline: str) -> list[str]:
 
 def _style(headline: str) -> int:
     """The capitals that four in five of its words have, apart from those that even Title Case leaves in lower case."""
-    if headline.isupper():
+    if is_in_capitals(headline):
         return _MORE_CAPITALS
     words = [words[0] for words in map(_words, headline.split()[1:]) if words]  # Not the "up" of "Start-up".
     found = sorted(_capitals(word) for word in words if len(word) > 2 and word not in FUNCTION_WORDS)
@@ -106,9 +108,9 @@ def _has_name(words: list[str], name: str) -> bool:
     """With or without an ending, shortened as in "Feb", or spelt out in words that the name is the initials of."""
     folded = fold_case(name)
     roots = {folded[:length] for length in range(max(len(folded) - _ENDING, _SHORTEST_ROOT), len(folded))}
-    if folded in words or not roots.isdisjoint(words):
+    if not {folded, fold_case(name.removesuffix("s")), *roots}.isdisjoint(words):
         return True
-    if len(folded) >= _SHORTEST_ROOT and any(word.startswith(folded) for word in words):
+    if len(folded) >= _SHORTEST_ABBREVIATION and any(word.startswith(folded) for word in words):
         return True
     initials = name.removesuffix("s")
     return initials.isupper() and fold_case(initials) in "".join(word[0] for word in words)

@@ -47,6 +47,8 @@ def test_numbers_are_compared_by_value(written, in_the_source, expected):
         ("TinyParse: Cheap Few-shot Syntax using Small Distilled Networks", PAPER, True),
         ("FastTree: Efficient Parsing for Everyone", PAPER, False),
         ("NORVIK EXPANDS, HIRES 1200", BAKERY, True),
+        ("NORVIK EXPANDS AGAIN, HIRING 1,200 vs FEWER BEFORE", BAKERY, True),
+        ("Norvik hires Andy", BAKERY, False),
         ("NORVIK EXPANDS, HIRES 1300", BAKERY, False),
         ("norvik hires 1,200 -lrb- update -rrb-", BAKERY.lower(), True),
         ("norvik opens three shops", BAKERY.lower(), False),
