@@ -21,7 +21,7 @@ from jaxsumm.data.parallel import map_on_threads
 from jaxsumm.errors import UserError
 from jaxsumm.generators import base_is_judge, build_generator, build_tokenizer, judge_from_base
 from jaxsumm.interfaces import PAD, Batch, Generator, Params, Scored, Source, Tokenizer, padded
-from jaxsumm.judge import Judge
+from jaxsumm.judge import Judge, load_judge
 from jaxsumm.model.discriminator import Discriminator, build_discriminator
 from jaxsumm.randomness import row_seeds
 from jaxsumm.run.base_weights import load_base
@@ -174,11 +174,14 @@ class Summarizer:
     def load_metrics(self, specs: Sequence[MetricSpec]) -> list[LoadedMetric]:
         """The metrics, with `judge.model` as their judge."""
         metrics = load_metrics(specs, self.config.judge.model)
-        if judge_of(metrics) and not self.is_judge_trusted:
+        if not judge_of(metrics):
+            return metrics
+        if not self.is_judge_trusted:
             raise UserError(
                 f"this run names the judge {self.config.judge.model}, and loading a run fetches no model unasked. "
                 f"For entailment, name that one or another, as in judge.model={DEFAULT_JUDGE}"
             )
+        load_judge(self.config.judge.model)  # Now, so that a missing one costs no decoding.
         return metrics
 
     def n_best(self, texts: Sequence[str], n: int) -> list[list[str]]:

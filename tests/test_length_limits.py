@@ -93,10 +93,11 @@ def texts(corpus):
 def test_greedy_decoding_prints_the_start_of_the_unlimited_headline(trained_run, texts):
     free = load(trained_run, ["decode.beam_size=1"]).summarize(texts)
     short = load(trained_run, ["decode.beam_size=1", "decode.max_chars=33"])
-    found = short.summarize_with_flags(texts)
-    assert [each.text for each in found] == [f"{headline} "[:34].rpartition(" ")[0] for headline in free]
-    assert [each.flags for each in found] == [("headline-cut",) * (len(headline) > 33) for headline in free]
-    assert {each.flags for each in found} == {(), ("headline-cut",)}
+    found = short.summarize_records(texts)
+    assert [each["headline"] for each in found] == [f"{headline} "[:34].rpartition(" ")[0] for headline in free]
+    are_cut = ["headline-cut" in each["flags"] for each in found]
+    assert are_cut == [len(headline) > 33 for headline in free]
+    assert set(are_cut) == {False, True}
 
 
 def test_no_search_prints_a_longer_headline(trained_run, texts):

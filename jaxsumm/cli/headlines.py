@@ -75,8 +75,8 @@ class Summarize(Command):
     def check(self, here: bool) -> None:
         from jaxsumm.scores import require_no_references
 
-        self.metrics = checked_metrics(self.metric, here)
         require_no_references(self.metric or ())
+        self.metrics = checked_metrics(self.metric, here)
         _check_loading(self.run, self.overrides, self.checkpoint, here)
         if here and self.file != "-":
             check_files_exist([self.file])
@@ -113,12 +113,13 @@ class Summarize(Command):
 
     def _print_records(self, summarizer: "jaxsumm.Summarizer") -> None:
         from jaxsumm.data.formats.files import read_line_chunks
-        from jaxsumm.data.formats.tables import is_table
+        from jaxsumm.data.formats.tables import is_table, read_source_chunks
 
         metrics, data = summarizer.load_metrics(self.metrics), summarizer.config.data
         if self.file and is_table(self.file):
-            raise UserError("--json reads one text per line, not a table")
-        chunks = read_line_chunks(self.file, data.encoding, summarizer.lines_at_once)
+            chunks = read_source_chunks(self.file, data, summarizer.lines_at_once)
+        else:
+            chunks = read_line_chunks(self.file, data.encoding, summarizer.lines_at_once)
         for texts in filter(None, chunks):
             print("\n".join(map(json_line, summarizer.summarize_records(texts, metrics))), flush=True)
 
@@ -176,7 +177,7 @@ class Evaluate(Command):
             raise
         facts = {"split": self.split, "examples": len(evaluation.outputs), "trained_on": evaluation.trained_on}
         checkpoint = {"phase": evaluation.summarizer.phase, "step": evaluation.summarizer.step}
-        judge = {"judge": evaluation.judge, "uses_judge": evaluation.uses_judge} if evaluation.judge else {}
+        judge = {"judge_model": evaluation.judge, "uses_judge": evaluation.uses_judge} if evaluation.judge else {}
         print_result(facts | checkpoint | evaluation.scores | judge, self.as_json)
 
         # Only now is it known which source files a user's metric or encoder imports.

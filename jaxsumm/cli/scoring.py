@@ -70,7 +70,7 @@ class Score(Command):
         scores = mean_scores(outputs, references, self.recall_bytes, self.metrics, sources)
         scores["repetition_ratio"] = repetition_ratio(outputs, references)
         judge = judge_of(self.metrics)
-        print_result(scores | ({"judge": judge} if judge else {}), self.as_json)
+        print_result(scores | ({"judge_model": judge} if judge else {}), self.as_json)
 
 
 @app.command()
@@ -100,7 +100,7 @@ class Compare(Command):
         tests = jaxsumm.compare(a, b, references, self.recall_bytes, self.metrics, sources)
         judge = judge_of(self.metrics)
         if self.as_json:
-            facts = {"examples": len(references)} | ({"judge": judge} if judge else {})
+            facts = {"examples": len(references)} | ({"judge_model": judge} if judge else {})
             print(json_line(facts | {name: asdict(test) for name, test in tests.items()}))
             return
         rows = [_comparison_row(name, test) for name, test in tests.items()]

@@ -44,6 +44,8 @@ def effective_settings(config: Config) -> dict[str, Any]:
     idle = idle_keys(config, settings)
     if idle.pop("validation.metric", None):
         settings["validation.metric"] = "rougeL"  # It is used when there is no reward.
+    if not config.uses_judge:
+        del settings["judge.model"]
     unused = (*FREE_KEYS, *(f"{phase}." for phase in PHASES if not config.runs(phase)))
     return {key: value for key, value in settings.items() if key not in idle and not key.startswith(unused)}
 

@@ -73,6 +73,7 @@ def _method(config: Config) -> dict[str, Any]:
         "model.tags": set(config.model.tags),
         "decode.beam_size": config.decode.beam_size or 1,
         "decode.mbr_over_beam": config.decode.mbr_over_beam,
+        "decode.judge_weight": settings.get("decode.judge_weight", 0),
         "decode.min_length": max(config.decode.min_length, 1),
         "validation.start_is_candidate": config.validation.start_is_candidate and {"ml", "rl"} <= set(config.phases),
     }

@@ -8,6 +8,7 @@ import pytest
 from jaxsumm import UserError, load, score
 from jaxsumm.terminal import json_line, printable
 from tests.support.command import attempt, jaxsumm
+from tests.support.runs import write_json_lines
 
 TEXT = "Second-quarter net profit at Dovesos Inc grew 16 percent, the carmaker said on Thursday."
 
@@ -47,6 +48,13 @@ def test_each_line_gets_the_printed_headline_with_its_probability_and_scores(tra
 def test_a_chunk_of_blank_lines_keeps_its_rows(trained_run):
     out = jaxsumm("summarize", trained_run, "--json", "--metric", "grounded", stdin=b"\n \n")
     assert [row["grounded"] for row in strict_json_lines(out)] == [None, None]
+
+
+def test_a_table_gets_an_object_for_each_row(trained_run, tmp_path):
+    texts = [TEXT.replace(", ", ",\n"), ""]
+    write_json_lines(tmp_path / "in.jsonl", [{"source": text, "id": index} for index, text in enumerate(texts)])
+    rows = strict_json_lines(jaxsumm("summarize", trained_run, tmp_path / "in.jsonl", "--json"))
+    assert rows == load(trained_run).summarize_records(texts)
 
 
 def test_a_cut_source_and_an_invented_number_are_flagged(trained_run, monkeypatch):

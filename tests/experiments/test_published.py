@@ -35,6 +35,7 @@ def test_a_changed_method_gets_no_papers_name(change):
 
 def test_a_setting_with_no_effect_or_another_spelling_leaves_the_method_as_it_is():
     same = ["loss.coverage_weight=0", "rl.beta=1", "rl.samples=1", "decode.beam_size=1", "model.tags=[dep, pos]"]
+    same += ["decode.judge_weight=1", "judge.model=lab/judge"]
     assert published_for(load_config("le2020/rl-pos-dep", same)).model == "RL pos+deptag s2s"
     controls = {"xu2019-reduced": ["more-likelihood"], "xu2019-retest": ["more-likelihood", "rouge-rp-adv-beta-1"]}
     for suite in "le2020-reduced", "le2020-retest", *controls:

@@ -62,7 +62,7 @@ def test_score_and_compare_leave_out_what_the_judge_cannot_read(judge, pairs):
     first, second = percentages(judge, pairs, a), percentages(judge, pairs, b)
     scores = json.loads(command.jaxsumm("score", "a.txt", *options, "--json"))
     assert scores["entailment"] == pytest.approx(first.mean())
-    assert (scores["entailment_unscored"], scores["judge"]) == (1, judge)
+    assert (scores["entailment_unscored"], scores["judge_model"]) == (1, judge)
     assert jaxsumm.score(a, a, metrics=["entailment"], sources=sources, judge=judge).items() <= scores.items()
 
     found = json.loads(command.jaxsumm("compare", "a.txt", "b.txt", *options, "--json"))["entailment"]
@@ -100,6 +100,13 @@ def test_evaluate_and_summarize_need_the_judge_named_and_mark_its_choices(judge,
     assert "‡" not in command.jaxsumm(*evaluate, named)
     marked = command.jaxsumm(*evaluate, named, "decode.judge_weight=1", "decode.beam_size=2").splitlines()
     assert [line.split()[0] for line in marked if "‡" in line] == ["entailment", "‡"]
+
+
+def test_a_missing_judge_is_refused_before_any_decoding(trained_run, monkeypatch):
+    monkeypatch.delattr(jaxsumm.Summarizer, "summarize_examples")
+    Path("empty").mkdir()
+    with pytest.raises(jaxsumm.UserError, match=r"judge\.model=.*has no config\.json"):
+        jaxsumm.evaluate(trained_run, overrides={"judge.model": "empty"}, metrics=["entailment"])
 
 
 @pytest.mark.parametrize(
@@ -141,7 +148,7 @@ def test_a_study_has_one_judge_marks_the_rows_that_used_one_and_counts_what_is_l
     assert (row["Entailment unscored"], row["Entailment uses_judge"]) == ("1", "1")
     assert study.difference("judged", "entailment").interval.mean == pytest.approx(np.mean(judged - plain))
     stored = result("study", "judged")
-    assert (stored["scores"]["entailment_unscored"], stored["judge"], stored["uses_judge"]) == (1, judge, True)
+    assert (stored["scores"]["entailment_unscored"], stored["judge_model"], stored["uses_judge"]) == (1, judge, True)
     assert not any("NaN" in path.read_text() for path in Path("study/metrics").rglob("*.json"))
 
     assert load_study("study/runs/judged/seed-0").obstacle.endswith("--judge NAME")

@@ -175,6 +175,14 @@ def _split_of(cell: object) -> str | None:
     return SPLIT_NAMES.get(fold_name(str(cell)))
 
 
+def read_source_chunks(path: str, config: DataConfig, size: int) -> Iterator[list[str]]:
+    """The source of every row, in lists of up to `size`."""
+    source = pair_columns(config)[0]
+    table = open_table(only_file(path), [source], config.encoding)
+    sources = ("\n".join(texts) for (texts,) in read_texts(table, table.find(source)))
+    return iter(lambda: list(islice(sources, size)), [])
+
+
 def add_columns(
     path: str,
     config: DataConfig,
@@ -189,10 +197,7 @@ def add_columns(
     out stay empty.
     """
     path, source = only_file(path), pair_columns(config)[0]
-    table = open_table(path, [source], config.encoding)
-    sources = ("\n".join(texts) for (texts,) in read_texts(table, table.find(source)))
-    chunks = iter(lambda: list(islice(sources, rows_at_once)), [])
-    with closing(compute(chunks)) as computed:
+    with closing(compute(read_source_chunks(path, config, rows_at_once))) as computed:
         new_cells = ([*cells, *[""] * (len(names) - len(cells))] for cells in chain.from_iterable(computed))
         match kind := table_kind(path):
             case "jsonl":

@@ -246,7 +246,7 @@ class Folder:
         with reading_json(path := self._file("results", job, split)) as result:
             updated = result | {"scores": result["scores"] | with_nulls(means_of(measures))}
         if judge:
-            updated |= {"judge": judge, "uses_judge": job.config.uses_judge}
+            updated |= {"judge_model": judge, "uses_judge": job.config.uses_judge}
         if updated != result:
             write_json(path, updated, indent=2)
 
