@@ -27,7 +27,8 @@ PAD = 0
 # The word ids that rewards and the discriminator read keep the ids below this for special tokens.
 SPECIAL_COUNT = 4
 # What `Tokenizer.word_boundaries` says of an id. An opening bracket both starts a word and joins the next token to it.
-CONTINUES_WORD, STARTS_WORD, JOINS_WORDS = 0, 1, 2
+# INSIDE_WORD marks a subword piece that adds letters or digits, where CONTINUES_WORD may add only punctuation.
+CONTINUES_WORD, STARTS_WORD, JOINS_WORDS, INSIDE_WORD = 0, 1, 2, 4
 # Searches read a distribution in blocks of this many ids. A width that is a multiple of it saves them a copy.
 BLOCK = 128
 
@@ -123,7 +124,7 @@ class Tokenizer(Protocol):
         """
 
     def word_boundaries(self, source: Source) -> Int[np.ndarray, " ids"]:
-        """For each id that an output may hold: STARTS_WORD, CONTINUES_WORD, or JOINS_WORDS as a hyphen does."""
+        """For each id that an output may hold: STARTS_WORD, CONTINUES_WORD, INSIDE_WORD, or JOINS_WORDS (a hyphen)."""
 
     def printed_widths(self, source: Source) -> Int[np.ndarray, " ids"]:
         """For each id that an output may hold: the characters that it prints, without the space that starts a word."""

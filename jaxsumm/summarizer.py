@@ -245,7 +245,7 @@ class Summarizer:
         return self._search(sources).tokens
 
     def detokenize(self, decoded: Int[np.ndarray, "sources time"], sources: Sequence[Source]) -> list[str]:
-        return list(map(self._within_max_words, self.tokenizer.texts(decoded, sources)))
+        return self.tokenizer.texts(decoded, sources)
 
     def explain(self, sources: Sequence[Source]) -> list[Explanation]:
         end, explanations = self.tokenizer.special.end, []
@@ -300,24 +300,18 @@ class Summarizer:
         for text, log_prob, is_cut, is_restored in zip(
             texts, *(part.ravel().tolist() for part in found[1:]), strict=True
         ):
-            printed = self._within_max_words(text)
-            flags = (HEADLINE_CUT,) * (is_cut or printed != text) + (NEGATION_RESTORED,) * is_restored
-            candidates.append(Candidate(printed, log_prob, flags))
+            flags = (HEADLINE_CUT,) * is_cut + (NEGATION_RESTORED,) * is_restored
+            candidates.append(Candidate(text, log_prob, flags))
         return [candidates[start : start + n] for start in range(0, len(candidates), n)]
 
-    def _within_max_words(self, text: str) -> str:
-        """Spacing can add a word that the search did not count."""
-        most = self.config.decode.max_words
-        return " ".join(text.split(" ")[:most]) if most else text
-
     def _scored_as_printed(self, found: Outputs, sources: Sequence[Source]) -> list[list[Candidate]]:
-        """A printed text can be read back as other tokens than the search chose. Such a text is scored again."""
+        """Score again each headline that was restored or cut, or that is read back as other tokens than were chosen."""
         candidates = self._as_candidates(found, sources)
         slots = [(row, rank) for row, own in enumerate(candidates) for rank in range(len(own))]
         texts = [candidates[row][rank].text for row, rank in slots]
         changed = {}
         for slot, ids in zip(slots, self.tokenizer.targets(texts, [sources[row] for row, _ in slots]), strict=True):
-            if found.is_restored[slot] or ids != np.trim_zeros(found.tokens[slot], "b").tolist():
+            if found.is_restored[slot] or found.is_cut[slot] or ids != np.trim_zeros(found.tokens[slot], "b").tolist():
                 changed[slot] = ids
         log_probs = self._log_probs([sources[row] for row, _ in changed], list(changed.values()))
         for (row, rank), log_prob in zip(changed, log_probs, strict=True):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsumm.config import DecodeConfig
-from jaxsumm.interfaces import BLOCK, JOINS_WORDS, PAD, STARTS_WORD, SpecialIds
+from jaxsumm.interfaces import BLOCK, INSIDE_WORD, JOINS_WORDS, PAD, STARTS_WORD, SpecialIds
 from jaxsumm.platforms import running_sums
 
 # Below every probability, so that a token whose probability has rounded to 0 still beats a banned one.
@@ -60,7 +60,9 @@ class Constraints:
             has_all_words = words >= config.max_words
             too_long |= starts & has_all_words[..., None]
             wants_more_words |= has_all_words & (wanted != end)
-        if self.printed_widths is not None:
+        if config.max_chars:
+            assert self.printed_widths is not None
+            assert self.word_boundaries is not None
             widths = _for_each_id(self.printed_widths, probs.shape[-1])
             # The letters so far, and a space after each word. Padding has no width.
             used = jnp.take_along_axis(widths, history, axis=-1).sum(-1) + words
@@ -68,6 +70,8 @@ class Constraints:
             too_long |= overflows
             wants_more_words |= jnp.where(overflows, probs, 0).max(-1) > probs[..., end]
             wants_more_words |= used - 1 > config.max_chars
+            # Short of room, a beam would settle for an ending inside a word, such as the "19." of "19.7".
+            too_short |= (jnp.take_along_axis(self.word_boundaries, wanted, axis=-1) == INSIDE_WORD) & ~must_end
         # If the model's own choice does not fit, the headline ends, even below its minimum length. Otherwise it would
         # fill up with short words and punctuation. Only the first word gives way to one that fits.
         must_end |= jnp.take_along_axis(too_long, wanted[..., None], -1)[..., 0] & (position > 0)

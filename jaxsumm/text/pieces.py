@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxsumm.config import DataConfig
-from jaxsumm.interfaces import CONTINUES_WORD, PAD, STARTS_WORD, Source, SpecialIds, Tokenizer
+from jaxsumm.interfaces import CONTINUES_WORD, INSIDE_WORD, PAD, STARTS_WORD, Source, SpecialIds, Tokenizer
 from jaxsumm.text.cleaning import lower_case
 from jaxsumm.text.detokenize import detokenize, recased, well_formed
 from jaxsumm.text.stand_ins import Alphabet, StandIns
@@ -137,7 +137,11 @@ class PieceTokenizer(Tokenizer):
     @cached_property
     def _boundaries(self) -> Int[np.ndarray, " ids"]:
         """A piece carries its own space, so none joins the next one to it."""
-        return np.array([STARTS_WORD if piece[:1] == " " else CONTINUES_WORD for piece in self._spellings], np.int8)
+
+        def boundary(piece: str) -> int:
+            return STARTS_WORD if piece[:1] == " " else INSIDE_WORD if piece[:1].isalnum() else CONTINUES_WORD
+
+        return np.array(list(map(boundary, self._spellings)), np.int8)
 
     def printed_widths(self, source: Source) -> Int[np.ndarray, " ids"]:
         return self._widths

@@ -12,7 +12,7 @@ from jaxsumm.config import DecodeConfig
 from jaxsumm.decoding.beam import beam_search
 from jaxsumm.decoding.next_token import Constraints
 from jaxsumm.decoding.rollout import greedy, policy_samples, tempered_samples
-from jaxsumm.interfaces import CONTINUES_WORD, PAD, STARTS_WORD
+from jaxsumm.interfaces import CONTINUES_WORD, INSIDE_WORD, PAD, STARTS_WORD
 from jaxsumm.text.vocabulary import BOS, EOS, SPECIAL_IDS, UNK
 from tests.support.search import allowed, brute_force, is_cut, log_prob, plain_beam, unpadded
 
@@ -174,7 +174,7 @@ SPELLINGS = dict(zip(range(EOS + 1, WORDS), ["a", "to", "mill"], strict=True))
 
 def character_limit(examples, config, continuing=()):
     """The constraints for SPELLINGS, of which each starts a word unless it is in `continuing`."""
-    starts = [STARTS_WORD * (token in SPELLINGS and token not in continuing) for token in range(WORDS)]
+    starts = [INSIDE_WORD if token in continuing else STARTS_WORD * (token in SPELLINGS) for token in range(WORDS)]
     widths = [len(SPELLINGS.get(token, "")) for token in range(WORDS)]
     return Constraints(config, SPECIAL_IDS, jnp.array([starts] * examples), jnp.array([widths] * examples))
 
@@ -238,8 +238,11 @@ def test_greedy_decoding_ends_where_its_next_word_does_not_fit(settings, continu
     assert (" ".join(map(SPELLINGS.get, unpadded(found.tokens[0])[0][:-1])), found.is_cut.item()) == expected
 
 
-@pytest.mark.parametrize(("end_probability", "is_kept"), [(0.05, True), (0.001, False)])
-def test_a_beam_that_runs_out_of_room_falls_back_on_a_plausible_ending(end_probability, is_kept):
+@pytest.mark.parametrize(
+    ("end_probability", "is_inside_a_word", "is_kept"),
+    [(0.05, False, True), (0.001, False, False), (0.05, True, False)],
+)
+def test_a_beam_that_runs_out_of_room_falls_back_on_a_plausible_ending(end_probability, is_inside_a_word, is_kept):
     a, to, mill = SPELLINGS
     by_position = np.full((6, WORDS), 1e-6, np.float32)
     by_position[:, [mill, to]] = 0.6, 0.3  # These fill both slots, up to the limit.
@@ -248,7 +251,7 @@ def test_a_beam_that_runs_out_of_room_falls_back_on_a_plausible_ending(end_proba
     def in_order(position, previous):
         return position + 1, jnp.asarray(by_position)[position]
 
-    constraints = character_limit(1, DecodeConfig(max_chars=12, max_length=5))
+    constraints = character_limit(1, DecodeConfig(max_chars=12, max_length=5), continuing=[mill] * is_inside_a_word)
     found = beam_search(in_order, jnp.zeros((1, 2), int), jnp.ones(1, bool), constraints)
     assert found.is_cut.item() != is_kept
     assert (unpadded(found.tokens[0]) == [(mill, EOS)]) == is_kept

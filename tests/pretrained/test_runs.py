@@ -77,8 +77,11 @@ def test_every_search_works_without_the_model_it_began_from(run, texts):
 
 def test_a_character_limit_splits_no_word(run, texts):
     free = jaxsumm.load(run, ["decode.beam_size=1"]).summarize(texts)
-    short = jaxsumm.load(run, ["decode.beam_size=1", "decode.max_chars=18"]).summarize(texts)
-    assert short == [f"{headline} "[:19].rpartition(" ")[0] for headline in free] != free
+    short = jaxsumm.load(run, ["decode.beam_size=1", "decode.max_chars=18"])
+    records = short.summarize_records(texts)
+    headlines, log_probs = ([record[key] for record in records] for key in ("headline", "log_prob"))
+    assert headlines == [f"{headline} "[:19].rpartition(" ")[0] for headline in free] != free
+    assert log_probs == pytest.approx(short.log_probs(texts, headlines), abs=1e-3)
 
 
 def test_a_beam_reports_the_log_probability_that_its_tokens_have(run, texts):
