@@ -119,8 +119,9 @@ def _checked_metrics(names: list[str] | None, judge: str | None, here: bool) -> 
 
 def _comparison_row(name: str, test: "Comparison") -> "list[Cell]":
     from jaxsumm.experiments.tables import Cell, digits_for, number
+    from jaxsumm.scores import LENGTH_NAMES
 
-    digits = digits_for(max(abs(test.a), abs(test.b)))
+    digits = 2 if name in LENGTH_NAMES else digits_for(max(abs(test.a), abs(test.b)))
     means = [Cell(number(mean, digits)) for mean in (test.a, test.b)]
     if name == "reference_length":  # It is no score of either system.
         return [Cell(score_name(name)), *means, Cell(), Cell()]

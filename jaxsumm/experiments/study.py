@@ -94,8 +94,9 @@ class System:
 
     def means(self, measure: str) -> list[float]:
         """The mean of each seed that has any score."""
-        seeds = self.values(measure) if self.has(measure) else []
-        return [mean_of_scored(values) for values in seeds if only_scored(values).size]
+        if not self.has(measure):
+            return []
+        return [mean_of_scored(values) for values in self.values(measure) if only_scored(values).size]
 
     def unscored(self, measure: str) -> int:
         """How many examples have no score for one seed or more."""

@@ -94,9 +94,9 @@ def differences(study: Study, measures: Sequence[str] = (), name: str = "differe
         [Cell(other), *map(partial(_difference_cell, study, study[other]), measures, row)]
         for other, row in found.items()
     ]
-    note = "Paired 95% intervals over examples and seeds. A marked difference is significant: its interval excludes 0."
+    note = "Paired 95% intervals over examples and seeds. Bold or * means significant: the interval excludes 0."
     if any(row[0] and row[0].seeds == 1 for row in found.values()):
-        note += " † With one seed, the interval omits the variation between runs, so it is never marked."
+        note += " † With one seed, the interval omits the variation between runs, so it is never significant."
     note += _judge_note(study, measures)
     if study[str(study.reference)].uses_judge and any(map(study.is_judged, measures)):
         note += f" That applies to {study.reference}, and so to every difference from it."
