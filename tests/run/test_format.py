@@ -121,7 +121,7 @@ def test_a_run_keeps_its_files_and_keys(run):
 
 def test_a_checkpoint_keeps_its_notes_arrays_and_checksums(run):
     last = run / "checkpoints" / "rl-00000010"
-    assert names_in(last) == {"checkpoint.json", "optimizers", "start", *WEIGHTS}
+    assert names_in(last) == {"checkpoint.json", "optimizers", "start", "length_controller", *WEIGHTS}
     notes = read_json(last / "checkpoint.json")
     assert notes.pop("checksum") == f"{zlib.crc32(json.dumps(notes, sort_keys=True).encode()):08x}"
     assert set(notes) == {"progress", "checksums"}
@@ -134,6 +134,7 @@ def test_a_checkpoint_keeps_its_notes_arrays_and_checksums(run):
     expected = {part: set(names.split()) for part, names in WEIGHTS.items()}
     moments = {f"{part}.{moment}.{name}" for part in expected for name in expected[part] for moment in ("mu", "nu")}
     expected["optimizers"] = moments | {f"{part}.count" for part in WEIGHTS}
+    expected["length_controller"] = {"integral"}
     for part, names in expected.items():
         arrays = read_part(last, part)
         assert set(arrays) == names
