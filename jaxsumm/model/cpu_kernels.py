@@ -66,6 +66,16 @@ def _matmul_backward(dtype: str, axis: int, saved: tuple[Array, Array], gradient
 matmul.defvjp(_matmul_forward, _matmul_backward)
 
 
+def layer_of(stacked: Params, number: Int[Array, ""]) -> Params:
+    """`weight[number]` of each weight, inside a loop over the layers.
+
+    A CPU slices a bfloat16 array by way of float32, and XLA would convert the whole stack before the loop.
+    """
+    if stacked and tuning().cpu_kernels:
+        stacked, number = jax.lax.optimization_barrier((stacked, number))
+    return jax.tree.map(lambda weight: weight[number], stacked)
+
+
 def sigmoid(logits: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """`jax.nn.sigmoid`, through tanh, which XLA computes without an exponential."""
     return 0.5 * jnp.tanh(0.5 * logits) + 0.5

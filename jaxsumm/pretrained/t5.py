@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxsumm.interfaces import PAD, Batch, Generator, Params, Scored, SpecialIds
-from jaxsumm.model.cpu_kernels import LiveRows, live_rows, matmul, on_live_rows, skipping_padding, transposed
+from jaxsumm.model.cpu_kernels import LiveRows, layer_of, live_rows, matmul, on_live_rows, skipping_padding, transposed
 from jaxsumm.model.softmax import OutputLayer, mean_logit_gap, packed_log_probs
 from jaxsumm.pretrained.adapters import ADAPTERS, new_adapters
 from jaxsumm.pretrained.architecture import Architecture, in_precision
@@ -156,14 +156,17 @@ class T5(Generator):
         # Only the dense layers' outputs are kept for the backward pass: the rest is cheaper to recompute than to store.
         @partial(jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names(DENSE_OUTPUT), prevent_cse=False)
         def through(hidden: Array, layer: tuple[Params, Array]) -> Any:
-            variables, stream = layer
+            variables, number = layer
+            variables, stream = variables | layer_of(frozen, number), 2 * number + (side == "decoder")
             return self._layer.apply(variables, hidden, noise.stream(stream), method=run)
 
         layers = self._layers(params, side)
-        streams = 2 * jnp.arange(len(layers["params"]["inner"]["kernel"]), dtype=jnp.uint32) + (side == "decoder")
+        kernels = layers["params"]["inner"]["kernel"]
+        # Only frozen weights are held in bfloat16. They need no gradient, so each layer can index them.
+        frozen = {"params": layers.pop("params")} if kernels.dtype == jnp.bfloat16 else {}
         embedded = noise.dropout(self._embed(params, ids), f"{side} input")
         with jax.named_scope(side):
-            hidden, stacked = jax.lax.scan(through, embedded, (layers, streams))
+            hidden, stacked = jax.lax.scan(through, embedded, (layers, jnp.arange(len(kernels), dtype=jnp.uint32)))
         return noise.dropout(self._norm(params, side, hidden), f"{side} output"), stacked
 
     @jax.named_scope("vocabulary softmax")
