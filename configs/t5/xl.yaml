@@ -2,3 +2,4 @@
 base: t5/large
 micro_batches: 8
 model: {pretrained: google/flan-t5-xl}
+decode: {batch_size: 16}  # A beam's caches for more sources would nearly fill the GPU.

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import tracemalloc
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +15,7 @@ from jaxsumm import UserError, load_config
 from jaxsumm.generators import base_is_judge, build_generator, first_base, first_weights
 from jaxsumm.judge import Judge, load_judge
 from jaxsumm.pretrained.adapters import merged, new_adapters
-from jaxsumm.pretrained.architecture import tensors_from_params
+from jaxsumm.pretrained.architecture import params_from_tensors, tensors_from_params
 from jaxsumm.pretrained.origin import Origin
 from jaxsumm.run.base_weights import load_base
 from jaxsumm.run.checkpoints import Checkpoints
@@ -104,6 +106,15 @@ def test_greedy_outputs_and_merged_weights_are_those_of_peft(both):
     tensors = tensors_from_params(model.architecture, merged(params))
     for name, tensor in reference.named_parameters():
         np.testing.assert_allclose(tensors[name], tensor.detach(), atol=1e-5, err_msg=name)
+
+
+def test_weights_are_loaded_in_bfloat16_without_a_copy_in_float32(tiny_t5):
+    sizes = replace(Origin.fetch(str(tiny_t5)).architecture, encoder_layers=8, decoder_layers=8)
+    tracemalloc.start()
+    params = params_from_tensors(sizes, lambda name: np.ones(64 if "norm" in name else (64, 256), "f"), "bfloat16")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 0.75 * 4 * sum(leaf.size for leaf in jax.tree.leaves(params))
 
 
 def test_a_model_that_is_not_pretrained_is_refused():
