@@ -125,7 +125,7 @@ def test_a_checkpoint_keeps_its_notes_arrays_and_checksums(run):
     notes = read_json(last / "checkpoint.json")
     assert notes.pop("checksum") == f"{zlib.crc32(json.dumps(notes, sort_keys=True).encode()):08x}"
     assert set(notes) == {"progress", "checksums"}
-    assert set(notes["progress"]) == {"phases", "log_bytes", "example_bytes"}
+    assert set(notes["progress"]) == {"phases", "log_bytes", "example_bytes", "base"}
     assert notes["progress"]["log_bytes"] == (run / "metrics.jsonl").stat().st_size
     phases = notes["progress"]["phases"]
     assert {name: set(fields) for name, fields in phases.items()} == {
