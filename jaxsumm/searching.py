@@ -26,7 +26,7 @@ from jaxsumm.text.vocabulary import Vocabulary
 
 _CPU_SEARCHES = min(usable_cores(), 2)  # One search is too fine-grained to keep two cores busy.
 _BEAM_FOR_A_JUDGE = 6  # Where the settings give it no outputs to choose among.
-_CONVINCING_LOG_ODDS = 2.0  # Chosen on validation data: see BENCHMARKS.md.
+_CONVINCING_LOG_ODDS = 3.0  # Chosen on validation data: see BENCHMARKS.md.
 
 
 class Outputs(NamedTuple):

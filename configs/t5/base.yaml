@@ -4,3 +4,4 @@ micro_batches: 4  # Leaves memory for RL's samples. With more memory, or without
 model: {pretrained: google/flan-t5-base}
 ml: {learning_rate: 0.0005}
 rl: {learning_rate: 0.00015}
+decode: {mbr_over_beam: false, judge_weight: 2}

@@ -369,11 +369,15 @@ class Config:
         return ADVERSARIAL_REWARD in self.rl.reward_weights and self.runs("rl")
 
     @property
+    def trains_with_judge(self) -> bool:
+        """Whether the judge rewards the model or picks its checkpoint."""
+        rewards = bool(self.rl.reward_weights.get("entailment")) and self.runs("rl")
+        return rewards or self.validation.metric == "entailment"
+
+    @property
     def uses_judge(self) -> bool:
-        """Whether the judge trains the model, picks its checkpoint or chooses among its headlines."""
-        trains = bool(self.rl.reward_weights.get("entailment")) and self.runs("rl")
-        reranks = self.decode.judge_weight > 0 and self.decode.beam_size != 1
-        return trains or reranks or self.validation.metric == "entailment"
+        """Whether the judge trains the model, or chooses among its headlines."""
+        return self.trains_with_judge or (self.decode.judge_weight > 0 and self.decode.beam_size != 1)
 
 
 def _types_by_key(section: Any, prefix: str = "") -> dict[str, Any]:

@@ -9,7 +9,6 @@ from jaxtyping import Float, Int
 from jaxsumm.config.schema import ADVERSARIAL_REWARD
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import PAD, SPECIAL_COUNT, RewardBatch
-from jaxsumm.judge import load_judge
 from jaxsumm.rewards import adversarial, rouge
 from jaxsumm.text import overlap
 from jaxsumm.text.grounding import is_grounded
@@ -63,6 +62,8 @@ def grounded(batch: RewardBatch) -> Parts:
 
 def entailment(batch: RewardBatch, judge: str) -> Parts:
     """A pair that the judge cannot read earns nothing, and is counted in the log."""
+    from jaxsumm.judge import load_judge  # No other reward needs JAX.
+
     probabilities = load_judge(judge).probabilities(batch.sources, batch.outputs)
     return {"reward": np.nan_to_num(probabilities), "unread": np.isnan(probabilities).astype(float)}
 

@@ -12,7 +12,6 @@ from jaxsumm import interfaces, plugins
 from jaxsumm.config.schema import DEFAULT_JUDGE, RLConfig
 from jaxsumm.errors import UserError
 from jaxsumm.interfaces import RewardBatch
-from jaxsumm.judge import load_judge
 from jaxsumm.rewards import built_in
 from jaxsumm.rewards.built_in import Parts, stemmed
 from jaxsumm.rewards.rouge import lengths, repetition_rate
@@ -36,8 +35,6 @@ class Reward:
         }
         self._labels = {config.reward: "reward"} if isinstance(config.reward, str) else _labels(self._weights)
         self.has_outside_code = not self._terms.keys() <= known.keys()
-        if "entailment" in self._terms:
-            load_judge(judge)  # If it cannot be had, say so before the phases that come first.
 
     def __call__(self, batch: RewardBatch) -> Parts:
         logged: Parts = {"length": lengths(batch.output_ids)}

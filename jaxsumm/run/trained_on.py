@@ -118,7 +118,7 @@ def record_trained_on(run: Run, store: Store, init: Location | None, is_new: boo
     if init:
         seen = seen.merged_with(trained_on(Run(init), store))
         parent = Run(init).config
-        if replace(parent, decode=replace(parent.decode, judge_weight=0)).uses_judge:  # Reranking changes no weights.
+        if parent.trains_with_judge:
             seen = replace(seen, judge_trained_start=True)
     content = io.BytesIO()
     np.savez(

@@ -16,7 +16,7 @@ from jaxsumm.data.in_memory import Data, as_location
 from jaxsumm.data.store import Store
 from jaxsumm.generators import base_is_judge, first_base, first_weights, judge_from_base
 from jaxsumm.interfaces import Params
-from jaxsumm.judge import use_judge
+from jaxsumm.judge import load_judge, use_judge
 from jaxsumm.run.checkpoints import Parts, checksum
 from jaxsumm.run.folder import Location, PhaseProgress, Progress, Record, Run, software_versions
 from jaxsumm.run.trained_on import record_trained_on
@@ -160,6 +160,8 @@ def checked_phases(
     if run.config.uses_judge and base_is_judge(run.config, run.vocabulary):
         use_judge(run.config.judge.model, judge_from_base(run.vocabulary, run.base))
     with stop.at_once():
+        if run.config.trains_with_judge:
+            load_judge(run.config.judge.model)  # If it cannot be had, say so before any phase has trained.
         examples, held_out = tokenized_splits(run.config, run.store, run.vocabulary)
         phases = [PHASE_TYPES[name](run.config, examples) for name in run.config.phases if name in names]
         for phase in phases:
