@@ -40,6 +40,9 @@ class Outputs(NamedTuple):
     def reordered(self, order: Int[np.ndarray, "sources n"]) -> "Outputs":
         return Outputs(*(part[np.arange(len(order))[:, None], order] for part in self))
 
+    def first(self, n: int) -> "Outputs":
+        return Outputs(*(part[:, :n] for part in self))
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Searcher:
@@ -60,7 +63,13 @@ class Searcher:
         found = self.search(sources, config, n)
         if config.mbr_over_beam or draws_samples(config):
             found = self._least_risky_first(found, sources)
-        return Outputs(*(part[:, :1] for part in self.reranked(found, sources)))
+        return self._reranked(found, sources).first(1)
+
+    def judged_n_best(self, sources: Sequence[Source], n: int) -> Outputs:
+        """The n best, after any judge has ranked the whole beam."""
+        config = self.config.decode
+        beam_size = max(n, config.beam_size or _BEAM_FOR_A_JUDGE) if config.judge_weight else n
+        return self._reranked(self.n_best(sources, beam_size), sources).first(n)
 
     def n_best(self, sources: Sequence[Source], n: int) -> Outputs:
         """The model's own n best, from a beam search at least n wide."""
@@ -106,12 +115,15 @@ class Searcher:
         found.is_cut[found.tokens[..., 0] == PAD] = False
         return found
 
-    def reranked(self, found: Outputs, sources: Sequence[Source]) -> Outputs:
+    def _reranked(self, found: Outputs, sources: Sequence[Source]) -> Outputs:
         """Where the judge doubts a source's first output, rank them all by log-probability and its log-odds."""
         weight, n = self.config.decode.judge_weight, found.tokens.shape[1]
         if not weight or n == 1:
             return found
-        judge = self.own_judge or load_judge(self.config.judge.model)
+        try:
+            judge = self.own_judge or load_judge(self.config.judge.model)
+        except UserError as error:
+            raise UserError(f"{error}. To decode without the judge, set decode.judge_weight=0") from None
 
         def log_odds(rows: Int[np.ndarray, " rows"], ranks: slice) -> Float[np.ndarray, "rows ranks"]:
             tokens = found.tokens[rows, ranks]

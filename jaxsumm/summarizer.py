@@ -150,7 +150,7 @@ class Summarizer:
         """
         threads = 1 if isinstance(chunks, list) and len(chunks) < 2 else 2
         for sources in map_on_threads(read or self.read, chunks, threads):
-            yield self._as_candidates(self._search(sources, n), sources)
+            yield self._as_candidates(self.search(sources, n), sources)
 
     def summarize_examples(self, examples: Examples, indices: Sequence[int]) -> list[str]:
         headlines, report = list[str](), FlagReport("example")
@@ -241,8 +241,14 @@ class Summarizer:
     def headlines(self, sources: Sequence[Source]) -> list[str]:
         return self.detokenize(self.decode(sources)[:, 0], sources)
 
+    def search(self, sources: Sequence[Source], n: int | None = None) -> Outputs:
+        """The tokens of each source's headline as it will be printed, or of its n best."""
+        searcher = self.searcher
+        found = searcher.judged_n_best(sources, n) if n else searcher.best(sources)
+        return searcher.with_negations(found, sources)
+
     def decode(self, sources: Sequence[Source]) -> Int[np.ndarray, "sources 1 time"]:
-        return self._search(sources).tokens
+        return self.search(sources).tokens
 
     def detokenize(self, decoded: Int[np.ndarray, "sources time"], sources: Sequence[Source]) -> list[str]:
         return self.tokenizer.texts(decoded, sources)
@@ -273,7 +279,7 @@ class Summarizer:
 
     def _records(self, texts: Sequence[str], metrics: list[LoadedMetric]) -> list[dict[str, Any]]:
         sources, records = self.read(texts), list[dict[str, Any]]()
-        found = [best for (best,) in self._scored_as_printed(self._search(sources), sources)]
+        found = [best for (best,) in self._scored_as_printed(self.search(sources), sources)]
         headlines, cleaned = [clean(best.text) for best in found], list(map(clean, texts))  # As `score` reads them.
         for index, best in enumerate(found):
             flags = [SOURCE_CUT] * self.tokenizer.is_cut(texts[index], sources[index]) + list(best.flags)
@@ -287,11 +293,6 @@ class Summarizer:
             for record, score in zip(records, scores.tolist(), strict=True):
                 record[metric.name] = score
         return records
-
-    def _search(self, sources: Sequence[Source], n: int | None = None) -> Outputs:
-        searcher = self.searcher
-        found = searcher.reranked(searcher.n_best(sources, n), sources) if n else searcher.best(sources)
-        return searcher.with_negations(found, sources)
 
     def _as_candidates(self, found: Outputs, sources: Sequence[Source]) -> list[list[Candidate]]:
         _, n, width = found.tokens.shape

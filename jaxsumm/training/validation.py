@@ -1,5 +1,6 @@
 """Evaluate a phase's weights on held-out pairs: the generator by decoding, the discriminator by its accuracy."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -17,6 +18,7 @@ from jaxsumm.data.batches import TokenizedExamples
 from jaxsumm.data.bucketing import FILLER, Shape, decoding_rows, round_up
 from jaxsumm.decoding.rollout import Hypotheses
 from jaxsumm.decoding.search import search
+from jaxsumm.errors import UserError
 from jaxsumm.interfaces import Batch, Generator, Params, Source, Tokenizer
 from jaxsumm.model.discriminator import Discriminator
 from jaxsumm.scores import load_metric, mean_scores
@@ -85,7 +87,7 @@ class Validation:
         summarizer = _ParallelSummarizer(self._config, examples.vocabulary, params, **model)
         with cluster.together(), memory.advice(memory.FOR_DECODING):
             sources: list[Source] = list(self._examples.sources(self._own_indices))
-            decoded, is_cut = summarizer.tokens_and_cuts(sources)
+            decoded, _, is_cut, _ = summarizer.search(sources)
             reward = self._total_reward(devices.on_one_device(weights), decoded, is_cut) if self._by_reward else 0.0
             nll = self._total_nll(summarizer.generator, params)
         own_results = [summarizer.detokenize(decoded[:, 0], sources), reward, nll]
@@ -98,6 +100,11 @@ class Validation:
         scores = dict(cluster.from_leader(scoring))
         if self._by_reward:
             scores[_REWARD] = sum(rewards) / len(indices)
+        if math.isnan(scores[self.metric]):  # No later score could beat it.
+            raise UserError(
+                f"validation.metric={self.metric} cannot pick a checkpoint: the judge can read none of the validation "
+                "examples, since they are too long or in another script. Choose another metric"
+            )
         scores.setdefault("loss", sum(nlls) / int(self._examples.lengths[1][self._indices].sum()))
         shown = [{"source": texts[at], "reference": references[at][0], "output": headlines[at]} for at in self._shown]
         return Result(scores, shown)
@@ -164,12 +171,6 @@ class _ParallelSummarizer(Summarizer):
     @property
     def searcher(self) -> Searcher:
         return _ParallelSearcher(self.config, self.vocabulary, self.tokenizer, self.generator, self.params)
-
-    def tokens_and_cuts(
-        self, sources: list[Source]
-    ) -> tuple[Int[np.ndarray, "sources 1 time"], Bool[np.ndarray, "sources 1"]]:
-        found = self._search(sources)
-        return found.tokens, found.is_cut
 
 
 class _ParallelSearcher(Searcher):

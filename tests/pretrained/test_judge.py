@@ -95,7 +95,8 @@ def test_a_doubted_beam_is_ranked_by_log_probability_and_weighted_log_odds(
     opinions = {each.text: random.uniform(-9, 0) for beam in beams for each in beam}
     summarizer = summarizer_judged_by(StandInJudge(opinions), weight, trained_run, monkeypatch)
     ranked = [sorted(beam, key=lambda each: -each.log_prob - weight * opinions[each.text]) for beam in beams]
-    assert summarizer.n_best(texts, 6) == [[each.text for each in beam] for beam in ranked]
+    for n in 1, 2, 6:
+        assert summarizer.n_best(texts, n) == [[each.text for each in beam[:n]] for beam in ranked]
     assert summarizer.summarize(texts) == [beam[0].text for beam in ranked] != [beam[0].text for beam in beams]
 
 
@@ -117,6 +118,19 @@ def test_it_trains_a_pointer_generator_and_reranks_only_if_the_caller_names_it(
         jaxsumm.load(tmp_path / "run")
     assert all(jaxsumm.load(tmp_path / "run", {"judge.model": str(tiny_t5)}).summarize(texts))
     assert all(jaxsumm.load(tmp_path / "run", {"decode.judge_weight": 0}).summarize(texts))
+
+
+def test_a_missing_reranker_is_refused_with_the_way_to_do_without_it(trained_run, texts, tmp_path):
+    summarizer = jaxsumm.load(trained_run, {"judge.model": str(tmp_path), "decode.judge_weight": 1})
+    with pytest.raises(UserError, match=r"has no config\.json.*decode\.judge_weight=0"):
+        summarizer.summarize(texts)
+
+
+def test_it_picks_no_checkpoint_if_it_can_read_no_validation_example(tiny_t5, corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr(jaxsumm.judge, "_MAX_PIECES", 1)
+    settings = {"judge.model": str(tiny_t5), "validation.metric": "entailment", "validation.examples": 8, "ml.steps": 1}
+    with pytest.raises(UserError, match="can read none of the validation examples"):
+        jaxsumm.train(load_config("tiny", SETTINGS), corpus, tmp_path / "run", settings)
 
 
 def test_a_missing_judge_is_refused_before_any_training(corpus, tmp_path):
