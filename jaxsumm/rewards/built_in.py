@@ -11,6 +11,7 @@ from jaxsumm.errors import UserError
 from jaxsumm.interfaces import PAD, SPECIAL_COUNT, RewardBatch
 from jaxsumm.rewards import adversarial, rouge
 from jaxsumm.text import overlap
+from jaxsumm.text.cleaning import clean
 from jaxsumm.text.grounding import is_grounded
 
 Parts = dict[str, Float[np.ndarray, " outputs"]]
@@ -57,7 +58,7 @@ def length_ratio(stems: RewardBatch) -> Parts:
 
 
 def grounded(batch: RewardBatch) -> Parts:
-    return {"reward": np.fromiter(map(is_grounded, batch.outputs, batch.sources), float)}
+    return {"reward": np.fromiter(map(is_grounded, batch.outputs, map(clean, batch.sources)), float)}
 
 
 def entailment(batch: RewardBatch, judge: str) -> Parts:

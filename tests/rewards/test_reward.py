@@ -143,6 +143,12 @@ def test_rewards_and_scores_start_without_the_heavy_libraries():
     assert not {"jax", "rouge_score", "spacy"} & set(modules)
 
 
+def test_grounded_reads_the_source_without_its_markup_as_the_model_does():
+    texts = ["<h1>M&uuml;ller hired 40</h1>"] * 2, ["Müller hires 40", "Müller hires 1"], ["Müller hiring"] * 2
+    batch = RewardBatch(*texts, *([text.lower().split() for text in each] for each in texts))
+    assert Reward(RLConfig(reward="grounded"))(batch)["reward"].tolist() == [1, 0]
+
+
 def test_grounded_is_1_or_0_and_the_length_that_is_held_leaves_out_punctuation():
     texts = ["The mill hired 40 ."] * 2, ["Mill hires 40 , , !", "Mill hires 50 more"], ["Mill : hiring"] * 2
     batch = RewardBatch(*texts, *([text.lower().split() for text in each] for each in texts))
