@@ -237,11 +237,14 @@ def _layered(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, A
         left = {pairs: {key: each[key] for key in each.keys() - own.keys()} for pairs, each in by_size.items()}
         settings["from_pairs"] = {pairs: each for pairs, each in left.items() if each}
     for key, built_in in BUILT_IN.items():
-        value = changes.get(key)
-        if value and all(name in built_in for name in (value if isinstance(value, Mapping) else [value])):
+        if not (value := changes.get(key)):
+            continue
+        names = list(value) if isinstance(value, Mapping) else [value]
+        is_built_in = all(name in built_in for name in names)
+        if is_built_in:
             settings[f"{key}_args"] = {}
-        elif value and key == "rl.reward":
-            settings["rl.hold_length"] = False  # A user's own reward may aim at another length.
+        if key == "rl.reward" and ("length-ratio" in names or not is_built_in):
+            settings["rl.hold_length"] = False  # It would cancel a reward that aims at another length.
     words = max(_count(changes.get(f"decode.{key}")) for key in ("min_words", "max_words"))
     if room_for(words) > _count(base.get("decode.max_length", DecodeConfig.max_length)):
         settings["decode.max_length"] = room_for(words)

@@ -320,7 +320,8 @@ def test_variants_with_their_own_reward_or_objective_share_the_likelihood_phase_
     assert [config.validation.metric for config in configs.values()] == ["rougeL", "reward", "rougeL"]
 
 
-def test_the_presets_hold_the_length_unless_the_reward_is_the_users_own():
+def test_the_presets_hold_the_length_unless_the_reward_may_aim_at_another():
+    assert not load_config("small", {"rl.reward": {"rouge-stems": 1, "length-ratio": 0.2}}).rl.hold_length
     assert load_config("t5/base", ["rl.reward=grounded"]).rl.hold_length
     assert not load_config("small", ["rl.reward=lab:brief"]).rl.hold_length
     assert load_config("small", ["rl.reward=lab:brief", "rl.hold_length=true"]).rl.hold_length
