@@ -66,6 +66,16 @@ def _matmul_backward(dtype: str, axis: int, saved: tuple[Array, Array], gradient
 matmul.defvjp(_matmul_forward, _matmul_backward)
 
 
+def times_table(inputs: Float[Array, "rows n"], table: Float[Array, "words n"]) -> Float[Array, "rows words"]:
+    """`inputs @ table.T`, computed in the table's type.
+
+    Autodiff's gradient for the table transposes the logits, which takes a CPU twice as long as `matmul`'s.
+    """
+    if tuning().cpu_kernels:
+        return matmul(inputs, table, table.dtype.name, 1)
+    return (inputs.astype(table.dtype) @ table.T).astype(jnp.float32)
+
+
 def layer_of(stacked: Params, number: Int[Array, ""]) -> Params:
     """`weight[number]` of each weight, inside a loop over the layers.
 

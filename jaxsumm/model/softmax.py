@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxsumm.model.cpu_kernels import times_table
+
 
 class OutputLayer(NamedTuple):
     table: Float[Array, "vocabulary output"]
@@ -14,7 +16,7 @@ class OutputLayer(NamedTuple):
 
 
 def vocabulary_logits(layer: OutputLayer, outputs: Float[Array, "tokens output"]) -> Float[Array, "tokens vocabulary"]:
-    logits = (outputs.astype(layer.table.dtype) @ layer.table.T).astype(jnp.float32)
+    logits = times_table(outputs, layer.table)
     return logits if layer.bias is None else logits + layer.bias[None]
 
 
