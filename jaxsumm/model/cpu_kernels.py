@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsumm.interfaces import PAD, Params
+from jaxsumm.interfaces import Params
 from jaxsumm.platforms import largest_of_batch, tuning, unfused
 
 _ROW_MULTIPLE = 16  # A matmul is fastest when its rows fill whole vector registers.
@@ -22,9 +22,9 @@ _MIN_WIDTH_TO_SKIP = 128  # Skipping narrower rows saves less time than it takes
 
 
 def on_rows(layer: Callable[[Array], Array], inputs: Float[Array, "*rows n"]) -> Float[Array, "*rows m"]:
-    """`layer(inputs)`, for a dense layer.
+    """`layer(inputs)`, for a dense layer or a norm.
 
-    With more than two axes, XLA transposes the layer's gradient, which takes a CPU three times as long.
+    With more than two axes, the layer's gradient takes a CPU three times as long.
     """
     return layer(inputs.reshape(-1, inputs.shape[-1])).reshape(*inputs.shape[:-1], -1)
 
@@ -40,27 +40,65 @@ def transposed(matrix: Float[Array, "rows columns"]) -> Float[Array, "columns ro
     return matrix.reshape(math.gcd(rows, 2), -1, columns).transpose(2, 0, 1).reshape(columns, rows)
 
 
+class LiveRows(NamedTuple):
+    """The rows whose results matter: those that are neither padding nor hypotheses that have ended."""
+
+    order: Int[Array, " rows"]  # The indices of all rows, with the live ones first.
+    inverse_order: Int[Array, " rows"]
+    live_count: Int[Array, ""]
+
+
+def live_rows(mask: Bool[Array, "*rows"]) -> LiveRows:
+    order = jnp.argsort(~mask.ravel(), stable=True)
+    return LiveRows(order, jnp.argsort(order), largest_of_batch(mask.sum()))
+
+
+def on_live_rows(
+    function: Callable[..., Array], live: LiveRows | None, *inputs: Float[Array, "rows _"]
+) -> Float[Array, "rows m"]:
+    """`function(*inputs)`, for a function that treats each row alone. A row that is not live may be left as zeros.
+
+    A CPU skips those rows. Shapes must be static, so the function is compiled for several numbers of rows.
+    """
+    if live is None or inputs[0].shape[1] < _MIN_WIDTH_TO_SKIP or not tuning().cpu_kernels:
+        return function(*inputs)
+    rows = len(live.order)
+    stride = _ROW_MULTIPLE * math.ceil(rows / (_ROW_MULTIPLE * _MAX_ROW_COUNTS))
+
+    def on_first(count: int, *inputs: Array) -> Array:
+        selected = (jnp.take(each, live.order[:count], 0, mode="clip") for each in inputs)
+        return jnp.take(function(*selected), live.inverse_order, 0, fill_value=0)
+
+    branches: Any = [*(partial(on_first, count) for count in range(stride, rows, stride)), function]
+    return jax.lax.switch((live.live_count - 1) // stride, branches, *inputs)
+
+
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def matmul(
-    inputs: Float[Array, "rows n"], matrix: Float[Array, "_ _"], dtype: str, axis: int = 0
+    inputs: Float[Array, "rows n"], matrix: Float[Array, "_ _"], dtype: str, axis: int = 0, live: LiveRows | None = None
 ) -> Float[Array, "rows m"]:
     """`inputs @ matrix`, or `inputs @ matrix.T` with `axis=1`. Both are cast to `dtype`, and the result is float32.
 
-    A CPU's bfloat16 instructions serve only that mix of types, so the gradient is written by hand to use it too.
+    A CPU's bfloat16 instructions serve only that mix of types, so the gradient is written by hand to use it too. It
+    also skips the rows that are not `live`, where autodiff would store intermediate values for every number of rows.
     """
-    operands = inputs.astype(dtype), matrix.astype(dtype)
-    return jax.lax.dot_general(*operands, (((1,), (axis,)), ((), ())), preferred_element_type=jnp.float32)
+    inputs, matrix = inputs.astype(dtype), matrix.astype(dtype)
+    axes = ((1,), (axis,)), ((), ())
+    return on_live_rows(lambda rows: jax.lax.dot_general(rows, matrix, axes, None, jnp.float32), live, inputs)
 
 
-def _matmul_forward(inputs: Array, matrix: Array, dtype: str, axis: int) -> tuple[Array, tuple[Array, Array]]:
-    return matmul(inputs, matrix, dtype, axis), (inputs.astype(dtype), matrix)
+def _matmul_forward(inputs: Array, matrix: Array, dtype: str, axis: int, live: LiveRows | None) -> tuple[Array, Any]:
+    return matmul(inputs, matrix, dtype, axis, live), (inputs.astype(dtype), matrix, live)
 
 
-def _matmul_backward(dtype: str, axis: int, saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
-    inputs, matrix = saved
-    matrix_gradient = matmul(transposed(inputs), gradient, dtype).astype(matrix.dtype)
-    input_gradient = matmul(gradient, matrix, dtype, 1 - axis)
-    return input_gradient, transposed(matrix_gradient) if axis else matrix_gradient
+def _matmul_backward(dtype: str, axis: int, saved: Any, gradient: Array) -> tuple[Array, Array, None]:
+    inputs, matrix, live = saved
+    left, right = (gradient, inputs) if axis else (inputs, gradient)
+    if 4 * right.shape[1] < left.shape[1]:  # Transposing is slow, so it is done to the narrow side.
+        matrix_gradient = transposed(matmul(transposed(right), left, dtype))
+    else:
+        matrix_gradient = matmul(transposed(left), right, dtype)
+    return matmul(gradient, matrix, dtype, 1 - axis, live), matrix_gradient.astype(matrix.dtype), None
 
 
 matmul.defvjp(_matmul_forward, _matmul_backward)
@@ -138,52 +176,3 @@ def _energies_backward(inputs: tuple[Array, ...], gradient: Float[Array, "batch 
 
 
 additive_energies.defvjp(lambda *inputs: (additive_energies(*inputs), inputs), _energies_backward)
-
-
-class LiveRows(NamedTuple):
-    """The rows whose results matter: those that are neither padding nor hypotheses that have ended."""
-
-    order: Int[Array, " rows"]  # The indices of all rows, with the live ones first.
-    inverse_order: Int[Array, " rows"]
-    live_count: Int[Array, ""]
-
-
-def live_rows(mask: Bool[Array, "*rows"]) -> LiveRows:
-    order = jnp.argsort(~mask.ravel(), stable=True)
-    return LiveRows(order, jnp.argsort(order), largest_of_batch(mask.sum()))
-
-
-def on_live_rows(
-    function: Callable[..., Array], live: LiveRows | None, *inputs: Float[Array, "rows _"]
-) -> Float[Array, "rows m"]:
-    """`function(*inputs)`, for a function that treats each row alone. Rows that are not live get any finite values.
-
-    A CPU skips those rows. Shapes must be static, so the function is compiled for several numbers of rows.
-    """
-    if live is None or inputs[0].shape[1] < _MIN_WIDTH_TO_SKIP or not tuning().cpu_kernels:
-        return function(*inputs)
-    rows = len(live.order)
-    stride = _ROW_MULTIPLE * math.ceil(rows / (_ROW_MULTIPLE * _MAX_ROW_COUNTS))
-
-    def on_first(count: int, *inputs: Array) -> Array:
-        selected = (jnp.take(each, live.order[:count], 0, mode="clip") for each in inputs)
-        return jnp.take(function(*selected), live.inverse_order, 0, mode="clip")
-
-    branches: Any = [*(partial(on_first, count) for count in range(stride, rows, stride)), function]
-    return jax.lax.switch((live.live_count - 1) // stride, branches, *inputs)
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def skipping_padding(function: Callable[..., Any], params: Params, ids: Int[Array, "batch source"]) -> Any:
-    """`function(params, ids, live)`, where the live rows are the positions that are not padding.
-
-    Under a gradient `live` is None, since autodiff would store intermediate values for every number of rows.
-    """
-    return function(params, ids, live_rows(ids != PAD))
-
-
-@skipping_padding.defjvp
-def _skipping_padding_jvp(
-    function: Callable[..., Any], values: tuple[Params, Array], tangents: tuple[Params, Any]
-) -> Any:
-    return jax.jvp(lambda params: function(params, values[1], None), values[:1], tangents[:1])

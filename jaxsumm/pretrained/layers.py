@@ -11,7 +11,7 @@ import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float, Int
 
-from jaxsumm.model.cpu_kernels import LiveRows, matmul, on_live_rows
+from jaxsumm.model.cpu_kernels import LiveRows, matmul, on_rows
 from jaxsumm.pretrained.adapters import ADAPTERS, adapter_outputs
 from jaxsumm.pretrained.architecture import Architecture
 from jaxsumm.randomness import NO_NOISE, Noise, uniform
@@ -33,14 +33,11 @@ class Dense(nn.Module):
     @nn.compact
     def __call__(self, inputs: Float[Array, "*rows inputs"], live: LiveRows | None) -> Float[Array, "*rows features"]:
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (inputs.shape[-1], self.features))
-        adapter = self.variables.get(ADAPTERS)
-
-        def multiply(rows: Array) -> Array:
-            outputs = matmul(rows, kernel, self.dtype)
-            return outputs + adapter_outputs(adapter, rows, self.dtype) if adapter else outputs
-
-        outputs = checkpoint_name(on_live_rows(multiply, live, inputs.reshape(-1, len(kernel))), DENSE_OUTPUT)
-        return outputs.reshape(*inputs.shape[:-1], -1)
+        rows = inputs.reshape(-1, len(kernel))
+        outputs = matmul(rows, kernel, self.dtype, live=live)
+        if adapter := self.variables.get(ADAPTERS):
+            outputs += adapter_outputs(adapter, rows, self.dtype)
+        return checkpoint_name(outputs, DENSE_OUTPUT).reshape(*inputs.shape[:-1], -1)
 
 
 class Layer(nn.Module):
@@ -75,7 +72,7 @@ class Layer(nn.Module):
         live: LiveRows | None = None,
     ) -> tuple[Float[Array, "batch time hyp width"], KeysAndValues, Float[Array, "batch heads queries source"] | None]:
         """The next hidden vectors; the layer's own keys and values, in `cache` at `position`; and where it looked."""
-        queries, *new = self._heads(self.self_qkv(self.self_norm(hidden), live), (0, 2, 3, 1, 4))
+        queries, *new = self._heads(self.self_qkv(on_rows(self.self_norm, hidden), live), (0, 2, 3, 1, 4))
         if cache is not None and position is not None:
             new = [jax.lax.dynamic_update_slice_in_dim(*pair, position, 3) for pair in zip(cache, new, strict=True)]
         own = KeysAndValues(*new)
@@ -86,14 +83,13 @@ class Layer(nn.Module):
         looked = None
         if source is not None and source_bias is not None:
             # An example's hypotheses are so many more queries of the same keys.
-            asking = self.source_q(self.source_norm(hidden), live).reshape(
-                len(hidden), math.prod(hidden.shape[1:3]), -1
-            )
+            asking = self.source_q(on_rows(self.source_norm, hidden), live)
+            asking = asking.reshape(len(hidden), math.prod(hidden.shape[1:3]), -1)
             attended, looked = _attend(self._heads(asking, (0, 2, 1, 3))[0], source, source_bias, noise, "source")
             attended = attended.swapaxes(1, 2).reshape(*hidden.shape[:-1], -1)
             hidden += noise.dropout(self.source_out(attended, live), "source")
 
-        inner = self.inner(self.inner_norm(hidden), live)
+        inner = self.inner(on_rows(self.inner_norm, hidden), live)
         if self.architecture.gated:
             gate, inner = jnp.split(inner, 2, axis=-1)
             inner *= nn.gelu(gate, approximate=True)

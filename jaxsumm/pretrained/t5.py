@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxsumm.interfaces import PAD, Batch, Generator, Params, Scored, SpecialIds
-from jaxsumm.model.cpu_kernels import LiveRows, layer_of, live_rows, matmul, on_live_rows, skipping_padding, transposed
+from jaxsumm.model.cpu_kernels import LiveRows, layer_of, live_rows, matmul, on_live_rows, transposed
 from jaxsumm.model.softmax import OutputLayer, mean_logit_gap, packed_log_probs
 from jaxsumm.pretrained.adapters import ADAPTERS, new_adapters
 from jaxsumm.pretrained.architecture import Architecture, in_precision
@@ -25,6 +25,7 @@ _FEW_ROWS = 64
 class Memory(NamedTuple):
     encoded: Float[Array, "batch source width"]
     bias: Float[Array, "batch 1 1 source"]  # Hides the padding.
+    live: LiveRows
     # The rest spares `step` what it would repeat at every position. Compiled with `score` alone, it costs nothing.
     sources: list[KeysAndValues]
     layers: list[Params]
@@ -85,9 +86,16 @@ class T5(Generator):
 
     def encode(self, params: Params, batch: Batch, noise: Noise | None = None) -> Memory:
         source = jnp.asarray(batch.source)
-        if noise is None or noise.seeds is None:
-            return skipping_padding(self._encode, params, source)
-        return self._encode(params, source, None, noise)
+        live, padding = live_rows(source != PAD), jnp.where(source == PAD, HIDDEN, 0.0)[:, None, None]
+        bias = self._position_bias(params, "encoder", source.shape[1]) + padding[:, None]
+
+        def run(layer: Layer, hidden: Array, noise: Noise) -> tuple[Array, None]:
+            return layer(hidden, bias, noise=noise, live=live)[0], None
+
+        encoded = self._side(params, "encoder", source[..., None], noise or NO_NOISE, run)[0][:, :, 0]
+        layers = [self._decoder_layer(params, number) for number in range(self.architecture.decoder_layers)]
+        sources: Any = [self._layer.apply(layer, encoded, live, method="read") for layer in layers]
+        return Memory(encoded, padding, live, sources, layers, self._table(params, -1).astype(self.dtype))
 
     def start(self, params: Params, memory: Memory, hypotheses: int, length: int) -> State:
         sizes, rows = self.architecture, (len(memory.encoded), hypotheses)
@@ -120,10 +128,11 @@ class T5(Generator):
     ) -> Scored:
         batch, hypotheses, length = tokens.shape
         previous = jnp.pad(tokens[..., :-1], ((0, 0), (0, 0), (1, 0)), constant_values=self.special.start)
-        bias = self._position_bias(params, "decoder", length)
+        bias, live = self._position_bias(params, "decoder", length), live_rows(mask.swapaxes(1, 2))
 
         def run(layer: Layer, hidden: Array, noise: Noise) -> tuple[Array, Array | None]:
-            hidden, _, looked = layer(hidden, bias, layer.read(memory.encoded), memory.bias, noise=noise)
+            source = layer.read(memory.encoded, memory.live)
+            hidden, _, looked = layer(hidden, bias, source, memory.bias, noise=noise, live=live)
             return hidden, looked
 
         features, looked = self._side(params, "decoder", previous.swapaxes(1, 2), noise or NO_NOISE, run)
@@ -133,20 +142,6 @@ class T5(Generator):
         log_probs = packed_log_probs(layer, outputs, tokens, mask, capacity, self._logits)
         mean = log_probs + mean_logit_gap(layer, outputs, tokens)
         return Scored(log_probs, mean, features, {}, {"attention": attention})
-
-    def _encode(
-        self, params: Params, source: Int[Array, "batch source"], live: LiveRows | None, noise: Noise = NO_NOISE
-    ) -> Memory:
-        padding = jnp.where(source == PAD, HIDDEN, 0.0)[:, None, None]
-        bias = self._position_bias(params, "encoder", source.shape[1]) + padding[:, None]
-
-        def run(layer: Layer, hidden: Array, noise: Noise) -> tuple[Array, None]:
-            return layer(hidden, bias, noise=noise, live=live)[0], None
-
-        encoded = self._side(params, "encoder", source[..., None], noise, run)[0][:, :, 0]
-        layers = [self._decoder_layer(params, number) for number in range(self.architecture.decoder_layers)]
-        sources: Any = [self._layer.apply(layer, encoded, live, method="read") for layer in layers]
-        return Memory(encoded, padding, sources, layers, self._table(params, -1).astype(self.dtype))
 
     def _side(
         self, params: Params, side: str, ids: Int[Array, "batch time hyp"], noise: Noise, run: Callable[..., Any]

@@ -6,7 +6,7 @@ from jaxsumm.model.cpu_kernels import matmul
 
 
 @pytest.mark.parametrize("axis", [0, 1])
-@pytest.mark.parametrize(("rows", "inner", "columns"), [(7, 33, 1001), (64, 512, 2048)])
+@pytest.mark.parametrize(("rows", "inner", "columns"), [(7, 33, 1001), (64, 512, 2048), (16, 256, 8)])
 def test_a_bfloat16_matmul_has_the_gradients_of_a_plain_one(axis, rows, inner, columns):
     """Small whole numbers are exact in bfloat16."""
     shapes, draw = [(rows, inner), (inner, columns), (rows, columns)], np.random.default_rng(0).integers

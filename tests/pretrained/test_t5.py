@@ -85,7 +85,8 @@ def tiny(tiny_t5):
     return opened(tiny_t5)
 
 
-def test_log_probabilities_and_gradients_are_those_of_transformers(both):
+def test_log_probabilities_and_gradients_are_those_of_transformers(both, monkeypatch):
+    monkeypatch.setattr(cpu_kernels, "_MIN_WIDTH_TO_SKIP", 0)  # So that the matmuls skip padding, as a real T5's do.
     (model, params, reference), batch = both, random_batch()
     mask = batch.target_mask
 
