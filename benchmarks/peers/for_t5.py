@@ -51,7 +51,7 @@ def _training(work: str, summarizer: Summarizer, store: Store, batches: int) -> 
         return timed(start, sources, targets)
 
     job = {key: getattr(config.ml, key) for key in ("learning_rate", "clip_norm", "dropout")}
-    return one_round, job | {"batches": pairs, "frozen": config.model.frozen_tables}
+    return one_round, job | {"batches": pairs, "frozen": config.model.frozen_tables, "rank": config.model.lora_rank}
 
 
 def _decoding(work: str, summarizer: Summarizer, store: Store, batches: int) -> tuple[Callable[[], Figures], Figures]:

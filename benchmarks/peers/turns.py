@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 # Does one round, and gives its "seconds", "examples", "source_tokens" and "target_tokens".
@@ -13,7 +14,17 @@ Work = Callable[[], dict[str, Any]]
 
 def timed(start: float, sources: list[list[int]], targets: list[list[int]]) -> dict[str, Any]:
     tokens = {"source_tokens": sum(map(len, sources)), "target_tokens": sum(map(len, targets))}
-    return {"seconds": time.perf_counter() - start, "examples": len(sources), **tokens}
+    return {"seconds": time.perf_counter() - start, "examples": len(sources), **tokens, "peak_gb": _peak_gb()}
+
+
+def reset_peak_memory() -> None:
+    """Call this once a system is loaded, so that loading and exporting do not count towards its peak."""
+    Path("/proc/self/clear_refs").write_text("5")
+
+
+def _peak_gb() -> float:
+    """The process's peak of resident memory."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
 
 
 def serve(prepare: Callable[..., Work], **calls: Callable[..., Any]) -> None:
@@ -27,3 +38,5 @@ def serve(prepare: Callable[..., Work], **calls: Callable[..., Any]) -> None:
     for line in sys.stdin:
         name, arguments = json.loads(line)
         print(json.dumps(calls[name](**arguments)), file=answers, flush=True)
+        if name == "prepare":
+            reset_peak_memory()

@@ -1,26 +1,30 @@
-"""An exported T5 in Hugging Face's transformers: likelihood steps, greedy decoding and beam search."""
+"""An exported T5 in transformers: likelihood steps (with peft, if the run has adapters), greedy and beam search."""
 
 import time
 from typing import Any
 
+import peft
 import torch
 import transformers
 from turns import Work, serve, timed
 
 
 def prepare(work: str, model: str, device: str, precision: str, **job: Any) -> Work:
-    # For decoding, weights in bfloat16 are faster than autocast.
-    dtype = torch.float32 if work == "ml" else getattr(torch, precision)
+    # Weights that are not trained are held in bfloat16, which is faster than autocast.
+    rank = job.pop("rank", 0)
+    dtype = torch.float32 if work == "ml" and not rank else getattr(torch, precision)
     options = {"dropout_rate": job.pop("dropout")} if work == "ml" else {}
     network = transformers.T5ForConditionalGeneration.from_pretrained(model, dtype=dtype, **options).to(device)
+    if rank:
+        network = peft.get_peft_model(network, peft.LoraConfig(r=rank, lora_alpha=32, target_modules="all-linear"))
     return training(network.train(), precision, **job) if work == "ml" else decoding(network.eval(), **job)
 
 
 def training(
     network: Any, precision: str, batches: list[Any], learning_rate: float, clip_norm: float, frozen: bool
 ) -> Work:
-    for table in (network.shared, network.lm_head):
-        table.requires_grad_(not frozen)
+    for table in (network.shared, network.lm_head) if frozen else ():
+        table.requires_grad_(False)
     trained = [weight for weight in network.parameters() if weight.requires_grad]
     optimizer = torch.optim.Adam(trained, learning_rate, fused=True)
     pairs = [(padded(sources, network), padded(targets, network, -100)) for sources, targets in batches]
@@ -67,4 +71,4 @@ def padded(rows: list[list[int]], network: Any, value: int = 0) -> torch.Tensor:
 if __name__ == "__main__":
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    serve(prepare, describe=lambda: {"transformers": transformers.__version__, "torch": torch.__version__})
+    serve(prepare, describe=lambda: {each.__name__: each.__version__ for each in (transformers, peft, torch)})

@@ -49,8 +49,8 @@ from jaxsumm.training.stopwatch import working_seconds
 from jaxsumm.training.validation import Validation
 
 _SURVEYED_STEPS = 2000  # The steps whose batch shapes are counted.
-_SECONDS_PER_SHAPE = 0.5
-_MAX_STEPS_PER_SHAPE = 100
+_TIMED_SECONDS = 0.5
+_MAX_TIMED_STEPS = 100
 _TIMED_VALIDATION_BATCHES = 8
 _USABLE_SHARE = 0.8  # The rest of a device's memory is left for validation and fragmentation.
 
@@ -126,7 +126,10 @@ class Estimator:
         for step in surveyed:
             steps_by_shape[max(seed.batches.batch(step)[1] for seed in phases)].append(step)
         shares = {shape: len(steps) / len(surveyed) for shape, steps in sorted(steps_by_shape.items())}
-        step_seconds = sum(share * _step_seconds(timer, steps_by_shape[shape]) for shape, share in shares.items())
+        # Each shape takes long to compile, so only the commonest is timed. The others are scaled by their widths.
+        timed = max(shares, key=shares.__getitem__)
+        mean_width = sum(share * (shape.source + shape.target) for shape, share in shares.items())
+        step_seconds = _step_seconds(timer, steps_by_shape[timed]) * mean_width / (timed.source + timed.target)
         peak_bytes = seeds * preflight.peak_bytes(phase) - (seeds - 1) * memory.bytes_of(phase.base)
         return Cost(shares, step_seconds, seeds * validation_seconds, peak_bytes, memory.bytes_of(timer.state) // seeds)
 
@@ -166,8 +169,7 @@ def _step_seconds(timer: StepTimer, steps: list[int]) -> float:
         return max(cluster.gather(timer.seconds_for(islice(cycle(steps), count)) / count))
 
     mean_of(1)
-    one = mean_of(1)
-    return mean_of(min(math.ceil(_SECONDS_PER_SHAPE / one), _MAX_STEPS_PER_SHAPE)) if one < _SECONDS_PER_SHAPE else one
+    return mean_of(min(math.ceil(_TIMED_SECONDS / mean_of(1)), _MAX_TIMED_STEPS))
 
 
 def dry_run(

@@ -36,7 +36,8 @@ def guessed_bytes(phase: Phase) -> float:
 
 def peak_bytes(phase: Phase) -> int:
     """What the compiler says that the widest update needs on a device."""
-    return memory.needed_by(_lower_widest_update(phase).compile())
+    # The program never runs, and optimising its machine code would not change its buffers.
+    return memory.needed_by(_lower_widest_update(phase).compile({"xla_backend_optimization_level": 0}))
 
 
 def state_shapes(phase: Phase) -> TrainState:
