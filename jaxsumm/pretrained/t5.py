@@ -128,7 +128,9 @@ class T5(Generator):
     ) -> Scored:
         batch, hypotheses, length = tokens.shape
         previous = jnp.pad(tokens[..., :-1], ((0, 0), (0, 0), (1, 0)), constant_values=self.special.start)
-        bias, live = self._position_bias(params, "decoder", length), live_rows(mask.swapaxes(1, 2))
+        bias = self._position_bias(params, "decoder", length)
+        # A position outside the mask still matters if a later one, which attends to it, is inside.
+        live = live_rows(jax.lax.cumsum(mask.swapaxes(1, 2).astype(int), 1, reverse=True) > 0)
 
         def run(layer: Layer, hidden: Array, noise: Noise) -> tuple[Array, Array | None]:
             source = layer.read(memory.encoded, memory.live)

@@ -137,6 +137,22 @@ def test_cached_steps_agree_with_teacher_forcing_while_hypotheses_end(tiny, monk
     np.testing.assert_allclose((attention * batch.source_mask[:, None, None]).sum(-1), 1, atol=1e-5)
 
 
+def test_skipped_rows_change_no_score_or_gradient_under_vmap_with_a_mask_that_has_gaps(tiny, monkeypatch):
+    (model, params), random = tiny, np.random.default_rng(2)
+    tokens = random.integers(3, PIECES, (2, 3, 2, 12), np.int32)
+    masks = (random.random(tokens.shape) < 0.5) & (np.arange(12) < np.reshape([4, 8], (2, 1, 1, 1)))
+
+    def loss(params, tokens, mask):
+        log_probs = model.score(params, model.encode(params, random_batch()), tokens, mask).log_probs * mask
+        return log_probs.sum(), log_probs
+
+    found = []
+    for least_width in 0, 1000:
+        monkeypatch.setattr(cpu_kernels, "_MIN_WIDTH_TO_SKIP", least_width)
+        found.append(jax.jit(jax.vmap(jax.grad(loss, has_aux=True), (None, 0, 0)))(params, tokens, masks))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4 * abs(b).max()), *found)
+
+
 def test_dropout_follows_the_row_and_not_its_place_or_padding(tiny):
     batch, wide, seeds = random_batch(), random_batch(17, 15), np.uint32([5, 6, 7])
     mask = batch.target_mask
