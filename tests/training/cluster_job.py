@@ -42,11 +42,12 @@ def with_memory_for(seeds):
 
 
 def run_commands(name, config, data):
+    with reported(f"{name} resume"):
+        if name != "adapters":  # That run is killed in the job's first launch. The others are extended.
+            jaxsumm.train(config, data, f"{name}/resumed", ["rl.steps=4"])
+        jaxsumm.train(config, data, f"{name}/resumed", ["checkpoint.every_steps=5"])
     with reported(f"{name} train"), with_memory_for(1):
         jaxsumm.train(config, data, f"{name}/unbroken")
-    with reported(f"{name} resume"):
-        jaxsumm.train(config, data, f"{name}/resumed", ["rl.steps=4"])
-        jaxsumm.train(config, data, f"{name}/resumed")
     with reported(f"{name} dry run") as outcome:
         outcome["plan"] = jaxsumm.dry_run(config, data)
     with reported(f"{name} refusal"), mock.patch.object(memory, "device_bytes", return_value=1e6):
@@ -71,7 +72,7 @@ def send_a_state_in_many_messages():
 if __name__ == "__main__":
     models, data = map(Path, sys.argv[1:])
     platforms.CPU = platforms.ACCELERATOR
-    for name in "adversarial", "outside", "t5", "adapters":
+    for name in "adapters", "adversarial", "outside", "t5":
         run_commands(name, models / f"{name}.yaml", data)
     send_a_state_in_many_messages()
     on_gpus = mock.patch("jax.default_backend", return_value="gpu")

@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 
 import pytest
 import yaml
@@ -39,11 +40,16 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def outcomes(folder, toy):
-    """By name, what each of the two processes reported."""
+    """By name, what each of the two processes reported. A first launch is killed three steps after a checkpoint."""
+    kill = "tests.run.signalled", "SIGKILL", "^stderr", "rl step 8: validation", 1
+    with toys.started_as_a_job(*kill, JOB, folder, toy.data, cwd=folder, devices=2) as (leader, _):
+        killed = toys.ended(leader)
+    assert killed.returncode == -signal.SIGKILL, killed.stderr[-3000:]
     with toys.started_as_a_job(JOB, folder, toy.data, cwd=folder, devices=2) as processes:
         results = [toys.ended(process, patience=1200) for process in processes]
     assert [result.returncode for result in results] == [0, 0], [result.stderr[-3000:] for result in results]
     assert "Training on 4 x cpu in 2 processes" in results[0].stderr
+    assert "Resuming rl after step 5" in results[0].stderr
     assert "Side by side: seeds 0, 1" in results[0].stderr
     reports = [[json.loads(line) for line in result.stdout.splitlines() if line[0] == "{"] for result in results]
     return {first["name"]: (first, second) for first, second in zip(*reports, strict=True)}
