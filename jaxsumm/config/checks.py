@@ -41,6 +41,8 @@ def check(config: Config) -> None:
         raise UserError(f"micro_batches ({config.micro_batches}) is above batch_size ({config.batch_size})")
     if rl.baseline == "leave-one-out" and rl.sample_count < 2:
         raise UserError("rl.baseline=leave-one-out compares samples with each other: rl.samples must be 2 or more")
+    if rl.fluency_weight and rl.baseline != "leave-one-out":
+        raise UserError("rl.fluency_weight scores only the samples, so it needs rl.baseline=leave-one-out")
     if config.adversarial and not config.runs("discriminator"):
         raise UserError(
             f"rl.reward={ADVERSARIAL_REWARD} needs a pretrained discriminator: discriminator.steps must be above 0"

@@ -17,6 +17,7 @@ from jaxsumm.config.callables import NAME, short_name
 PHASES = ("ml", "discriminator", "rl")
 ADVERSARIAL_REWARD = "rouge-rp-adv"
 DEFAULT_JUDGE = "google/flan-t5-base"
+JUDGE_REWARDS = ("entailment", "entailment-odds")
 BUILT_IN_REWARDS = (
     "rouge-1",
     "rouge-2",
@@ -26,7 +27,7 @@ BUILT_IN_REWARDS = (
     "rouge-stems",
     "length-ratio",
     "grounded",
-    "entailment",
+    *JUDGE_REWARDS,
 )
 # The keys that can also name a user's code, to which `KEY_args` passes settings.
 BUILT_IN = {
@@ -219,6 +220,7 @@ class RLConfig(PhaseConfig):
     alpha: Annotated[float, Field(ge=0, le=1)] = 1.0
     alpha_ramp_examples: NonNegativeInt = 0
     kl_weight: Weight = 0.0
+    fluency_weight: Weight = 0.0
     entropy_weight: Weight = 0.0
 
     @property
@@ -371,7 +373,7 @@ class Config:
     @property
     def trains_with_judge(self) -> bool:
         """Whether the judge rewards the model or picks its checkpoint."""
-        rewards = bool(self.rl.reward_weights.get("entailment")) and self.runs("rl")
+        rewards = any(map(self.rl.reward_weights.get, JUDGE_REWARDS)) and self.runs("rl")
         return rewards or self.validation.metric == "entailment"
 
     @property

@@ -15,6 +15,7 @@ from jaxsumm.objectives.policy_gradient import RLOO, SCST, EntropyBonus, KLPenal
 
 _BY_BASELINE: dict[str, Objective] = {"greedy": SCST(), "leave-one-out": RLOO(), "learned": LearnedBaseline()}
 _KEY = "rl.objective"
+_LEAST_FLUENCY = -15  # A floor on the log-probability, so that one nonsensical sample does not swamp its batch.
 _LOGGED_NAMES = frozenset(
     {"phase", "step", "loss", "learning_rate", "alpha", "gradient_norm", "reward", "greedy_reward", "length"}
     | {"reward_spread", "words", "reference_words", "word_price", "wall_seconds", "examples_per_second"}
@@ -25,7 +26,7 @@ class PolicyObjective:
     """L = α `rl.objective` + (1 - α) likelihood + `rl.kl_weight` KL - `rl.entropy_weight` entropy."""
 
     def __init__(self, config: RLConfig) -> None:
-        self._name = config.objective
+        self._name, self._fluency_weight = config.objective, config.fluency_weight
         self.is_outside = plugins.is_outside(config.objective, _KEY)
         if self.is_outside:
             self._main = plugins.load(config.objective, _KEY, config.objective_args)
@@ -38,6 +39,9 @@ class PolicyObjective:
         self.needs = self._combined_needs(config)
 
     def __call__(self, batch: ObjectiveBatch) -> Terms:
+        if self._fluency_weight:
+            fluency = jnp.maximum(batch.start_log_probs.sum(-1), _LEAST_FLUENCY)
+            batch = batch._replace(rewards=batch.rewards + self._fluency_weight * fluency)
         regularizers = {name: term for each in self._regularizers for name, term in each(batch).items()}
         likelihood = self._likelihood(batch) if self._likelihood else {}
         with plugins.blamed(self._name, _KEY, f"given a batch for {self.needs}, it raised"):
@@ -63,7 +67,8 @@ class PolicyObjective:
         samples = config.samples or (max(needs.samples, 1) if self.is_outside else config.sample_count)
         if samples < needs.samples:
             raise UserError(f"{_KEY}={self._name} needs rl.samples of {needs.samples} or more, not {samples}")
-        reference, start_policy = needs.reference or config.mixes_likelihood, needs.start_policy or config.kl_weight
+        reference = needs.reference or config.mixes_likelihood
+        start_policy = needs.start_policy or config.kl_weight or config.fluency_weight
         return Needs(samples, needs.greedy, bool(reference), bool(start_policy))
 
     def _check(self, terms: Any, batch: ObjectiveBatch, taken_names: set[str]) -> None:

@@ -18,6 +18,7 @@ Parts = dict[str, Float[np.ndarray, " outputs"]]
 
 ON_STEMS = ("rouge-stems", "length-ratio")  # These rewards are given `stemmed(batch)`.
 _PUNCTUATION = -1
+_LOG_ODDS_RANGE = -3, 6  # Beyond it, the judge is already sure.
 
 
 def rouge_n(batch: RewardBatch, n: int) -> Parts:
@@ -61,12 +62,17 @@ def grounded(batch: RewardBatch) -> Parts:
     return {"reward": np.fromiter(map(is_grounded, batch.outputs, map(clean, batch.sources)), float)}
 
 
-def entailment(batch: RewardBatch, judge: str) -> Parts:
-    """A pair that the judge cannot read earns nothing, and is counted in the log."""
+def entailment(batch: RewardBatch, judge: str, as_log_odds: bool = False) -> Parts:
+    """A pair that the judge cannot read gets the lowest reward, and is counted in the log.
+
+    The probability is near 1 for most fluent headlines, true or false. The log-odds still separate them.
+    """
     from jaxsumm.judge import load_judge  # No other reward needs JAX.
 
-    probabilities = load_judge(judge).probabilities(batch.sources, batch.outputs)
-    return {"reward": np.nan_to_num(probabilities), "unread": np.isnan(probabilities).astype(float)}
+    model = load_judge(judge)
+    score, lowest, highest = (model.log_odds, *_LOG_ODDS_RANGE) if as_log_odds else (model.probabilities, 0, 1)
+    scores = score(batch.sources, batch.outputs)
+    return {"reward": np.nan_to_num(scores, nan=lowest).clip(lowest, highest), "unread": np.isnan(scores).astype(float)}
 
 
 def word_counts(stems: RewardBatch) -> Parts:
@@ -109,4 +115,5 @@ def by_name(beta: float, judge: str) -> dict[str, Callable[[RewardBatch], Parts]
         "length-ratio": length_ratio,
         "grounded": grounded,
         "entailment": partial(entailment, judge=judge),
+        "entailment-odds": partial(entailment, judge=judge, as_log_odds=True),
     }

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pytest
 
+from jaxsumm import UserError
 from jaxsumm.data.bucketing import Shape
 from jaxsumm.interfaces import SPECIAL_COUNT
 from jaxsumm.text.vocabulary import EOS, UNK, Vocabulary
@@ -114,6 +115,22 @@ def test_kl_and_entropy_have_the_values_and_gradients_of_their_exact_sums():
     assert_is_gradient(
         gradient, lambda params: 0.7 * exact(params)["kl"] - 0.3 * exact(params)["entropy"], model.params
     )
+
+
+def test_fluency_adds_the_first_weights_log_probability_to_each_reward():
+    model = Policy({"rl.baseline": "leave-one-out", "rl.samples": 2, "rl.fluency_weight": 0.3})
+    model.state.weights["start"], samples = random_like(model.params, seed=9), [(EOS,), (COPY, EOS)]
+    fluency = np.array([model.log_probs(each, in_float64(model.state.weights["start"])).sum() for each in samples])
+    rewards = np.array([0.2, 0.9])
+    first, second = rewards + 0.3 * fluency
+
+    def loss(params):
+        log_ratio = model.log_probs(samples[0], params).sum() - model.log_probs(samples[1], params).sum()
+        return -(first - second) * log_ratio / 3  # The samples have three tokens.
+
+    assert_is_gradient(flat(model.update(samples, rewards)[0]["generator"]), loss, model.params)
+    with pytest.raises(UserError, match=r"needs rl\.baseline=leave-one-out"):
+        Policy({"rl.fluency_weight": 0.3})
 
 
 def test_the_end_token_gets_a_gradient_and_what_follows_it_gets_none():

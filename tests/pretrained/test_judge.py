@@ -66,6 +66,15 @@ def test_the_metric_is_a_percentage_and_the_reward_gives_0_for_no_score(judge, t
     np.testing.assert_allclose([parts["reward"], parts["unread"]], [[probability, 0], [0, 1]], atol=1e-7)
 
 
+def test_the_log_odds_reward_is_clipped_and_marks_its_run(judge, tiny_t5):
+    sources, outputs = [SOURCE, SOURCE, "公司收购了工厂。"], [TRUE, "...", TRUE]
+    config = load_config("tiny", {"rl.reward": "entailment-odds", "rl.steps": 1})
+    words = [text.split() for text in outputs]
+    parts = Reward(config.rl, str(tiny_t5))(RewardBatch(sources, outputs, outputs, words, words, words))
+    np.testing.assert_allclose(parts["reward"], [judge.log_odds(sources, outputs)[0].clip(-3, 6), -3, -3], atol=1e-6)
+    assert config.trains_with_judge
+
+
 class StandInJudge:
     """It has a fixed opinion of each headline, and remembers what it was asked."""
 
