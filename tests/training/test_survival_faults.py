@@ -174,7 +174,7 @@ def test_a_reward_that_raises_loses_only_its_own_step(toy, tmp_path, monkeypatch
     ("owner", "method", "keys"),
     [
         (phases.LikelihoodPhase, "prepare_step", "micro_batches.* batch_size"),
-        (Summarizer, "decode", r"Lower decode\.batch_size"),
+        (Summarizer, "search", r"Lower decode\.batch_size"),
     ],
 )
 def test_running_out_of_memory_names_the_key(toy, tmp_path, monkeypatch, owner, method, keys):

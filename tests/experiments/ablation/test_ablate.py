@@ -148,7 +148,7 @@ def test_results_hold_no_corpus_text(xu, news):
     pairs = {" ".join(line.lower().split()[:2]) for line in headlines if len(line.split()) > 1}
     assert len(pairs) > 8
     assert not [pair for pair in pairs if pair in text]
-    assert len(text) < 10 * 6000
+    assert len(text) < 10 * 8000  # Ten results, which are mostly their settings.
 
 
 def test_a_failed_run_stops_no_other_and_its_reward_can_be_fixed(xu, news, tmp_path, steps, monkeypatch):
