@@ -61,6 +61,7 @@ def _decoding(work: str, summarizer: Summarizer, store: Store, batches: int) -> 
         raise UserError("the peers are timed without decode.block_ngrams or a length in words or characters")
     beam = 1 if work == "greedy" else max(config.decode.beam_size or 1, 4)
     search = {"beam_size": beam, "batch_size": config.batch_size, "length_penalty": 0, "keep_denials": False}
+    search |= {"mbr_over_beam": False, "judge_weight": 0}  # The peers print the most probable hypothesis.
     summarizer = replace(summarizer, config=load_config(config, {"decode": search}))
     texts = list(map(examples.source_text, range(min(batches * config.batch_size, len(examples)))))
     sources = list(map(summarizer.tokenizer.source_ids, summarizer.read(texts)))
