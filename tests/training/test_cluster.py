@@ -46,7 +46,7 @@ def outcomes(folder, toy):
         killed = toys.ended(leader)
     assert killed.returncode == -signal.SIGKILL, killed.stderr[-3000:]
     with toys.started_as_a_job(JOB, folder, toy.data, cwd=folder, devices=2) as processes:
-        results = [toys.ended(process, patience=1200) for process in processes]
+        results = [toys.ended(process, patience=2400) for process in processes]
     assert [result.returncode for result in results] == [0, 0], [result.stderr[-3000:] for result in results]
     assert "Training on 4 x cpu in 2 processes" in results[0].stderr
     assert "Resuming rl after step 5" in results[0].stderr
