@@ -96,7 +96,7 @@ def summarizer_judged_by(stand_in, weight, run, monkeypatch):
     return jaxsumm.load(run, {"decode.judge_weight": weight, "decode.beam_size": None, "decode.samples": 0})
 
 
-@pytest.mark.parametrize("weight", [0.1, 1])
+@pytest.mark.parametrize("weight", [1, 4])
 def test_a_doubted_beam_is_ranked_by_log_probability_and_weighted_log_odds(
     weight, trained_run, texts, beams, monkeypatch
 ):
